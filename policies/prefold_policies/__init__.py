@@ -1,0 +1,1 @@
+"""Pure shaping: what a prompt becomes under a policy. No I/O, and no vendor names."""

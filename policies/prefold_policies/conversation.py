@@ -1,0 +1,161 @@
+"""A request as every policy sees it, whichever API carried it."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from enum import Enum, StrEnum, auto
+from typing import NewType, Self
+
+from msgspec import Struct
+
+Digest = NewType("Digest", bytes)
+JsonPath = tuple[str | int, ...]
+
+NO_DIGEST = Digest(b"")
+
+
+def digest_of(data: bytes) -> Digest:
+    return Digest(hashlib.sha256(data).digest()[:16])
+
+
+class Api(StrEnum):
+    CHAT = "chat"
+    RESPONSES = "responses"
+    MESSAGES = "messages"
+    GEMINI = "gemini"
+
+
+class Role(StrEnum):
+    SYSTEM = "system"
+    USER = "user"
+    ASSISTANT = "assistant"
+    TOOL = "tool"  # any item that returns tool results, even where the wire calls it a user message
+
+
+class Kind(StrEnum):
+    TEXT = "text"  # what the item's speaker wrote
+    REASONING = "reasoning"  # readable and unsigned
+    CALL = "call"  # the text is the arguments
+    RESULT = "result"
+    DOCUMENT = "document"  # attached text that the speaker did not write
+    SIGNED = "signed"  # reasoning that only the vendor can read; no text
+    OPAQUE = "opaque"  # media, server tools and whatever we do not know; no text
+
+
+class Survival(Enum):
+    """What becomes of an item when its turn is folded."""
+
+    LEAVES = auto()
+    STAYS = auto()
+    STAYS_WITH_ROUND = auto()  # the API accepts it only beside its neighbours
+    FREEZES = auto()  # a vendor's compaction: nothing up to here may change
+
+
+class Part(Struct, frozen=True, gc=False):
+    kind: Kind
+    text: str = ""
+    path: JsonPath = ()  # where the text lies in the item's JSON; empty if it cannot be edited
+    tool: str = ""
+    ref: str = ""  # the call id, or a fingerprint of what we cannot read
+    tokens: int = 0
+
+
+class DocumentRef(Struct, frozen=True, gc=False):
+    id: str
+    version: str | None = None
+
+
+class Item(Struct, frozen=True, gc=False):
+    """One message or input item: the bytes that the client sent, and what we read from them."""
+
+    raw: bytes
+    role: Role
+    parts: tuple[Part, ...]
+    digest: Digest = NO_DIGEST  # of the content: JSON spelling and cache marks do not change it
+    tokens: int = 0
+    opens: tuple[str, ...] = ()  # ids of the tool calls that it makes
+    closes: tuple[str, ...] = ()  # ids of the tool calls that it answers
+    survival: Survival = Survival.LEAVES
+    continues: bool = False  # forms one reply with an assistant item just before it
+    unseen: bool = False  # stands for content that the vendor holds
+    marks: tuple[str, ...] = ()  # the lifetime of each cache mark on it; "" is the API's default
+    documents: tuple[DocumentRef, ...] = ()  # declared by markers in its text
+    field: str = ""  # the top-level field that holds it, for system text outside the history array
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if part.text)
+
+
+class History(Struct, frozen=True, gc=False):
+    """The turns after the system text, with running totals, so that a longer history costs only its new items.
+
+    `chain`, `ends` and `settled` have one more entry than `items`: entry n describes the first n items.
+    """
+
+    items: tuple[Item, ...] = ()
+    chain: tuple[Digest, ...] = (NO_DIGEST,)
+    ends: tuple[int, ...] = (0,)  # tokens
+    settled: tuple[bool, ...] = (True,)  # every tool call has its answer
+    waiting: frozenset[str] = frozenset()
+    notable: tuple[int, ...] = ()  # positions of the few items that are marked, frozen, unseen or hold documents
+
+    def extended(self, items: Sequence[Item]) -> Self:
+        link, end, waiting = self.chain[-1], self.ends[-1], self.waiting
+        chain, ends, settled, notable = [], [], [], []
+        for position, item in enumerate(items, len(self.items)):
+            link, end = digest_of(link + item.digest), end + item.tokens
+            if item.opens or item.closes:
+                waiting = waiting.union(item.opens).difference(item.closes)
+            if item.marks or item.documents or item.unseen or item.survival is Survival.FREEZES:
+                notable.append(position)
+            chain.append(link)
+            ends.append(end)
+            settled.append(not waiting)
+        return type(self)(
+            self.items + tuple(items),
+            self.chain + tuple(chain),
+            self.ends + tuple(ends),
+            self.settled + tuple(settled),
+            waiting,
+            self.notable + tuple(notable),
+        )
+
+    def tokens(self, start: int = 0, end: int = -1) -> int:
+        return self.ends[end] - self.ends[start]
+
+
+class Tools(Struct, frozen=True, gc=False):
+    raw: bytes = b""
+    canonical: bytes = b""  # equal to `raw` when that is already in order
+    tokens: int = 0
+    marks: tuple[str, ...] = ()
+
+
+class Conversation(Struct, frozen=True, gc=False):
+    model: str
+    system: tuple[Item, ...]
+    tools: Tools
+    history: History
+    schema_tokens: int = 0  # an output schema, which is part of the prompt too
+    output_limit: int = 0
+    reasons: bool = False  # the request's settings leave signed reasoning on
+    server_held: bool = False  # part of the history is with the vendor
+    asks_compaction: bool = False
+
+    @property
+    def tokens(self) -> int:
+        return self.tools.tokens + self.schema_tokens + total_tokens(self.system) + self.history.tokens()
+
+
+def total_tokens(items: Iterable[Item]) -> int:
+    return sum([item.tokens for item in items])
+
+
+def source_id(position: int) -> str:
+    """How the ledger and the audit routes name a history item: m1 is the first after the system text."""
+    return f"m{position + 1}"
+
+
+def tool_names(items: Iterable[Item]) -> dict[str, str]:
+    """Call id to tool name, since most APIs leave the name off a result."""
+    return {part.ref: part.tool for item in items if item.opens for part in item.parts if part.tool}

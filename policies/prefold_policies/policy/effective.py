@@ -1,0 +1,18 @@
+"""The policy as it applies to one request."""
+
+from dataclasses import dataclass, field
+
+from prefold_policies.guards import Guards
+from prefold_policies.models import ModelProfile
+from prefold_policies.policy.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class EffectivePolicy:
+    settings: Settings
+    profile: ModelProfile
+    preamble: str = ""  # the instructions, then the reference files
+    guards: Guards = field(default_factory=Guards)
+    priced_as: str = ""  # the name that a price list knows, where the request names a deployment
+    version: str = ""  # of the whole policy
+    rules: tuple[str, ...] = ()  # those that matched

@@ -1,0 +1,111 @@
+"""Everything that `defaults` and a rule's `set` can say."""
+
+import re
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import Field
+
+from prefold_policies.policy.compaction import (
+    FoldSettings,
+    LedgerSettings,
+    ProtectSettings,
+    RecallSettings,
+    TrimSettings,
+)
+from prefold_policies.policy.extraction import ExtractionSettings
+from prefold_policies.policy.section import Section
+
+
+class Mode(StrEnum):
+    ENFORCE = "enforce"
+    OBSERVE = "observe"
+    POLICY_ONLY = "policy_only"
+
+
+class BudgetSettings(Section):
+    max_input_tokens: int | None = Field(
+        None, gt=0, description="A hard cap on the prompt. If unset, prefold folds at 80% of the model's window."
+    )
+    on_overflow: Literal["reject", "forward"] = Field(
+        "reject", description="What happens to a prompt that cannot be made to fit `max_input_tokens`."
+    )
+
+
+class VolatileBlock(Section):
+    start: str = Field(min_length=1, description="The text that opens the block, such as `<context>`.")
+    end: str | None = Field(None, min_length=1, description="The text that closes it; else it runs to the end.")
+
+
+class OrderSettings(Section):
+    tools: bool = Field(True, description="Sort tools by name and normalise their key order.")
+    volatile: bool = Field(True, description="Move volatile system lines and blocks to the tail.")
+    volatile_lines: tuple[re.Pattern[str], ...] = Field(
+        (), description="Regular expressions for further system lines that change with each request."
+    )
+    volatile_blocks: tuple[VolatileBlock, ...] = Field(
+        (), description="Further blocks of system text that change with each request."
+    )
+    breakpoints: bool = Field(True, description="Add cache marks, where the model caches only at marks.")
+
+
+class DocumentSettings(Section):
+    on_outdated: Literal["flag", "withhold", "refuse"] = Field(
+        "flag", description="What happens to text from a version that is no longer current."
+    )
+    on_store_failure: Literal["refuse", "forward"] = Field(
+        "refuse", description="What happens to a request that declares documents while the store is down."
+    )
+
+
+class ResponseCacheSettings(Section):
+    enabled: bool = Field(False, description="Answer an exact repeat from the store.")
+    ttl_seconds: int = Field(3600, gt=0, description="How long a reply is kept.")
+    max_bytes: int = Field(1_048_576, gt=0, description="A longer reply is not stored.")
+
+
+class AuditSettings(Section):
+    store_text: bool = Field(False, description="Store the ledger and each turn, not only ids and counts.")
+    retention_days: float = Field(7, gt=0, description="How long records and text are kept.")
+    max_text_mib: float = Field(1024, gt=0, description="Stored text for one tenant; the oldest goes first.")
+
+
+class ProviderStorageSettings(Section):
+    store: Literal["allow", "forbid"] = Field("allow", description="Whether the provider may store the exchange.")
+    server_history: Literal["allow", "forbid"] = Field(
+        "allow", description="Whether a request may build on history that the provider holds."
+    )
+    long_cache_retention: Literal["allow", "forbid"] = Field(
+        "allow", description="Whether a request may ask the provider to cache its prompt for longer than usual."
+    )
+
+
+class Guard(Section):
+    tool: str = Field(min_length=1, description="The tool's name; `*` matches.")
+    arguments: dict[str, Any] | bool = Field(description="A JSON Schema that the arguments must satisfy.")
+
+
+class Settings(Section):
+    mode: Mode = Field(
+        Mode.ENFORCE,
+        description="`observe` forwards unchanged and reports; `policy_only` turns off order, trim, fold and budget.",
+    )
+    instructions: str = Field("", description="Text placed in the stable prefix of every prompt.")
+    reference_files: tuple[str, ...] = Field(
+        (), description="UTF-8 files, relative to the policy file, placed after the instructions."
+    )
+    allowed_models: tuple[str, ...] | None = Field(None, description="The only models allowed; `*` matches.")
+    require_principal: bool = Field(False, description="Refuse a request that has no `Prefold-Principal`.")
+    guards: tuple[Guard, ...] = Field((), description="Checks on tool calls. Guards from all matching rules add up.")
+    budget: BudgetSettings = BudgetSettings()
+    order: OrderSettings = OrderSettings()
+    fold: FoldSettings = FoldSettings()
+    ledger: LedgerSettings = LedgerSettings()
+    trim: TrimSettings = TrimSettings()
+    recall: RecallSettings = RecallSettings()
+    protect: ProtectSettings = ProtectSettings()
+    extraction: ExtractionSettings = ExtractionSettings()
+    documents: DocumentSettings = DocumentSettings()
+    response_cache: ResponseCacheSettings = ResponseCacheSettings()
+    audit: AuditSettings = AuditSettings()
+    provider_storage: ProviderStorageSettings = ProviderStorageSettings()

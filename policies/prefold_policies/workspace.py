@@ -1,0 +1,56 @@
+"""What every shaping step works with."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Protocol, TypeVar
+
+from msgspec import Struct
+
+from prefold_policies.conversation import Item
+from prefold_policies.memo import Memo
+from prefold_policies.policy.settings import Settings
+from prefold_policies.tokens import Tokenizer
+
+T = TypeVar("T")
+
+
+class Editor(Protocol):
+    """The edits that shaping may make, written in one API's own JSON. Each returns items that are counted anew."""
+
+    def with_texts(self, item: Item, texts: Mapping[int, str]) -> Item:
+        """Replace the text of the parts at these indexes, and nothing else."""
+
+    def user_message(self, text: str) -> Item: ...
+
+    def joined(self, first: Item, second: Item) -> tuple[Item, ...]:
+        """Two neighbouring user messages: as one, if this API's servers may insist that speakers alternate."""
+
+    def with_tail(self, item: Item, text: str) -> tuple[Item, ...]:
+        """A user message or tool result, followed by text that lasts for one request."""
+
+    def with_preamble(self, system: tuple[Item, ...], text: str) -> tuple[Item, ...]: ...
+
+    def with_mark(self, item: Item, lifetime: str) -> Item | None:
+        """The item with a cache mark at its end, or None if it cannot carry one."""
+
+
+class Cold(Exception):
+    """A result is not memoised yet, and the caller asked not to wait for it."""
+
+
+class Workspace(Struct, frozen=True):
+    settings: Settings
+    tokenizer: Tokenizer
+    editor: Editor
+    memo: Memo
+    warm_only: bool = False  # set on the event loop, which hands slow work to a thread
+
+    def memoised(self, key: Hashable, compute: Callable[[], T], size: Callable[[T], int], *, slow: bool = True) -> T:
+        """`key` must cover all that `compute` depends on, except the vocabulary. `size` is in bytes."""
+        key = (self.tokenizer.vocabulary, key)
+        value: T | None = self.memo.get(key)
+        if value is None:
+            if slow and self.warm_only:
+                raise Cold
+            value = compute()
+            self.memo.put(key, value, size(value))
+        return value

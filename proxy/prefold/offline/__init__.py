@@ -1,0 +1,1 @@
+"""Tools that run beside the proxy or without it. The server imports none of them."""

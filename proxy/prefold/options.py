@@ -1,0 +1,29 @@
+"""How one proxy is run, as opposed to the policy that it enforces."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from prefold_policies.policy.settings import Mode
+
+MIB = 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    data_dir: Path
+    host: str = "127.0.0.1"
+    port: int = 8787
+    upstream: str | None = None
+    budget: int | None = None
+    mode: Mode | None = None
+    policy: Path | None = None
+    redis: str | None = field(default=None, repr=False)
+    redis_prefix: str = "prefold"
+    workers: int = 1
+    idle_timeout: float = 900  # seconds of silence from the upstream
+    grace: float = 30  # seconds for open streams to finish at shutdown
+    memo_mib: int = 96
+    max_body_mib: int = 64
+    max_in_flight_mib: int = 512
+    admin_token: str | None = field(default=None, repr=False)
+    invalidate_token: str | None = field(default=None, repr=False)

@@ -1,0 +1,81 @@
+"""Keeps a store that is down from slowing requests or flooding the log."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import structlog
+
+from prefold_cache_keys.protocols import StoreUnavailable
+
+T = TypeVar("T")
+
+REQUEST_TIMEOUT = 0.5  # seconds, where a client's request is waiting
+PATIENT_TIMEOUT = 4.0  # where none is
+SKIP_SECONDS = 3.0
+
+log = structlog.get_logger()
+
+
+class Breaker:
+    """Guards one kind of call. Reads and writes have one each, since a full disk stops only the writes."""
+
+    def __init__(self, name: str, timeout: float, failures: tuple[type[Exception], ...]) -> None:
+        self.name = name
+        self.problem: str | None = None
+        self._timeout = timeout
+        self._failures = (OSError, StoreUnavailable, *failures)
+        self._skip_until = 0.0
+
+    @property
+    def skipping(self) -> bool:
+        return self.problem is not None and time.monotonic() < self._skip_until
+
+    async def call(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Fails at once if the last call failed a moment ago."""
+        if self.skipping:
+            raise StoreUnavailable(self.problem)
+        return await self.attempt(work)
+
+    async def attempt(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Tries, whatever became of the last call."""
+        if self.problem:
+            self._skip_until = time.monotonic() + SKIP_SECONDS  # one caller finds out for all
+        try:
+            async with asyncio.timeout(self._timeout):
+                result = await work()
+        except self._failures as error:
+            raise self._failed(str(error)[:300] or f"no answer within {self._timeout:g} s") from error
+        if self.problem:
+            self.problem = None
+            log.info("store_recovered", calls=self.name)
+        return result
+
+    def stop_skipping(self) -> None:
+        self._skip_until = 0.0
+
+    def _failed(self, problem: str) -> StoreUnavailable:
+        if not self.problem:
+            log.error("store_unavailable", calls=self.name, problem=problem)
+        self.problem, self._skip_until = problem, time.monotonic() + SKIP_SECONDS
+        return StoreUnavailable(problem)
+
+
+class Breakers:
+    """One for each kind of call, whichever the back end."""
+
+    def __init__(self, *failures: type[Exception]) -> None:
+        self.version_reads = Breaker("version reads", REQUEST_TIMEOUT, failures)
+        self.version_mints = Breaker("version mints", REQUEST_TIMEOUT, failures)
+        self.value_reads = Breaker("cache reads", REQUEST_TIMEOUT, failures)
+        self.value_writes = Breaker("cache writes", REQUEST_TIMEOUT, failures)
+        self.record_writes = Breaker("record writes", PATIENT_TIMEOUT, failures)
+        self.admin = Breaker("admin calls", PATIENT_TIMEOUT, failures)  # always attempted
+        self.of_traffic = (
+            self.version_reads,
+            self.version_mints,
+            self.value_reads,
+            self.value_writes,
+            self.record_writes,
+        )

@@ -1,0 +1,127 @@
+"""What the three stores do, whichever back end holds them. Every method may raise StoreUnavailable."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from prefold_cache_keys.scopes import Label
+
+FORMAT = 1  # of the tables and keys; a store that a later release has written is refused
+MINTED_SECONDS = 30 * 86_400
+TOTALS_SECONDS = 90 * 86_400
+TEXT_LOW_WATER = 0.9  # a tenant's text is cut to this share of its limit, so that cuts are rare
+
+TotalsKey = tuple[int, *tuple[str, ...]]  # the Unix time at which an hour began, then any labels
+Totals = Mapping[TotalsKey, Mapping[str, float]]
+
+
+class StoreUnavailable(Exception):
+    """The store did not answer in time, or refused. The message holds no password."""
+
+
+class State(Struct, frozen=True, gc=False):
+    """What is known of one document or subject."""
+
+    generation: str = ""  # random, and new with every write; empty if there is no record
+    version: str | None = None
+    revoked: bool = False
+    denied: frozenset[str] = frozenset()
+
+
+class Change(Struct, frozen=True, gc=False):
+    """A field that is None stays as it was."""
+
+    label: Label
+    version: str | None = None
+    revoked: bool | None = None
+    denied: frozenset[str] | None = None
+
+
+class Snapshot(Struct, frozen=True):
+    epoch: str  # random, and new whenever the store has lost data
+    states: Mapping[Label, State]
+
+
+class VersionStore(Protocol):
+    async def read(self, labels: Sequence[Label], *, mint: bool = False) -> Snapshot:
+        """`mint` gives a label with no record a generation, which lasts for MINTED_SECONDS.
+
+        A cache key needs one: were "no record" a state to key on, losing a record would bring that state back.
+        """
+
+    async def write(self, changes: Sequence[Change]) -> None:
+        """All or nothing, and durable on return. What is written never expires."""
+
+    async def export(self) -> dict[Label, State]:
+        """Every record that was written, not minted."""
+
+
+class ValueStore(Protocol):
+    """A cache. `tags` only find values to purge: they play no part in what is served."""
+
+    async def get(self, key: str) -> bytes | None: ...
+
+    async def get_many(self, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    async def put(self, key: str, value: bytes, ttl: float, tags: Sequence[Label] = ()) -> None: ...
+
+    async def put_many(self, values: Mapping[str, bytes], ttl: float, tags: Sequence[Label] = ()) -> None: ...
+
+    async def put_if_absent(self, key: str, value: bytes, ttl: float, tags: Sequence[Label] = ()) -> bytes:
+        """Returns the value that stands: this one, or the one that came first."""
+
+    async def purge(self, tag: Label) -> int: ...
+
+
+class Record(Struct, frozen=True, gc=False):
+    id: str
+    time: float
+    expires: float
+    tenant: str
+    principal: str | None
+    documents: tuple[str, ...]
+    payload: bytes
+
+
+class Page(Struct, frozen=True):
+    records: list[Record]  # newest first
+    next: str | None  # the cursor for older ones
+
+
+class RecordStore(Protocol):
+    """The audit trail, the text that it may refer to, and the dashboard's counters."""
+
+    async def add(self, records: Sequence[Record]) -> None: ...
+
+    async def get(self, request_id: str) -> Record | None: ...
+
+    async def find(self, label: Label | None, limit: int, cursor: str | None = None) -> Page:
+        """The records of a tenant, a principal or a document; with no label, all of them."""
+
+    async def delete(self, records: Sequence[Record]) -> int: ...
+
+    async def add_totals(self, totals: Totals) -> None: ...
+
+    async def totals(self, since: float) -> dict[TotalsKey, dict[str, float]]:
+        """The sums for each hour that began at or after `since`, over all replicas, kept for TOTALS_SECONDS."""
+
+    async def put_texts(self, tenant: str, texts: Mapping[str, bytes], expires: float, max_bytes: int) -> None:
+        """A key that is there already is only kept for longer. Past `max_bytes`, the tenant's oldest text goes."""
+
+    async def get_texts(self, tenant: str, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    async def delete_texts(self, tenant: str, keys: Sequence[str] | None) -> int:
+        """None stands for all of the tenant's."""
+
+    async def text_epoch(self, tenant: str) -> str:
+        """Changes whenever text of the tenant's goes before its time. Until then, a writer need not repeat itself."""
+
+
+def microseconds(time: float) -> int:
+    return round(time * 1e6)
+
+
+def cursor_of(record: Record) -> str:
+    """Sorts as (time, id) does."""
+    return f"{microseconds(record.time):016d}:{record.id}"

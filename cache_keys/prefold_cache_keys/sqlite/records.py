@@ -1,0 +1,216 @@
+"""Audit records, their text and the dashboard's counters in SQLite."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from sqlite3 import Connection
+
+from prefold_cache_keys.breaker import Breakers
+from prefold_cache_keys.epochs import new_generation
+from prefold_cache_keys.protocols import (
+    TEXT_LOW_WATER,
+    TOTALS_SECONDS,
+    Page,
+    Record,
+    Totals,
+    TotalsKey,
+    cursor_of,
+    microseconds,
+)
+from prefold_cache_keys.scopes import Facet, Label
+from prefold_cache_keys.sqlite.database import SWEEP_ROWS, Database, insert, scrub, transaction
+
+MAX_RECORDS = 5_000_000
+_TEXT_BATCH = 200
+
+_SCHEMA = """
+CREATE TABLE records (
+    id TEXT NOT NULL UNIQUE, time INTEGER, expires REAL, tenant TEXT, principal TEXT, documents TEXT, payload BLOB
+);
+CREATE INDEX records_by_time ON records (time);
+CREATE INDEX records_by_expiry ON records (expires);
+CREATE INDEX records_by_tenant ON records (tenant, time);
+CREATE INDEX records_by_principal ON records (principal, time) WHERE principal IS NOT NULL;
+CREATE TABLE uses (document TEXT, time INTEGER, id TEXT, PRIMARY KEY (document, time, id)) WITHOUT ROWID;
+CREATE TRIGGER unuse AFTER DELETE ON records WHEN old.documents IS NOT NULL BEGIN
+    DELETE FROM uses WHERE document IN (SELECT value FROM json_each(old.documents)) AND time = old.time AND id = old.id;
+END;
+
+CREATE TABLE totals (hour INTEGER, labels TEXT, name TEXT, value REAL, PRIMARY KEY (hour, labels, name)) WITHOUT ROWID;
+
+CREATE TABLE tenants (tenant TEXT PRIMARY KEY, epoch TEXT NOT NULL, bytes INTEGER NOT NULL);
+CREATE TABLE texts (tenant TEXT, key TEXT, written REAL, expires REAL, body BLOB, PRIMARY KEY (tenant, key));
+CREATE INDEX texts_by_age ON texts (tenant, written);
+CREATE INDEX texts_by_expiry ON texts (expires);
+CREATE TRIGGER grow AFTER INSERT ON texts BEGIN
+    UPDATE tenants SET bytes = bytes + length(new.body) WHERE tenant = new.tenant;
+END;
+CREATE TRIGGER shrink AFTER DELETE ON texts BEGIN
+    UPDATE tenants SET bytes = bytes - length(old.body) WHERE tenant = old.tenant;
+END
+"""
+_SOURCES = {
+    None: "records WHERE true",
+    Facet.TENANT: "records WHERE tenant = :label",
+    Facet.PRINCIPAL: "records WHERE principal = :label",
+    Facet.DOCUMENT: "uses CROSS JOIN records USING (id, time) WHERE document = :label",
+}
+_COLUMNS = "id, time, expires, tenant, principal, documents, payload"
+_PUT_TEXTS = """
+INSERT INTO texts VALUES {} ON CONFLICT DO UPDATE SET written = excluded.written, expires = max(expires, excluded.expires)
+"""
+_LISTED = "(SELECT value FROM json_each(?))"
+
+
+class SqliteRecords(Database):
+    def __init__(self, folder: Path, breakers: Breakers) -> None:
+        super().__init__(folder / "records.sqlite3", _SCHEMA)
+        self._writes, self._admin = breakers.record_writes, breakers.admin
+
+    async def add(self, records: Sequence[Record]) -> None:
+        await self._call(self._writes, partial(_add, records))
+
+    async def get(self, request_id: str) -> Record | None:
+        query = f"SELECT {_COLUMNS} FROM records WHERE id = ? AND expires > ?"
+        rows = await self._attempt(self._admin, lambda db: db.execute(query, (request_id, time.time())).fetchall())
+        return _record(*rows[0]) if rows else None
+
+    async def find(self, label: Label | None, limit: int, cursor: str | None = None) -> Page:
+        before, _, last = (cursor or f"{2**62}:").partition(":")
+        query = f"""
+            SELECT {_COLUMNS} FROM {_SOURCES[label.facet if label else None]}
+            AND (time, id) < (:before, :last) AND +expires > :now ORDER BY time DESC, id DESC LIMIT {limit + 1:d}"""
+        values = {"label": label and label.id, "before": int(before), "last": last, "now": time.time()}
+        found = await self._attempt(self._admin, lambda db: [_record(*row) for row in db.execute(query, values)])
+        return Page(found[:limit], cursor_of(found[limit - 1]) if len(found) > limit else None)
+
+    async def delete(self, records: Sequence[Record]) -> int:
+        def delete(db: Connection) -> int:
+            ids = json.dumps([record.id for record in records])
+            count = db.execute(f"DELETE FROM records WHERE id IN {_LISTED}", (ids,)).rowcount
+            scrub(db)
+            return count
+
+        return await self._attempt(self._admin, delete)
+
+    async def add_totals(self, totals: Totals) -> None:
+        def add(db: Connection) -> None:
+            rows = [
+                (hour, json.dumps(labels), *pair) for (hour, *labels), sums in totals.items() for pair in sums.items()
+            ]
+            with transaction(db):
+                insert(
+                    db, "INSERT INTO totals VALUES {} ON CONFLICT DO UPDATE SET value = value + excluded.value", rows
+                )
+
+        await self._call(self._writes, add)
+
+    async def totals(self, since: float) -> dict[TotalsKey, dict[str, float]]:
+        def read(db: Connection) -> dict[TotalsKey, dict[str, float]]:
+            found: dict[TotalsKey, dict[str, float]] = {}
+            for hour, labels, name, value in db.execute("SELECT * FROM totals WHERE hour >= ?", (since,)):
+                found.setdefault((hour, *json.loads(labels)), {})[name] = value
+            return found
+
+        return await self._attempt(self._admin, read)
+
+    async def put_texts(self, tenant: str, texts: Mapping[str, bytes], expires: float, max_bytes: int) -> None:
+        def put(db: Connection) -> None:
+            now = time.time()
+            with transaction(db):
+                _text_epoch(tenant, db)
+                insert(db, _PUT_TEXTS, [(tenant, key, now, expires, body) for key, body in texts.items()])
+                _fit_texts(db, tenant, max_bytes)
+
+        await self._call(self._writes, put)
+
+    async def get_texts(self, tenant: str, keys: Sequence[str]) -> list[bytes | None]:
+        query = f"SELECT key, body FROM texts WHERE tenant = ? AND key IN {_LISTED} AND expires > ?"
+        values = tenant, json.dumps(list(keys)), time.time()
+        found = await self._attempt(self._admin, lambda db: dict(db.execute(query, values)))
+        return [found.get(key) for key in keys]
+
+    async def delete_texts(self, tenant: str, keys: Sequence[str] | None) -> int:
+        total = 0
+        if keys is None:
+            while some := await self._attempt(self._admin, partial(_some_keys, tenant)):
+                total += await self._attempt(self._admin, partial(_delete_texts, tenant, some))
+        else:
+            for start in range(0, len(keys), _TEXT_BATCH):
+                total += await self._attempt(
+                    self._admin, partial(_delete_texts, tenant, keys[start : start + _TEXT_BATCH])
+                )
+        await self._attempt(self._admin, scrub)
+        return total
+
+    async def text_epoch(self, tenant: str) -> str:
+        return await self._call(self._writes, partial(_text_epoch, tenant))
+
+    async def sweep(self) -> None:
+        await self._sweep(self._writes, _delete_expired)
+
+
+def _add(records: Sequence[Record], db: Connection) -> None:
+    rows, uses = [], []
+    for record in records:
+        at, documents = microseconds(record.time), None
+        if record.documents:
+            documents = json.dumps(record.documents)
+            uses += [(document, at, record.id) for document in record.documents]
+        rows.append((record.id, at, record.expires, record.tenant, record.principal, documents, record.payload))
+    with transaction(db):
+        insert(db, "INSERT OR IGNORE INTO records VALUES {}", rows)
+        insert(db, "INSERT OR IGNORE INTO uses VALUES {}", uses)
+
+
+def _record(
+    request_id: str, at: int, expires: float, tenant: str, principal: str | None, documents: str | None, payload: bytes
+) -> Record:
+    return Record(request_id, at / 1e6, expires, tenant, principal, tuple(json.loads(documents or "[]")), payload)
+
+
+def _text_epoch(tenant: str, db: Connection) -> str:
+    db.execute("INSERT OR IGNORE INTO tenants VALUES (?, ?, 0)", (tenant, new_generation()))
+    [(epoch,)] = db.execute("SELECT epoch FROM tenants WHERE tenant = ?", (tenant,))
+    return str(epoch)
+
+
+def _fit_texts(db: Connection, tenant: str, max_bytes: int) -> None:
+    [(held,)] = db.execute("SELECT bytes FROM tenants WHERE tenant = ?", (tenant,))
+    if held <= max_bytes:
+        return
+    oldest = []
+    for key, size in db.execute("SELECT key, length(body) FROM texts WHERE tenant = ? ORDER BY written", (tenant,)):
+        oldest.append(key)
+        held -= size
+        if held <= max_bytes * TEXT_LOW_WATER:
+            break
+    _delete_texts(tenant, oldest, db)
+
+
+def _some_keys(tenant: str, db: Connection) -> list[str]:
+    return [key for (key,) in db.execute("SELECT key FROM texts WHERE tenant = ? LIMIT ?", (tenant, _TEXT_BATCH))]
+
+
+def _delete_texts(tenant: str, keys: Sequence[str], db: Connection) -> int:
+    count = db.execute(f"DELETE FROM texts WHERE tenant = ? AND key IN {_LISTED}", (tenant, json.dumps(keys))).rowcount
+    db.execute("UPDATE tenants SET epoch = ? WHERE tenant = ?", (new_generation(), tenant))
+    return count
+
+
+def _delete_expired(db: Connection) -> int:
+    now = time.time()
+    [(newest,)] = db.execute("SELECT coalesce(max(rowid), 0) FROM records")
+    db.execute("DELETE FROM totals WHERE hour < ?", (now - TOTALS_SECONDS,))
+    return sum(
+        db.execute(
+            f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {column} <= ? LIMIT ?)", values
+        ).rowcount
+        for table, column, *values in [
+            ("records", "expires", now, SWEEP_ROWS),
+            ("records", "rowid", newest - MAX_RECORDS, SWEEP_ROWS),
+            ("texts", "expires", now, _TEXT_BATCH),
+        ]
+    )

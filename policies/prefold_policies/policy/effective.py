@@ -16,3 +16,7 @@ class EffectivePolicy:
     priced_as: str = ""  # the name that a price list knows, where the request names a deployment
     version: str = ""  # of the whole policy
     rules: tuple[str, ...] = ()  # those that matched
+
+    @property
+    def restricts(self) -> bool:
+        return self.settings.restricts

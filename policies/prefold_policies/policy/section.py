@@ -1,6 +1,7 @@
 """The base of every mapping in a policy file."""
 
 from functools import cached_property
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -8,9 +9,17 @@ from prefold_policies.conversation import Digest, digest_of
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @cached_property
     def fingerprint(self) -> Digest:
         """Equal for equal settings, in any process: the part of a memo or cache key that stands for them."""
         return digest_of(self.model_dump_json().encode())
+
+    def overlaid(self, other: "Section") -> Self:
+        """This, with each value that `other` spells out. Sections merge; a list or a scalar replaces."""
+        values = {name: getattr(self, name) for name in self.model_fields_set}
+        for name in other.model_fields_set & type(self).model_fields.keys():
+            old, new = getattr(self, name), getattr(other, name)
+            values[name] = old.overlaid(new) if isinstance(old, Section) and isinstance(new, Section) else new
+        return type(self)(**values)

@@ -2,7 +2,7 @@
 
 import re
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -79,6 +79,10 @@ class ProviderStorageSettings(Section):
         "allow", description="Whether a request may ask the provider to cache its prompt for longer than usual."
     )
 
+    @property
+    def forbids(self) -> bool:
+        return "forbid" in (self.store, self.server_history, self.long_cache_retention)
+
 
 class Guard(Section):
     tool: str = Field(min_length=1, description="The tool's name; `*` matches.")
@@ -96,6 +100,10 @@ class Settings(Section):
     )
     allowed_models: tuple[str, ...] | None = Field(None, description="The only models allowed; `*` matches.")
     require_principal: bool = Field(False, description="Refuse a request that has no `Prefold-Principal`.")
+    open_routes: tuple[Annotated[str, Field(pattern=r"^[/*]\S*$")], ...] = Field(
+        (),
+        description="Further paths to relay, with a held key too, though the policy cannot apply there; `*` matches.",
+    )
     guards: tuple[Guard, ...] = Field((), description="Checks on tool calls. Guards from all matching rules add up.")
     budget: BudgetSettings = BudgetSettings()
     order: OrderSettings = OrderSettings()
@@ -109,3 +117,15 @@ class Settings(Section):
     response_cache: ResponseCacheSettings = ResponseCacheSettings()
     audit: AuditSettings = AuditSettings()
     provider_storage: ProviderStorageSettings = ProviderStorageSettings()
+
+    @property
+    def restricts(self) -> bool:
+        """Whether any of this must fail closed: a request that prefold cannot read may not be forwarded."""
+        return bool(
+            self.allowed_models is not None
+            or self.guards
+            or self.instructions
+            or self.reference_files
+            or self.budget.max_input_tokens
+            or self.provider_storage.forbids
+        )

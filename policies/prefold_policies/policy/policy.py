@@ -1,0 +1,136 @@
+"""A loaded policy, and what it comes to for one request."""
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+
+from prefold_policies.conversation import Api, digest_of
+from prefold_policies.guards import Guards
+from prefold_policies.models import profile_of
+from prefold_policies.policy.document import ModelEntry, PolicyDocument
+from prefold_policies.policy.effective import EffectivePolicy
+from prefold_policies.policy.matching import Condition, RuleSet, positions, rule_set
+from prefold_policies.policy.settings import Guard, Settings
+
+MAX_MODEL_NAME = 512
+REMEMBERED_CALLERS = 16_384
+REMEMBERED_OUTCOMES = 4096
+
+
+class Policy:
+    """Never changes: a reload makes a new one, so a request sees one policy from start to end."""
+
+    def __init__(
+        self,
+        document: PolicyDocument,
+        references: Mapping[str, str] | None = None,
+        provider_keys: Mapping[str, str] | None = None,
+    ) -> None:
+        """`references` has each reference file's text by name, and `provider_keys` each held key by upstream."""
+        self.document = document
+        self.references = references or {}
+        self.provider_keys = provider_keys or {}
+        self.version = _version(document, self.references)
+        self.admits_unknown_keys = document.admits_unknown_keys
+        self.tenant_by_key = {key: name for name, tenant in document.tenants.items() for key in tenant.key_sha256}
+        holding = {name for name, upstream in document.upstreams.items() if upstream.api_key_env}
+        self.tenants_with_held_keys = {
+            name for name, tenant in document.tenants.items() if holding.intersection(tenant.upstream)
+        }
+
+        rules = document.rules
+        self._rule_names = document.rule_names
+        self._restricting = rule_set(rule.set.restricts for rule in rules)
+        self._guarding = rule_set(rule.set.guards for rule in rules)
+        self.restricts = document.defaults.restricts or bool(self._restricting)
+        self.needs_model = self.restricts or any(upstream.models for upstream in document.upstreams.values())
+
+        self._entries = {_plain(name): entry for name, entry in document.models.items()}
+        self._tenant = Condition([rule.match.tenant for rule in rules])
+        self._principal = Condition([rule.match.principal for rule in rules])
+        self._model = Condition([rule.match.model and list(map(_plain, rule.match.model)) for rule in rules])
+        self._api = Condition([rule.match.api for rule in rules])
+
+        # Principals are many and outcomes are few, so a flood of new principals pushes out no outcome.
+        self._caller_rules = lru_cache(REMEMBERED_CALLERS)(self._match_caller)
+        self._call_rules = lru_cache(REMEMBERED_OUTCOMES)(self._match_call)
+        self._effective = lru_cache(REMEMBERED_OUTCOMES)(self._make_effective)
+        self._settings = lru_cache(REMEMBERED_OUTCOMES)(self._merge_settings)
+        self._guards = lru_cache(REMEMBERED_OUTCOMES)(self._compile_guards)
+        self._preamble = lru_cache(REMEMBERED_OUTCOMES)(self._join_preamble)
+
+    def resolve(self, tenant: str, principal: str | None, model: str, api: Api) -> EffectivePolicy:
+        model = model[:MAX_MODEL_NAME]  # bounds the memos; a longer name is not admitted
+        return self._effective(self._caller_rules(tenant, principal) & self._call_rules(model, api), model)
+
+    def may_restrict(self, tenant: str, principal: str | None) -> bool:
+        """Whether this caller is restricted for any model or API: the test for a route that hides both."""
+        return self.document.defaults.restricts or bool(self._caller_rules(tenant, principal) & self._restricting)
+
+    def may_guard(self, tenant: str, principal: str | None) -> bool:
+        return bool(self.document.defaults.guards or self._caller_rules(tenant, principal) & self._guarding)
+
+    def names_of(self, model: str) -> tuple[str, ...]:
+        """The name as given, in lower case, and the model that the `models` section says it is like."""
+        entry = self.entry_of(model)
+        return (_plain(model), _plain(entry.like)) if entry and entry.like else (_plain(model),)
+
+    def entry_of(self, model: str) -> ModelEntry | None:
+        return self._entries.get(_plain(model))
+
+    def _match_caller(self, tenant: str, principal: str | None) -> RuleSet:
+        return self._tenant.met_by(tenant) & self._principal.met_by(principal)
+
+    def _match_call(self, model: str, api: Api) -> RuleSet:
+        rules = 0
+        for name in self.names_of(model):
+            # Writing "openai/gpt-5.6" to a gateway must not shed the rules for "gpt-*".
+            rules |= self._model.met_by(name) | self._model.met_by(name.rpartition("/")[2])
+        return rules & self._api.met_by(api)
+
+    def _make_effective(self, rules: RuleSet, model: str) -> EffectivePolicy:
+        settings = self._settings(rules)
+        entry = self.entry_of(model)
+        known_as = entry.like if entry and entry.like else model
+        return EffectivePolicy(
+            settings=settings,
+            profile=profile_of(known_as).overlaid(entry) if entry else profile_of(model),
+            preamble=self._preamble(settings.instructions, settings.reference_files),
+            guards=self._guards(rules & self._guarding),
+            priced_as=known_as,
+            version=self.version,
+            rules=tuple(self._rule_names[position] for position in positions(rules)),
+        )
+
+    def _merge_settings(self, rules: RuleSet) -> Settings:
+        settings = self.document.defaults
+        for position in positions(rules):
+            settings = settings.overlaid(self.document.rules[position].set)
+        return settings.overlaid(Settings(guards=self._all_guards(rules)))
+
+    def _all_guards(self, rules: RuleSet) -> tuple[Guard, ...]:
+        added = (guard for position in positions(rules) for guard in self.document.rules[position].set.guards)
+        return (*self.document.defaults.guards, *added)
+
+    def _compile_guards(self, rules: RuleSet) -> Guards:
+        return Guards(self._all_guards(rules))
+
+    def _join_preamble(self, instructions: str, files: tuple[str, ...]) -> str:
+        texts = (text.strip() for text in (instructions, *(self.references[name] for name in files)))
+        return "\n\n".join(text for text in texts if text)
+
+
+def _plain(model: str) -> str:
+    return model.strip().lower().removeprefix("models/")  # Gemini's long form
+
+
+def _version(document: PolicyDocument, references: Mapping[str, str]) -> str:
+    """A digest of the meaning. Keys are left out, so that rotating one empties no cache."""
+    meaning = document.model_dump(mode="json", exclude={"rules": True, "tenants": {"__all__": {"key_sha256"}}})
+    meaning["admits_unknown_keys"] = document.admits_unknown_keys
+    meaning["rules"] = [
+        (name, rule.match.model_dump(mode="json"), rule.set.model_dump(mode="json", exclude_unset=True))
+        for name, rule in zip(document.rule_names, document.rules, strict=True)
+    ]
+    meaning["references"] = {name: text.strip() for name, text in references.items()}
+    return digest_of(json.dumps(meaning, sort_keys=True).encode()).hex()[:16]

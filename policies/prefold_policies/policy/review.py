@@ -1,0 +1,104 @@
+"""Checks that span several fields: errors that stop a policy from loading, and warnings that do not."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from prefold_policies.conversation import JsonPath
+from prefold_policies.guards import check_schema
+from prefold_policies.policy.document import DEFAULT_TENANT, Match, PolicyDocument, Rule
+from prefold_policies.policy.matching import matches
+from prefold_policies.policy.problems import Problem, dotted, suggestion
+from prefold_policies.policy.section import Section
+from prefold_policies.policy.settings import Settings
+
+
+def all_settings(document: PolicyDocument) -> Iterator[tuple[JsonPath, Settings]]:
+    yield ("defaults",), document.defaults
+    for index, rule in enumerate(document.rules):
+        yield ("rules", index, "set"), rule.set
+
+
+def spelled_out(section: Section, path: JsonPath = ()) -> Iterator[JsonPath]:
+    """The path of each value that the file gives, as opposed to those left at their defaults."""
+    for name in section.model_fields_set:
+        value = getattr(section, name)
+        yield from spelled_out(value, (*path, name)) if isinstance(value, Section) else [(*path, name)]
+
+
+def errors_in(document: PolicyDocument) -> Iterator[Problem]:
+    tenants = document.tenants
+    yield from _repeats(
+        (("tenants", name, "key_sha256", index), key)
+        for name, tenant in tenants.items()
+        for index, key in enumerate(tenant.key_sha256)
+    )
+    yield from _repeats((("rules", index, "name"), name) for index, name in enumerate(document.rule_names))
+    yield from _repeats((("models", name), name.lower()) for name in document.models)
+    for name, tenant in tenants.items():
+        for index, upstream in enumerate(tenant.upstream):
+            if upstream not in document.upstreams:
+                message = f"no upstream is named `{upstream}`" + suggestion(upstream, document.upstreams)
+                yield Problem(("tenants", name, "upstream", index), message)
+    if DEFAULT_TENANT in tenants and document.admits_unknown_keys:
+        yield Problem(("tenants", DEFAULT_TENANT), "this name is taken by the unknown keys that the policy forwards")
+    for path, settings in all_settings(document):
+        for index, guard in enumerate(settings.guards):
+            try:
+                check_schema(guard.arguments)
+            except ValueError as error:
+                yield Problem((*path, "guards", index, "arguments"), str(error))
+
+
+def warnings_in(document: PolicyDocument) -> Iterator[Problem]:
+    used = {name for tenant in document.tenants.values() for name in tenant.upstream}
+    for name in document.upstreams:
+        if name not in used:
+            yield Problem(("upstreams", name), "no tenant uses this upstream, so it gets no requests")
+    if not document.tenants and not document.admits_unknown_keys:
+        yield Problem(("tenants",), "names no tenant, so every request is refused")
+    tenants = set(document.tenant_names)
+    for index, rule in enumerate(document.rules):
+        yield from _unmatchable(document, rule.match, tenants, ("rules", index, "match"))
+    yield from _ineffective(document.rules, document.rule_names)
+
+
+def _repeats(values: Iterable[tuple[JsonPath, str]]) -> Iterator[Problem]:
+    first: dict[str, JsonPath] = {}
+    for path, value in values:
+        if first.setdefault(value, path) != path:
+            yield Problem(path, f"is the same as `{dotted(first[value])}`")
+
+
+def _unmatchable(document: PolicyDocument, match: Match, tenants: set[str], path: JsonPath) -> Iterator[Problem]:
+    for field, patterns in match:
+        if patterns == ():
+            yield Problem((*path, field), "can never match: the list is empty")
+    reached: list[str] = []
+    for index, pattern in enumerate(match.tenant or ()):
+        found = {name for name in tenants if matches((pattern,), name)} if "*" in pattern else {pattern} & tenants
+        if not found:
+            message = f"can never match: no tenant is named `{pattern}`" + suggestion(pattern, tenants)
+            yield Problem((*path, "tenant", index), message)
+        reached += found
+    if match.api and reached and not any(_is_served(document, tenant, match) for tenant in reached):
+        yield Problem((*path, "api"), "can never match: no upstream of these tenants serves that API")
+
+
+def _is_served(document: PolicyDocument, tenant: str, match: Match) -> bool:
+    names = document.tenants[tenant].upstream if tenant in document.tenants else ()
+    served = [document.upstreams[name].apis for name in names]
+    return not served or any(apis is None or set(apis).intersection(match.api or ()) for apis in served)
+
+
+def _ineffective(rules: Sequence[Rule], names: Sequence[str]) -> list[Problem]:
+    """Rules that set nothing, or nothing that later rules with the same conditions, or none, leave standing."""
+    problems = []
+    set_later: dict[Match, dict[JsonPath, str]] = {Match(): {}}
+    for index, rule in reversed(list(enumerate(rules))):
+        fields = sorted(spelled_out(rule.set))
+        overriding = set_later[Match()] | set_later.setdefault(rule.match, {})
+        if not fields:
+            problems.append(Problem(("rules", index, "set"), "sets nothing"))
+        elif not rule.set.guards and all(field in overriding for field in fields):
+            problems.append(Problem(("rules", index), f"has no effect: `{overriding[fields[0]]}` always overrides it"))
+        set_later[rule.match] |= dict.fromkeys(fields, names[index])
+    return problems[::-1]

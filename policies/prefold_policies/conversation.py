@@ -97,6 +97,7 @@ class History(Struct, frozen=True, gc=False):
     ends: tuple[int, ...] = (0,)  # tokens
     settled: tuple[bool, ...] = (True,)  # every tool call has its answer
     waiting: frozenset[str] = frozenset()
+    user_turns: tuple[int, ...] = ()  # positions of the user's messages
     notable: tuple[int, ...] = ()  # positions of the few items that are marked, frozen, unseen or hold documents
 
     def extended(self, items: Sequence[Item]) -> Self:
@@ -117,6 +118,7 @@ class History(Struct, frozen=True, gc=False):
             self.ends + tuple(ends),
             self.settled + tuple(settled),
             waiting,
+            self.user_turns + tuple([at for at, item in enumerate(items, len(self.items)) if item.role is Role.USER]),
             self.notable + tuple(notable),
         )
 
@@ -131,16 +133,33 @@ class Tools(Struct, frozen=True, gc=False):
     marks: tuple[str, ...] = ()
 
 
+class Traits(Struct, frozen=True, gc=False):
+    """What a request's API and settings, as opposed to its history, mean for shaping."""
+
+    output_limit: int = 0
+    reasons: bool = False  # signed reasoning is on
+    drops_stale_reasoning: bool = True  # the vendor can discard, rather than refuse, what no longer matches its prefix
+    server_held: bool = False
+    asks_compaction: bool = False
+    compaction_minimum: int | None = None  # the lowest size at which the vendor would compact this request
+    ignores_compacted: bool = False  # the vendor reads nothing that precedes its compaction item
+    takes_marks: bool = True
+    final_mark: str | None = None  # the lifetime of the mark that the vendor itself puts at the prompt's end
+
+
 class Conversation(Struct, frozen=True, gc=False):
+    api: Api
     model: str
     system: tuple[Item, ...]
     tools: Tools
     history: History
+    traits: Traits = Traits()
     schema_tokens: int = 0  # an output schema, which is part of the prompt too
-    output_limit: int = 0
-    reasons: bool = False  # the request's settings leave signed reasoning on
-    server_held: bool = False  # part of the history is with the vendor
-    asks_compaction: bool = False
+
+    @property
+    def server_held(self) -> bool:
+        """Part of the history is with the vendor."""
+        return self.traits.server_held or any(self.history.items[at].unseen for at in self.history.notable)
 
     @property
     def tokens(self) -> int:

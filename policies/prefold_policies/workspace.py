@@ -32,6 +32,11 @@ class Editor(Protocol):
     def with_mark(self, item: Item, lifetime: str) -> Item | None:
         """The item with a cache mark at its end, or None if it cannot carry one."""
 
+    def tools_with_mark(self, tools: bytes, lifetime: str) -> bytes | None: ...
+
+    def without_reasoning(self, item: Item) -> tuple[Item, ...]:
+        """The item less its signed reasoning, where the API lets that go; nothing if that was all it held."""
+
 
 class Cold(Exception):
     """A result is not memoised yet, and the caller asked not to wait for it."""

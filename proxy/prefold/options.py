@@ -1,11 +1,16 @@
 """How one proxy is run, as opposed to the policy that it enforces."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from prefold_policies.policy.settings import Mode
 
 MIB = 2**20
+
+
+def default_data_dir() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "prefold"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +29,6 @@ class Options:
     grace: float = 30  # seconds for open streams to finish at shutdown
     memo_mib: int = 96
     max_body_mib: int = 64
-    max_in_flight_mib: int = 512
+    max_in_flight_mib: int = 1024
     admin_token: str | None = field(default=None, repr=False)
     invalidate_token: str | None = field(default=None, repr=False)

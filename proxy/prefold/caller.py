@@ -13,6 +13,7 @@ class Caller(Struct, frozen=True):
     permissions: tuple[tuple[str, str | None], ...] = ()  # subject and declared version
     documents: tuple[DocumentRef, ...] = ()  # declared by header
     budget: int | None = None
+    shows_prefold_key: bool = False  # an API's own auth header holds a key that is for prefold alone
 
 
 class Destination(Struct, frozen=True):

@@ -21,6 +21,8 @@ class Purpose(StrEnum):
 
 class Route(Struct, frozen=True):
     purpose: Purpose
+    method: str
+    raw_path: str  # as the client spelled it, and as it is forwarded
     path: str  # decoded and tidied, as the most lenient upstream would read it
     api: Api | None = None  # None where the path alone does not tell
     model: str = ""  # where the URL names one
@@ -61,7 +63,7 @@ def route_of(method: str, raw_path: str) -> Route:
     if method == "POST":
         for pattern, api, purpose in _PROMPT_ROUTES:
             if pattern.search(path):
-                return Route(purpose, path, api, model, ":streamgenerate" in path.lower())
+                return Route(purpose, method, raw_path, path, api, model, ":streamgenerate" in path.lower())
     if method == "GET" and _MODEL_LIST.search(path):
-        return Route(Purpose.LIST_MODELS, path)
-    return Route(Purpose.OTHER, path, model=model)
+        return Route(Purpose.LIST_MODELS, method, raw_path, path)
+    return Route(Purpose.OTHER, method, raw_path, path, model=model)

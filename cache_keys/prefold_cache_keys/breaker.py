@@ -14,6 +14,8 @@ T = TypeVar("T")
 REQUEST_TIMEOUT = 0.5  # seconds, where a client's request is waiting
 PATIENT_TIMEOUT = 4.0  # where none is
 SKIP_SECONDS = 3.0
+MAX_CALLS = 32  # in flight, of each kind
+_TICKS = 20
 
 log = structlog.get_logger()
 
@@ -27,24 +29,30 @@ class Breaker:
         self._timeout = timeout
         self._failures = (OSError, StoreUnavailable, *failures)
         self._skip_until = 0.0
+        self._slots = asyncio.Semaphore(MAX_CALLS)
 
     @property
     def skipping(self) -> bool:
         return self.problem is not None and time.monotonic() < self._skip_until
 
     async def call(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Fails at once if the last call failed a moment ago."""
+        """Fails at once if the last call failed a moment ago. Time spent in our own queue is not the store's fault."""
         if self.skipping:
             raise StoreUnavailable(self.problem)
-        return await self.attempt(work)
+        queued = time.monotonic()
+        async with self._slots:
+            if self.skipping:
+                raise StoreUnavailable(self.problem)
+            if time.monotonic() - queued > PATIENT_TIMEOUT:
+                raise self._failed("too slow for the traffic")
+            return await self.attempt(work)
 
     async def attempt(self, work: Callable[[], Awaitable[T]]) -> T:
         """Tries, whatever became of the last call."""
         if self.problem:
             self._skip_until = time.monotonic() + SKIP_SECONDS  # one caller finds out for all
         try:
-            async with asyncio.timeout(self._timeout):
-                result = await work()
+            result = await _within(self._timeout, work)
         except self._failures as error:
             raise self._failed(str(error)[:300] or f"no answer within {self._timeout:g} s") from error
         if self.problem:
@@ -79,3 +87,27 @@ class Breakers:
             self.value_writes,
             self.record_writes,
         )
+
+    def resume(self) -> None:
+        """The store has just answered, so every kind of call is worth trying again."""
+        for breaker in self.of_traffic:
+            breaker.stop_skipping()
+
+
+async def _within(seconds: float, work: Callable[[], Awaitable[T]]) -> T:
+    """Counts the time in ticks, so that a stall of our own event loop is not taken for an outage."""
+    loop = asyncio.get_running_loop()
+
+    def tick(left: int) -> None:
+        nonlocal timer
+        if left:
+            timer = loop.call_later(seconds / _TICKS, tick, left - 1)
+        else:
+            timeout.reschedule(0)
+
+    async with asyncio.timeout(None) as timeout:
+        timer = loop.call_later(seconds / _TICKS, tick, _TICKS - 1)
+        try:
+            return await work()
+        finally:
+            timer.cancel()

@@ -1,4 +1,4 @@
-"""Cache keys: canonical, framed and versioned, so that every replica derives the same one and no two scopes share one."""
+"""Cache keys: canonical, framed and versioned, so that all replicas agree and no two scopes collide."""
 
 import hashlib
 from collections.abc import Iterable

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from enum import StrEnum
 from urllib.parse import unquote
 
@@ -36,6 +37,12 @@ class Label(Struct, frozen=True, gc=False):
     def digest(self) -> str:
         """Stands for the label in a store's keys, which outlive a purge and show in a server's slow log."""
         return hashlib.sha256(f"{self.facet}:{self.id}".encode()).hexdigest()[:32]
+
+
+def labels_of(tenant: str, principal: str | None, documents: Iterable[str]) -> list[Label]:
+    """What a request's stored data can be listed and purged by."""
+    labels = [Label(Facet.TENANT, tenant), *[Label(Facet.DOCUMENT, document) for document in documents]]
+    return labels if principal is None else [*labels, Label(Facet.PRINCIPAL, principal)]
 
 
 def check_id(text: str) -> None:

@@ -77,8 +77,7 @@ async def _probe(probe: Chore, breakers: Breakers) -> None:
     was_down = breakers.version_reads.problem
     await breakers.version_reads.attempt(probe)
     if was_down:
-        for breaker in breakers.of_traffic:
-            breaker.stop_skipping()
+        breakers.resume()
 
 
 @asynccontextmanager

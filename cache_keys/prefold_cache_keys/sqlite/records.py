@@ -59,7 +59,8 @@ _SOURCES = {
 }
 _COLUMNS = "id, time, expires, tenant, principal, documents, payload"
 _PUT_TEXTS = """
-INSERT INTO texts VALUES {} ON CONFLICT DO UPDATE SET written = excluded.written, expires = max(expires, excluded.expires)
+INSERT INTO texts VALUES {}
+ON CONFLICT DO UPDATE SET written = excluded.written, expires = max(expires, excluded.expires)
 """
 _LISTED = "(SELECT value FROM json_each(?))"
 

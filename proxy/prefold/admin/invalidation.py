@@ -1,0 +1,102 @@
+"""The routes that set and read versions, revocations and denials."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import structlog
+from aiohttp.web import Request
+
+from prefold.admin.bodies import Batch, Document, DocumentUpdate, Export, Permission, PermissionUpdate, parse
+from prefold.errors import Refusal
+from prefold_cache_keys.protocols import Change, State
+from prefold_cache_keys.scopes import BadId, Facet, Label, parse_id
+from prefold_cache_keys.stores import Stores
+
+LOAD_BATCH = 1000
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Invalidation:
+    stores: Stores
+    on_invalidation: Callable[[str, int], None]
+
+    async def get_document(self, request: Request) -> Document:
+        name = _id_in(request)
+        return Document.of(name, await self._state(Label(Facet.DOCUMENT, name)))
+
+    async def put_document(self, request: Request) -> Document:
+        await self._write([parse(DocumentUpdate, await request.read()).change(_id_in(request))], request)
+        return await self.get_document(request)
+
+    async def revoke_document(self, request: Request) -> Document:
+        await self._write([Change(Label(Facet.DOCUMENT, _id_in(request)), revoked=True)], request)
+        return await self.get_document(request)
+
+    async def get_permission(self, request: Request) -> Permission:
+        subject = _id_in(request)
+        return Permission.of(subject, await self._state(Label(Facet.SUBJECT, subject)))
+
+    async def put_permission(self, request: Request) -> Permission:
+        await self._write([parse(PermissionUpdate, await request.read()).change(_id_in(request))], request)
+        return await self.get_permission(request)
+
+    async def batch(self, request: Request) -> dict[str, int]:
+        batch = await asyncio.to_thread(parse, Batch, await request.read())
+        await self._write(batch.changes(), request)
+        return {"documents": len(batch.documents), "permissions": len(batch.permissions)}
+
+    async def export(self, _: Request) -> Export:
+        return await asyncio.to_thread(Export.of, await self.stores.versions.export())
+
+    async def load(self, request: Request) -> dict[str, int]:
+        export = await asyncio.to_thread(parse, Export, await request.read())
+        saved, changed = await asyncio.to_thread(export.states), 0
+        for start in range(0, len(saved), LOAD_BATCH):
+            some = saved[start : start + LOAD_BATCH]
+            held = (await self.stores.versions.read([label for label, _ in some])).states
+            changes = [change for label, state in some if (change := _lost(label, state, held[label]))]
+            await self._write(changes, request)
+            changed += len(changes)
+        return {"documents": len(export.documents), "permissions": len(export.permissions), "changed": changed}
+
+    async def _state(self, label: Label) -> State:
+        return (await self.stores.versions.read([label])).states[label]
+
+    async def _write(self, changes: Sequence[Change], request: Request) -> None:
+        if not changes:
+            return
+        await self.stores.versions.write(changes)
+        self.stores.breakers.resume()
+        for kind, count in Counter(map(_kind, changes)).items():
+            self.on_invalidation(kind, count)
+            first = next(change.label.id for change in changes if _kind(change) == kind)
+            log.info("invalidated", kind=kind, count=count, first=first, by=request.remote)
+
+
+def _lost(label: Label, saved: State, held: State) -> Change | None:
+    """What an export has and the store lacks. Loading an old one lifts no revocation and takes back no version."""
+    change = Change(
+        label,
+        version=saved.version if held.version is None else None,
+        revoked=True if saved.revoked and not held.revoked else None,
+        denied=None if saved.denied <= held.denied else saved.denied | held.denied,
+    )
+    return None if change == Change(label) else change
+
+
+def _kind(change: Change) -> str:
+    if change.label.facet is Facet.SUBJECT:
+        return "permission"
+    return "revocation" if change.revoked else "document"
+
+
+def _id_in(request: Request) -> str:
+    """From the raw path, since the router lets bytes that are not UTF-8 pass as text."""
+    try:
+        return parse_id(request.rel_url.raw_path.split("/", 3)[3])
+    except BadId as error:
+        raise Refusal(400, "invalid_id", f"The id {error}.") from None

@@ -1,0 +1,79 @@
+"""The routes that list, show and purge past requests."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+import structlog
+from aiohttp.web import Request
+
+from prefold.audit.purge import purge
+from prefold.audit.reading import read_request, read_source, summary_of
+from prefold.errors import Refusal
+from prefold_cache_keys.scopes import BadId, Facet, Label, check_id
+from prefold_cache_keys.stores import Stores
+
+DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
+
+_FILTERS = (Facet.PRINCIPAL, Facet.DOCUMENT, Facet.TENANT)
+_CURSOR = re.compile(r"\d{16}:[!-~]{1,128}", re.ASCII)
+_LIMIT = re.compile(r"[1-9]\d{0,3}", re.ASCII)
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Requests:
+    stores: Stores
+    flush: Callable[[], Awaitable[None]]
+
+    async def find(self, request: Request) -> dict[str, Any]:
+        label = _filter_in(request, "limit", "cursor")
+        limit, cursor = request.query.get("limit", str(DEFAULT_LIMIT)), request.query.get("cursor")
+        if not _LIMIT.fullmatch(limit) or int(limit) > MAX_LIMIT:
+            raise _bad_query(f"`limit` must be a whole number from 1 to {MAX_LIMIT}.")
+        if cursor and not _CURSOR.fullmatch(cursor):
+            raise _bad_query("`cursor` must be the `next` of an earlier page.")
+        await self.flush()
+        page = await self.stores.records.find(label, int(limit), cursor)
+        return {"requests": [summary_of(record) for record in page.records], "next": page.next}
+
+    async def show(self, request: Request) -> dict[str, Any]:
+        await self.flush()
+        return await read_request(self.stores, request.match_info["id"], request.remote)
+
+    async def source(self, request: Request) -> dict[str, Any]:
+        await self.flush()
+        return await read_source(self.stores, request.match_info["id"], request.match_info["source"], request.remote)
+
+    async def purge(self, request: Request) -> dict[str, Any]:
+        label = _filter_in(request)
+        if label is None:
+            raise _bad_query("Say what to purge: give `principal`, `document` or `tenant`.")
+        await self.flush()
+        counts = await purge(self.stores, label)
+        log.info("purged", facet=label.facet.value, digest=label.digest, by=request.remote, **counts)
+        return {"purged": counts}
+
+
+def _filter_in(request: Request, *other_names: str) -> Label | None:
+    """A misspelt or second filter is refused: ignoring it would list or purge more than was meant."""
+    filters = [(name, value) for name, value in request.query.items() if name not in other_names]
+    for name, _ in filters:
+        if name not in _FILTERS:
+            raise _bad_query(f"{name[:80]!r} is not one of {', '.join([*_FILTERS, *other_names])}.")
+    if len(filters) > 1:
+        raise _bad_query("Give only one of `principal`, `document` and `tenant`, once.")
+    if not filters:
+        return None
+    [(name, value)] = filters
+    try:
+        check_id(value)
+    except BadId as error:
+        raise _bad_query(f"The {name} {error}.") from None
+    return Label(Facet(name), value)
+
+
+def _bad_query(message: str) -> Refusal:
+    return Refusal(400, "invalid_query", message)

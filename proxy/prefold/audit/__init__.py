@@ -1,0 +1,5 @@
+"""The audit trail: a record for each request and, where the policy asks, its ledger and turns."""
+
+from prefold.audit.log import AuditLog
+
+__all__ = ["AuditLog"]

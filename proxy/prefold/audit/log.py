@@ -1,0 +1,172 @@
+"""Writes the audit trail, off the reply's path."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import msgspec
+from msgspec import Struct
+
+from prefold.audit.formats import FORMAT, PAGE_TURNS, DocumentUse, Passage, Payload, StoredText, Turn
+from prefold.exchange import Exchange
+from prefold.versions import MAX_DOCUMENTS, subjects_of, unmarked
+from prefold_cache_keys.keys import framed
+from prefold_cache_keys.protocols import Record, RecordStore
+from prefold_cache_keys.scopes import MAX_ID_CHARS
+from prefold_policies.conversation import DocumentRef, History, Item, digest_of
+from prefold_policies.ledger import WrittenLedger
+from prefold_policies.memo import Memo
+from prefold_policies.policy.settings import AuditSettings
+from prefold_policies.withhold import dependants
+
+DAY = 86_400
+REFRESH_SECONDS = 3600  # text still in use is written again this often, and may outlive its records by as much
+MEMO_BYTES = 8 * 2**20
+BATCH_TEXTS, BATCH_BYTES = 500, 4 * 2**20
+
+_DEFAULTS = AuditSettings()
+_encode = msgspec.json.Encoder().encode
+
+
+class Shelf(Struct, frozen=True):
+    """Where text goes, and until when. What this process has put on one shelf, it need not put there again."""
+
+    tenant: str
+    epoch: str
+    expires: float
+    max_bytes: int
+
+
+class AuditLog:
+    def __init__(self, records: RecordStore) -> None:
+        self._records = records
+        self._shelved = Memo(MEMO_BYTES)
+
+    async def write(self, entries: Sequence[tuple[Exchange, dict[str, object]]]) -> None:
+        """Raises StoreUnavailable. Records go first, so that no text is stored which a purge could not find."""
+        records = []
+        epochs: dict[str, str] = {}
+        batches: dict[Shelf, _NewTexts] = {}
+        for exchange, fields in entries:
+            settings, text = exchange.policy.settings.audit if exchange.policy else _DEFAULTS, None
+            if settings.store_text and _has_text(exchange):
+                shelf = await self._shelf(exchange, settings, epochs)
+                text = batches.setdefault(shelf, _NewTexts(shelf, self._shelved)).add(exchange)
+            records.append(_record(exchange, settings, Payload(FORMAT, fields, text)))
+        await self._records.add(records)
+        for shelf, new in batches.items():
+            for texts in _in_batches(new.texts):
+                await self._records.put_texts(shelf.tenant, texts, shelf.expires, shelf.max_bytes)
+                for key in texts:
+                    self._shelved.put((shelf, key), True)
+
+    async def _shelf(self, exchange: Exchange, settings: AuditSettings, epochs: dict[str, str]) -> Shelf:
+        assert exchange.caller
+        tenant, retention = exchange.caller.tenant, settings.retention_days * DAY
+        if tenant not in epochs:
+            epochs[tenant] = await self._records.text_epoch(tenant)
+        period = min(REFRESH_SECONDS, retention / 10)
+        expires = (exchange.started // period + 1) * period + retention
+        return Shelf(tenant, epochs[tenant], expires, int(settings.max_text_mib * 2**20))
+
+
+class _NewTexts:
+    """Collects what a shelf lacks. Keys sort turns before pages, so that a page outlasts the turns that it lists."""
+
+    def __init__(self, shelf: Shelf, shelved: Memo) -> None:
+        self.texts: dict[str, bytes] = {}
+        self._shelf = shelf
+        self._shelved = shelved
+
+    def add(self, exchange: Exchange) -> StoredText:
+        conversation, shaped = exchange.conversation, exchange.shaped
+        assert conversation and exchange.caller
+        positions = dependants(conversation) if exchange.documents else {}
+        withheld = shaped.standing.withheld if shaped else frozenset()
+        tainted = {position for document in withheld for position in positions.get(document, ())}
+        history = conversation.history
+        return StoredText(
+            turns=len(history.items),
+            pages=[self._page(history, start, withheld, tainted) for start in range(0, len(history.items), PAGE_TURNS)],
+            ledger=self._ledger(shaped.ledger) if shaped and shaped.ledger else None,
+            subjects=subjects_of(exchange.caller),
+            documents=[
+                *(DocumentUse(document, sorted(found)) for document, found in positions.items()),
+                *(DocumentUse(document, None) for document in unmarked(exchange.documents, frozenset(positions))),
+            ],
+        )
+
+    def _page(self, history: History, start: int, withheld: frozenset[DocumentRef], tainted: set[int]) -> str:
+        items = history.items[start : start + PAGE_TURNS]
+        key = _key("p", history.chain[start + len(items)], withheld)
+        if self._lacks(key):
+            turns = [
+                self._turn(item, withheld if at in tainted else frozenset()) for at, item in enumerate(items, start)
+            ]
+            self.texts[key] = _encode(turns)
+        return key
+
+    def _turn(self, item: Item, withheld: frozenset[DocumentRef]) -> str:
+        """What was withheld from the model is not stored, or a client that resends it would undo a purge."""
+        key = _key("m", item.digest, withheld)
+        if self._lacks(key):
+            turn = Turn(
+                item.role, [Passage(part.kind, _encodable(part.text), _encodable(part.tool)) for part in item.parts]
+            )
+            self.texts[key] = _encode(turn.without(withheld) if withheld else turn)
+        return key
+
+    def _ledger(self, written: WrittenLedger) -> str:
+        key = "l" + digest_of(framed((written.ledger.input_version, written.text))).hex()
+        if self._lacks(key):
+            self.texts[key] = written.ledger.model_dump_json().encode()
+        return key
+
+    def _lacks(self, key: str) -> bool:
+        return key not in self.texts and not self._shelved.get((self._shelf, key))
+
+
+def _has_text(exchange: Exchange) -> bool:
+    """A request that was refused before its documents were withheld may hold revoked text."""
+    checked = not exchange.documents or exchange.shaped is not None or exchange.cache == "hit"
+    return checked and exchange.conversation is not None and exchange.caller is not None
+
+
+def _record(exchange: Exchange, settings: AuditSettings, payload: Payload) -> Record:
+    caller = exchange.caller
+    return Record(
+        exchange.id,
+        exchange.started,
+        exchange.started + settings.retention_days * DAY,
+        caller.tenant if caller else "",
+        caller.principal if caller else None,
+        _document_ids(exchange) if exchange.documents else (),
+        _encode(payload),
+    )
+
+
+def _document_ids(exchange: Exchange) -> tuple[str, ...]:
+    """Within the limits, which a request that was refused for its ids may have passed."""
+    ids = {_encodable(document.id[:MAX_ID_CHARS]) for document in islice(exchange.documents, MAX_DOCUMENTS)}
+    return tuple(sorted(ids))
+
+
+def _key(kind: str, digest: bytes, withheld: frozenset[DocumentRef]) -> str:
+    if withheld:
+        digest = digest_of(digest + b"".join(sorted(framed((each.id, each.version)) for each in withheld)))
+    return kind + digest.hex()
+
+
+def _encodable(text: str) -> str:
+    """JavaScript clients send lone surrogates, which UTF-8 cannot carry."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def _in_batches(texts: dict[str, bytes]) -> Iterator[dict[str, bytes]]:
+    batch, size = {}, 0
+    for key, text in texts.items():
+        batch[key], size = text, size + len(text)
+        if size >= BATCH_BYTES or len(batch) >= BATCH_TEXTS:
+            yield batch
+            batch, size = {}, 0
+    if batch:
+        yield batch

@@ -1,0 +1,45 @@
+"""Deletes all that is stored for a principal, a document or a tenant."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+
+from prefold.audit.formats import payload_of
+from prefold_cache_keys.protocols import Record, RecordStore
+from prefold_cache_keys.scopes import Facet, Label
+from prefold_cache_keys.stores import Stores
+
+BATCH = 500
+
+
+async def purge(stores: Stores, label: Label) -> dict[str, int]:
+    """How much went. Whatever leads to a thing is deleted after it, so a purge that fails midway can be repeated."""
+    records = stores.records
+    counts = {"requests": 0, "texts": 0, "cached_values": await stores.values.purge(label)}
+    if label.facet is Facet.TENANT:
+        counts["texts"] += await records.delete_texts(label.id, None)
+    cursor = None
+    while True:
+        page = await records.find(label, BATCH, cursor)
+        counts["texts"] += await _delete_texts(records, page.records)
+        counts["requests"] += await records.delete(page.records)
+        if not (cursor := page.next):
+            return counts
+
+
+async def _delete_texts(store: RecordStore, records: Sequence[Record]) -> int:
+    """A turn that someone else in the tenant also sent goes too; their next request stores it again."""
+    ledgers: dict[str, set[str]] = defaultdict(set)
+    pages: dict[str, set[str]] = defaultdict(set)
+    for record in records:
+        if text := payload_of(record).text:
+            pages[record.tenant].update(text.pages)
+            ledgers[record.tenant].update([text.ledger] if text.ledger else [])
+    count = 0
+    for tenant, keys in pages.items():
+        listed = filter(None, await store.get_texts(tenant, list(keys)))
+        turns = {turn for page in listed for turn in msgspec.json.decode(page)}
+        count += await store.delete_texts(tenant, [*turns, *ledgers[tenant]])
+        await store.delete_texts(tenant, list(keys))
+    return count

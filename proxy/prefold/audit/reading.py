@@ -1,0 +1,110 @@
+"""Reads the audit trail as today's revocations and denials allow."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import structlog
+
+from prefold.audit.formats import PAGE_TURNS, DocumentUse, StoredText, Turn, payload_of
+from prefold.errors import Refusal
+from prefold.versions import labels_to_read, standing_of
+from prefold_cache_keys.protocols import Record
+from prefold_cache_keys.stores import Stores
+from prefold_policies.conversation import source_id
+
+_SOURCE_ID = re.compile(r"m([1-9]\d{0,8})", re.ASCII)
+
+log = structlog.get_logger()
+
+
+def summary_of(record: Record) -> dict[str, Any]:
+    """Ids and counts alone."""
+    return {"id": record.id, **payload_of(record).fields}
+
+
+async def read_request(stores: Stores, request_id: str, reader: str | None) -> dict[str, Any]:
+    record = await _record(stores, request_id)
+    found, text = summary_of(record), payload_of(record).text
+    if text is None:
+        return found
+    withheld, ledger = await _withheld(stores, text), None
+    if text.ledger and all(use.positions is not None for use in withheld):
+        [stored] = await stores.records.get_texts(record.tenant, [text.ledger])
+        if stored:
+            sources = {source_id(position) for use in withheld for position in use.positions or ()}
+            ledger = _ledger_without(msgspec.json.decode(stored), sources)
+            log.info("audit_text_read", request_id=record.id, what="ledger", tenant=record.tenant, reader=reader)
+    names = sorted({use.document.id for use in withheld})
+    return {**found, "ledger": ledger, "sources": text.turns, "withheld_documents": names}
+
+
+async def read_source(stores: Stores, request_id: str, source: str, reader: str | None) -> dict[str, Any]:
+    record = await _record(stores, request_id)
+    text = payload_of(record).text
+    if text is None:
+        raise Refusal(404, "text_not_stored", "No text was stored for this request. `audit.store_text` turns that on.")
+    number = _SOURCE_ID.fullmatch(source)
+    if not number or int(number[1]) > text.turns:
+        raise Refusal(404, "source_not_found", f"{source[:80]!r} is not one of this request's {text.turns} sources.")
+    position, withheld = int(number[1]) - 1, await _withheld(stores, text)
+    for use in withheld:
+        if use.positions is None:
+            message = f"Document {use.document.id!r} was revoked or denied, and no marker shows which turns hold it."
+            raise Refusal(403, "document_revoked", message)
+    turn = await _turn(stores, record, text, position)
+    if here := frozenset(use.document for use in withheld if position in (use.positions or ())):
+        turn = turn.without(here)
+    log.info("audit_text_read", request_id=record.id, what=source, tenant=record.tenant, reader=reader)
+    return {
+        "source_id": source,
+        "role": turn.role,
+        "text": "\n".join(part.text for part in turn.parts if part.text),
+        "parts": turn.parts,
+        "withheld_documents": sorted({document.id for document in here}),
+    }
+
+
+async def _record(stores: Stores, request_id: str) -> Record:
+    record = await stores.records.get(request_id) if request_id.isascii() else None
+    if record is None:
+        raise Refusal(404, "request_not_found", f"There is no record of a request {request_id[:80]!r}.")
+    return record
+
+
+async def _withheld(stores: Stores, text: StoredText) -> list[DocumentUse]:
+    if not text.documents:
+        return []
+    documents = [use.document for use in text.documents]
+    standing = standing_of(documents, await stores.versions.read(labels_to_read(documents, text.subjects)))
+    return [use for use in text.documents if use.document in standing.withheld]
+
+
+async def _turn(stores: Stores, record: Record, text: StoredText, position: int) -> Turn:
+    page_number, place = divmod(position, PAGE_TURNS)
+    [stored] = await stores.records.get_texts(record.tenant, [text.pages[page_number]])
+    if stored:
+        [stored] = await stores.records.get_texts(record.tenant, [msgspec.json.decode(stored)[place]])
+    if not stored:
+        raise Refusal(404, "text_not_stored", "This turn was purged, or gave way to newer text.")
+    return msgspec.json.decode(stored, type=Turn)
+
+
+def _ledger_without(ledger: dict[str, Any], sources: set[str]) -> dict[str, Any]:
+    """Drops each entry that cites one of `sources`, whatever its section, so a new section needs no change here."""
+
+    def kept(section: Any) -> Any:
+        if isinstance(section, list):
+            return [entry for entry in section if sources.isdisjoint(_strings(entry))]
+        return section if sources.isdisjoint(_strings(section)) else None
+
+    return {name: section if name == "omitted_sections" else kept(section) for name, section in ledger.items()}
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _strings(member)

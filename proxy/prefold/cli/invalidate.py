@@ -1,0 +1,75 @@
+"""`prefold invalidate`: tell a running proxy that a document or a permission has changed."""
+
+import json
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from prefold.cli.admin_client import DEFAULT_URL, DataDir, Url, call, show
+from prefold.errors import StartupError
+
+app = typer.Typer(help="Tell a running proxy that a document or a permission has changed.", no_args_is_help=True)
+
+Version = Annotated[str | None, typer.Option(help="The version that is now current.")]
+File = Annotated[typer.FileBinaryRead, typer.Argument(help="A JSON file, or - for standard input.")]
+
+
+@app.command()
+def document(
+    name: Annotated[str, typer.Argument(metavar="ID")],
+    version: Version = None,
+    revoke: Annotated[bool, typer.Option("--revoke", help="Withhold its text from every conversation.")] = False,
+    restore: Annotated[bool, typer.Option("--restore", help="Undo a revocation.")] = False,
+    url: Url = DEFAULT_URL,
+    data_dir: DataDir = None,
+) -> None:
+    """End all reuse of what was derived from a document, and print its new state."""
+    route = f"documents/{_in_path(name)}"
+    if not revoke:
+        show(call(url, data_dir, "PUT", route, json.dumps({"version": version, "restore": restore}).encode()))
+    elif restore or version is not None:
+        raise StartupError("--revoke goes with neither --restore nor --version.")
+    else:
+        show(call(url, data_dir, "DELETE", route))
+
+
+@app.command()
+def permission(
+    subject: str,
+    version: Version = None,
+    deny: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="A document that it may not see. Repeat to give the whole list."),
+    ] = None,
+    deny_none: Annotated[bool, typer.Option("--deny-none", help="Empty the list of denied documents.")] = False,
+    url: Url = DEFAULT_URL,
+    data_dir: DataDir = None,
+) -> None:
+    """End all reuse of what was derived for a principal or a group, and print its new state."""
+    if deny and deny_none:
+        raise StartupError("Give --deny or --deny-none, not both.")
+    update = {"version": version, "denied_documents": [] if deny_none else deny or None}
+    show(call(url, data_dir, "PUT", f"permissions/{_in_path(subject)}", json.dumps(update).encode()))
+
+
+@app.command()
+def batch(file: File, url: Url = DEFAULT_URL, data_dir: DataDir = None) -> None:
+    """Apply many changes, all or none: {"documents": [{"id": "faq", "version": "v2"}], "permissions": []}."""
+    show(call(url, data_dir, "POST", "invalidations", file.read()))
+
+
+@app.command()
+def export(url: Url = DEFAULT_URL, data_dir: DataDir = None) -> None:
+    """Print every version, revocation and denial, as JSON."""
+    show(call(url, data_dir, "GET", "versions"), indent=1)
+
+
+@app.command()
+def load(file: File, url: Url = DEFAULT_URL, data_dir: DataDir = None) -> None:
+    """Put back what an export holds and the store has lost. Nothing newer is undone."""
+    show(call(url, data_dir, "POST", "versions", file.read()))
+
+
+def _in_path(name: str) -> str:
+    return quote(name, safe="", errors="surrogateescape")

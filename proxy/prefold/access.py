@@ -80,7 +80,7 @@ def destination(
 def rehearse(policy: Policy, tenant: str, principal: str | None, model: str, api: Api) -> str:
     """In words, what would become of such a request for a reply."""
     caller = Caller(tenant, "", known=tenant in policy.document.tenants, principal=principal)
-    route = Route(Purpose.GENERATE, "", api)
+    route = Route(Purpose.GENERATE, "POST", "", "", api)
     effective = policy.resolve(tenant, principal, model, api)
     try:
         chosen = _chosen(policy, caller, route, api, model)

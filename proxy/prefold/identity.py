@@ -92,12 +92,13 @@ def _with_declarations(caller: Caller, ours: dict[str, list[str]]) -> Caller:
 
 
 def _principal(values: list[str]) -> str:
-    if len(set(values)) > 1:
-        raise _bad_header("principal", "is given twice, with different values")
     try:
-        return parse_id(values[0])
+        principal, *others = set(map(parse_id, values))
     except BadId as error:
         raise _bad_header("principal", f"is not valid: {error}") from None
+    if others:
+        raise _bad_header("principal", "is given twice, with different values")
+    return principal
 
 
 def _versioned_ids(ours: dict[str, list[str]], field: str) -> tuple[tuple[str, str | None], ...]:

@@ -35,7 +35,7 @@ _CARRIES_PROMPTS = re.compile(
 )
 _SESSION = re.compile(r"/(?:realtime|live|ws)(?:/|$)|BidiGenerate", re.IGNORECASE)
 _RUNS_A_MODEL = re.compile(r"/(?:audio|images|videos|embeddings|moderations|rerank|fine_tuning)(?:/|$)", re.IGNORECASE)
-_READS = ("GET", "HEAD", "OPTIONS", "DELETE")
+_CANCEL = re.compile(r"/\w+/cancel$")
 
 
 def is_plainly_spelled(route: Route) -> bool:
@@ -60,13 +60,17 @@ def is_inference(route: Route) -> bool:
 
 def carries_prompts(route: Route) -> bool:
     """For a route that prefold does not read."""
-    return bool(_SESSION.search(route.path) or (route.method not in _READS and _CARRIES_PROMPTS.search(route.path)))
+    return bool(_SESSION.search(route.path) or (_is_write(route) and _CARRIES_PROMPTS.search(route.path)))
 
 
 def returns_replies(route: Route) -> bool:
     """A background or stored reply is fetched like this, tool calls and all."""
-    return route.method == "GET" and bool(_CARRIES_PROMPTS.search(route.path))
+    return route.method != "DELETE" and bool(_CARRIES_PROMPTS.search(route.path))
 
 
 def runs_a_model(route: Route) -> bool:
-    return route.method not in _READS and bool(_RUNS_A_MODEL.search(route.path))
+    return _is_write(route) and bool(_RUNS_A_MODEL.search(route.path))
+
+
+def _is_write(route: Route) -> bool:
+    return route.method not in ("GET", "HEAD", "OPTIONS", "DELETE") and not _CANCEL.search(route.path)

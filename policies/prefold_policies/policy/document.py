@@ -40,8 +40,12 @@ def _spelled(pattern: str, complaint: str) -> AfterValidator:
 
 
 def _base_url(value: str) -> str:
-    url = urlsplit(value)
-    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or re.search(r"\s", value):
+    try:
+        url = urlsplit(value)
+        is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and not re.search(r"\s", value)
+    except ValueError:  # its message quotes the URL
+        is_valid = False
+    if not is_valid:
         raise ValueError("must be a URL such as https://api.openai.com")
     if "@" in url.netloc or url.query or url.fragment:
         raise ValueError("must hold no password, query or fragment; a key goes in `api_key_env`")

@@ -24,6 +24,7 @@ _MESSAGES = {
     "string_type": "must be text; quote it if it holds `: ` or starts with a bracket",
     "int_parsing": "must be a whole number, such as 64000",
     "float_parsing": "must be a number, such as 0.5",
+    "string_pattern_mismatch": "must start with `/` and hold no space",
     "bool_parsing": "must be true or false",
 }
 
@@ -52,6 +53,8 @@ def validated(value: object) -> PolicyDocument:
         # A file in a newer format is full of unknown fields; only its version is worth a word.
         errors = [error for error in errors if error["loc"] == ("version",)] or errors
         raise BadPolicy(*map(_problem, errors[:MAX_PROBLEMS])) from None
+    except (OverflowError, RecursionError) as error:  # from `re`, past pydantic
+        raise BadPolicy(Problem((), f"holds a regular expression that cannot be compiled: {error}")) from None
 
 
 def _problem(error: ErrorDetails) -> Problem:

@@ -3,13 +3,23 @@
 from functools import cached_property
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 from prefold_policies.conversation import Digest, digest_of
+
+_INTEGERS = (int, int | None)
 
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_point_in_an_integer(cls, value: object, info: ValidationInfo) -> object:
+        """pydantic reads "64.000" as 64, which is not what half of Europe means by it."""
+        if isinstance(value, str) and "." in value and cls.model_fields[str(info.field_name)].annotation in _INTEGERS:
+            raise ValueError("must be a whole number, such as 64000")
+        return value
 
     @cached_property
     def fingerprint(self) -> Digest:

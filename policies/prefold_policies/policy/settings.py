@@ -104,6 +104,9 @@ class Settings(Section):
         (),
         description="Further paths to relay, with a held key too, though the policy cannot apply there; `*` matches.",
     )
+    ask_for_usage: bool = Field(
+        True, description="Ask for token usage on Chat streams that do not. Turn it off for a server that refuses."
+    )
     guards: tuple[Guard, ...] = Field((), description="Checks on tool calls. Guards from all matching rules add up.")
     budget: BudgetSettings = BudgetSettings()
     order: OrderSettings = OrderSettings()

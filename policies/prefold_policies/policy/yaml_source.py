@@ -14,7 +14,7 @@ from yaml.reader import ReaderError
 from prefold_policies.conversation import JsonPath
 from prefold_policies.policy.problems import BadPolicy, Problem
 
-MAX_VALUES = 500_000  # counted after aliases are expanded
+MAX_VALUES = 250_000  # counted after aliases are expanded
 MAX_TEXT = 64 * 2**20  # characters, likewise
 MAX_DEPTH = 64
 

@@ -130,7 +130,7 @@ def check_schema(schema: dict[str, Any] | bool) -> None:
         raise ValueError(f"the schema is not plain JSON: {error}") from None
     try:
         dialect = _dialect_of(schema)
-        dialect.check_schema(schema)
+        dialect.check_schema(schema)  # type: ignore[arg-type]
         for subschema in _subschemas(schema):
             _check_keywords(subschema, {*dialect.VALIDATORS, *_PASSIVE_KEYWORDS})
             _check_references(subschema, schema)

@@ -55,10 +55,10 @@ class Event(Struct):
 
     @property
     def is_done(self) -> bool:
-        return self.data.startswith(b"[DONE]")
+        return self.data == b"[DONE]"
 
     def read(self) -> Json:
-        return {} if self.is_done or not self.data else as_document(read_json(self.data.decode()))
+        return {} if self.is_done else as_document(read_json(self.data.decode()))
 
     def rewritten(self, body: Json) -> bytes:
         return write_event(body, self.name, b"\r\n" if self.raw.endswith(b"\r\n") else b"\n")

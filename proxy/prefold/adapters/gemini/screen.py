@@ -23,7 +23,13 @@ class GeminiScreen:
         return any(candidate.held for candidate in self._candidates.values())
 
     def event(self, event: Event, body: Json) -> bytes:
-        return event.rewritten(body) if self._screen(body) else event.raw
+        if not self._screen(body):
+            return event.raw
+        # Clients discard a turn that has a chunk without parts.
+        is_empty = all(
+            each.get("content", {}).get("parts") == [] and not each.get("finishReason") for each in body["candidates"]
+        )
+        return b"" if is_empty else event.rewritten(body)
 
     def whole(self, body: Json) -> None:
         self._screen(body)
@@ -37,8 +43,7 @@ class GeminiScreen:
             parts = content.get("parts") or []
             screened = state.screen(parts, ends=bool(candidate.get("finishReason")))
             if screened != parts:
-                # Clients discard a turn that has a chunk without parts.
-                candidate["content"] = {**content, "parts": screened or [{"text": ""}]}
+                candidate["content"] = {**content, "parts": screened}
                 candidate.pop("logprobsResult", None)  # it spells out the call
                 edited = True
         return edited

@@ -8,6 +8,7 @@ from prefold.replies.screening import Checkpoint, Lanes, unreadable
 from prefold_policies.guards import Call
 
 _CALL_BLOCKS = ("tool_use", "incomplete_tool_use")
+_WHOLE_ENDS = ("tool_use", "end_turn", None)  # any other stop reason may have cut the last block short
 
 
 class MessagesScreen:
@@ -16,6 +17,7 @@ class MessagesScreen:
         self._lanes = Lanes[bytes]()
         self._blocks: dict[Hashable, Json] = {}  # the guarded ones
         self._arguments: defaultdict[Hashable, list[str]] = defaultdict(list)
+        self._bare: Hashable = None  # a call that closed with no arguments: only what follows shows if it was cut off
         self._calls = 0  # blocked ones included
 
     @property
@@ -25,12 +27,13 @@ class MessagesScreen:
     def event(self, event: Event, body: Json) -> bytes:
         kind = body.get("type") or event.name
         if kind.startswith("content_block_"):
-            return b"".join(self._route(kind, body, event.raw))
+            return b"".join(self._settle_bare(cut_off=False) + self._route(kind, body, event.raw))
         if kind in ("message_delta", "message_stop"):
-            unclosed = b""
+            ending = body.get("delta") or {}
+            free = self._settle_bare(cut_off=ending.get("stop_reason") not in _WHOLE_ENDS)
             while self._lanes.held:
-                unclosed += b"".join(self._settle(self._lanes.first_held(), cut_off=True))
-            return unclosed + (event.rewritten(body) if self._end_turn(body.get("delta") or {}) else event.raw)
+                free += self._settle(self._lanes.first_held(), cut_off=True)
+            return b"".join([*free, event.rewritten(body) if self._end_turn(ending) else event.raw])
         # The first event may already hold content.
         edited = self._screen_message(body["message"] if kind == "message_start" else body)
         return event.rewritten(body) if edited else event.raw
@@ -45,10 +48,14 @@ class MessagesScreen:
         if kind == "content_block_start":
             self._open(index, body["content_block"])
         free = self._lanes.add(index, raw)
-        if index in self._blocks:
-            self._arguments[index].append((body.get("delta") or {}).get("partial_json") or "")
-            if kind == "content_block_stop":
+        if index not in self._blocks:
+            return free
+        if piece := (body.get("delta") or {}).get("partial_json"):
+            self._arguments[index].append(piece)
+        if kind == "content_block_stop":
+            if index in self._arguments or body.get("incomplete"):
                 return self._settle(index, cut_off=bool(body.get("incomplete")))
+            self._bare = index
         return free
 
     def _open(self, index: Hashable, block: Json) -> None:
@@ -57,6 +64,10 @@ class MessagesScreen:
         if call and self._checkpoint.guards.covers(call.tool, call.namespace):
             self._blocks[index] = block
         self._lanes.open(index, hold=index in self._blocks)
+
+    def _settle_bare(self, *, cut_off: bool) -> list[bytes]:
+        index, self._bare = self._bare, None
+        return [] if index is None else self._settle(index, cut_off=cut_off)
 
     def _settle(self, index: Hashable, *, cut_off: bool) -> list[bytes]:
         block, streamed = self._blocks[index], "".join(self._arguments.pop(index, ()))
@@ -68,9 +79,11 @@ class MessagesScreen:
 
     def _screen_message(self, message: Json) -> bool:
         notices: list[Json] = []
+        stopped_early = message.get("stop_reason") not in _WHOLE_ENDS and not message.get("incomplete_content")
+        cut_off = (message.get("content") or [None])[-1] if stopped_early else None
         for field in ("content", "incomplete_content"):
             if message.get(field):
-                message[field] = [block for block in message[field] if self._passes(block, notices)]
+                message[field] = [block for block in message[field] if self._passes(block, block is cut_off, notices)]
         if not notices:
             return False
         content = message["content"] = message.get("content") or []
@@ -79,10 +92,10 @@ class MessagesScreen:
         self._end_turn(message)
         return True
 
-    def _passes(self, block: Json, notices: list[Json]) -> bool:
+    def _passes(self, block: Json, cut_off: bool, notices: list[Json]) -> bool:
         call = _call_in(block)
         self._calls += call is not None
-        notice = call and self._checkpoint.notice_for(call)
+        notice = call and self._checkpoint.notice_for(_call(block, None) if cut_off else call)
         if notice:
             notices.append({"type": "text", "text": notice})
         return not notice

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from prefold.replies.events import Event, Json, write_event, write_json
 from prefold.replies.screening import Checkpoint, Lanes, unreadable
-from prefold_policies.guards import Call
+from prefold_policies.guards import Call, as_object
 
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -29,9 +29,10 @@ def call_in(item: Json) -> Call | None:
     if kind == "custom_tool_call":
         return Call(name, item.get("input") if whole else None, namespace, free_text=True)
     if kind in _BUILT_IN_CALLS and not _runs_on_server(item):
-        actions = {"actions": item["actions"]} if item.get("actions") else {}
         arguments = item.get("action") or item.get("operation") or item.get("arguments") or {}
-        return Call(kind.removesuffix("_call"), {**arguments, **actions} if whole else None)
+        if item.get("actions"):
+            arguments = {**arguments, "actions": item["actions"]}
+        return Call(kind.removesuffix("_call"), arguments if whole else None)
     return None
 
 
@@ -127,8 +128,6 @@ class ResponsesScreen:
                     stand_in = _message(item, notice)
                 if stand_in:
                     output[index], edited = stand_in, True
-        if edited and "output_text" in response:
-            del response["output_text"]  # a digest that some servers add, which lacks our notice
         return edited
 
     def _hide_calls(self, response: Json) -> bool:
@@ -141,11 +140,11 @@ class ResponsesScreen:
         return b"".join(map(self._numbered, steps))
 
     def _numbered(self, step: _Step) -> bytes:
-        """Numbers run on without a gap once we have added or moved an event; until then they are the upstream's."""
+        """Numbers run on without a gap once a call has been held; until then they are the upstream's."""
         body, source = step.body, step.source
         number = body.get("sequence_number")
         if number is not None:
-            if self._next_number is not None and self._settled:
+            if self._next_number is not None and (self._settled or self.holding):
                 body["sequence_number"] = self._next_number
             self._next_number = body["sequence_number"] + 1
         if source is None:
@@ -160,7 +159,7 @@ def _versions(item: Json, steps: list[_Step]) -> list[Call]:
         raise unreadable("a tool call changed its type")
     begun = steps[0].body["item"]
     events = [step.body for step in steps if step.body.get("type", "").startswith(_ARGUMENT_EVENTS[:2])]
-    texts = ["".join(event.get("delta") or "" for event in events)]
+    texts: list[object] = ["".join(event.get("delta") or "" for event in events), as_object(begun.get("arguments"))]
     texts += [event.get("arguments") or event.get("input") for event in events]
     names = dict.fromkeys([final.tool, begun.get("name") or final.tool])
     spellings = [final.arguments, *(text for text in texts if text and text != final.arguments)]

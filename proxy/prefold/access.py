@@ -47,7 +47,7 @@ def check_model(policy: Policy, effective: EffectivePolicy, model: str) -> None:
     if len(model) > MAX_MODEL_NAME:
         raise Refusal(400, "invalid_model", f"A model's name has at most {MAX_MODEL_NAME} characters.")
     allowed = effective.settings.allowed_models
-    if allowed is not None and not _names_one_of(policy, model, allowed):
+    if allowed is not None and not policy.is_one_of(model, allowed):
         subject = f"the model {model!a}" if model else "a request that names no model"
         message = f"The policy does not allow {subject}. Allowed: {', '.join(allowed) or 'none'}."
         raise Refusal(403, "model_not_allowed", message)
@@ -110,24 +110,20 @@ def _closed(reason: str) -> Refusal:
     return Refusal(403, "route_not_allowed", f"{reason}. The policy's `open_routes` can allow it.")
 
 
-def _names_one_of(policy: Policy, model: str, patterns: tuple[str, ...]) -> bool:
-    return any(matches(patterns, name, any_case=True) for name in policy.names_of(model[:MAX_MODEL_NAME]))
-
-
 def _chosen(policy: Policy, caller: Caller, route: Route, api: Api, model: str) -> str:
     """The name of the tenant's first upstream that serves the call; empty if the caller has none of its own."""
     names = policy.document.tenants[caller.tenant].upstream if caller.known else ()
+    if not names:
+        return ""
     # A route that belongs to no one API, such as the model list, suits any API of the same vendor.
     apis = {api} if route.api else {other for other in Api if _VENDORS[other] == _VENDORS[api]}
     for name in names:
         upstream = policy.document.upstreams[name]
         if (upstream.apis is None or apis.intersection(upstream.apis)) and (
-            upstream.models is None or not model or _names_one_of(policy, model, upstream.models)
+            upstream.models is None or not model or policy.is_one_of(model, upstream.models)
         ):
             return name
-    if names:
-        raise Refusal(403, "no_upstream", f"None of this tenant's upstreams serves that model on the {api} API.")
-    return ""
+    raise Refusal(403, "no_upstream", f"None of this tenant's upstreams serves that model on the {api} API.")
 
 
 def _key_header(upstream: Upstream, route: Route, api: Api, key: str) -> tuple[str, str]:

@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import secrets
 from collections.abc import Sequence
+from itertools import starmap
 
 from msgspec.structs import replace
 from multidict import CIMultiDictProxy, MultiMapping
@@ -22,7 +23,7 @@ KEY_PARAMETER = "key"
 _OUR_PREFIXES = ("prefold-", "x-prefold-")
 _OUR_FIELDS = ("key", "principal", "permissions", "documents", "budget")
 # Some upstreams let these replace the method or the model that the policy was applied to.
-_OVERRIDING_HEADERS = frozenset({"x-http-method-override", "x-http-method", "x-method-override"})
+_OVERRIDING_HEADERS = ("X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override")
 _OVERRIDING_PARAMETERS = ("$httpMethod", "$method", "_method", "model")
 
 
@@ -35,23 +36,35 @@ def hash_of(key: str) -> str:
 
 
 def identify(policy: Policy, headers: CIMultiDictProxy[str], query: MultiMapping[str]) -> Caller:
-    keys = {*query.getall(KEY_PARAMETER, ())}
-    ours: dict[str, list[str]] = {}
-    overrides = [name for name in _OVERRIDING_PARAMETERS if name in query] if query else []
-    for spelled, value in headers.items():
-        name = spelled.lower()
-        if name in KEY_HEADERS:
-            keys.add(value[7:].strip() if value[:7].lower() == "bearer " else value.strip())
-        elif name.startswith(_OUR_PREFIXES):
-            ours.setdefault(name.partition("prefold-")[2], []).append(value.strip())
-        elif name in _OVERRIDING_HEADERS:
-            overrides.append(name)
+    keys = {_bare(value) for name in KEY_HEADERS if name in headers for value in headers.getall(name)}
+    keys.update(query.getall(KEY_PARAMETER, ()))
     keys.discard("")
-
+    # One look at all the names together spares most requests a walk through them.
+    names = " ".join(headers).lower()
+    ours = _our_fields(headers) if "prefold-" in names else {}
     caller = _authenticated(policy, keys, ours.get("key", ()))
-    if overrides and (caller.known or policy.restricts):
-        raise Refusal(400, "override_not_allowed", f"The policy does not allow `{overrides[0]}` on a request.")
+    if (query or "-method" in names) and (caller.known or policy.restricts):
+        _refuse_overrides(headers, query)
     return _with_declarations(caller, ours) if ours else caller
+
+
+def _bare(value: str) -> str:
+    return (value[7:] if value[:7].lower() == "bearer " else value).strip()
+
+
+def _our_fields(headers: CIMultiDictProxy[str]) -> dict[str, list[str]]:
+    fields: dict[str, list[str]] = {}
+    for spelled, value in headers.items():
+        if "prefold-" in (name := spelled.lower()) and name.startswith(_OUR_PREFIXES):
+            fields.setdefault(name.partition("prefold-")[2], []).append(value.strip())
+    return fields
+
+
+def _refuse_overrides(headers: CIMultiDictProxy[str], query: MultiMapping[str]) -> None:
+    for names, given in ((_OVERRIDING_HEADERS, headers), (_OVERRIDING_PARAMETERS, query)):
+        for name in names:
+            if name in given:
+                raise Refusal(400, "override_not_allowed", f"The policy does not allow `{name}` on a request.")
 
 
 def _authenticated(policy: Policy, keys: set[str], prefold_keys: Sequence[str]) -> Caller:
@@ -86,7 +99,7 @@ def _with_declarations(caller: Caller, ours: dict[str, list[str]]) -> Caller:
         caller,
         principal=_principal(ours["principal"]) if "principal" in ours else None,
         permissions=_versioned_ids(ours, "permissions"),
-        documents=tuple(DocumentRef(*each) for each in _versioned_ids(ours, "documents")),
+        documents=tuple(starmap(DocumentRef, _versioned_ids(ours, "documents"))),
         budget=min(map(_budget, ours["budget"])) if "budget" in ours else None,
     )
 

@@ -88,6 +88,8 @@ class PolicyLoader:
                 try:
                     if name not in into:
                         into[name] = self._watched(folder / name).read_text("utf-8-sig")
+                    if not into[name].strip():
+                        yield Problem(field, f"{name} is empty")
                 except UnicodeDecodeError:
                     yield Problem(field, f"{name} is not UTF-8 text; save it as UTF-8")
                 except (OSError, ValueError) as error:

@@ -39,6 +39,7 @@ def surroundings(monkeypatch, tmp_path):
     monkeypatch.setenv("MAIN_KEY", "sk-main")
     monkeypatch.chdir(tmp_path)
     written(tmp_path, HANDBOOK, "handbook.md")
+    written(tmp_path, "", "empty.md")
 
 
 def problems(text):
@@ -178,6 +179,8 @@ def guard(schema):
         ("defaults:\n  instructions: !include a.md", 2, "tags are not supported"),
         ("defaults:\n  reference_files: [gone.md]", 2, "cannot read gone.md: No such file"),
         ("defaults:\n  reference_files: [.]", 2, "not a regular file"),
+        ("defaults:\n  reference_files: [empty.md]", 2, "empty.md is empty"),
+        ("rules:\n- set: {}\n  match: {model: “gpt-*”}", 3, "curly quotes"),
         ("version: 1\n---\nversion: 1", 2, "single document"),
         ("version: 2\nnew_section: {}", 1, "version: this prefold reads version 1"),
         ("- a", 1, "must be a mapping"),

@@ -7,17 +7,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 RuleSet = int
+ALL_RULES: RuleSet = -1
 
 
 @lru_cache(maxsize=16_384)
-def _expression(patterns: tuple[str, ...], flags: int) -> re.Pattern[str]:
+def _expression(patterns: tuple[str, ...]) -> re.Pattern[str]:
     # Only `*` is special: "claude-opus-5[1m]" is a real name.
     literal = (re.sub(r"[\[?]", r"[\g<0>]", pattern) for pattern in patterns)
-    return re.compile("|".join(map(fnmatch.translate, literal)) or "(?!)", flags)
+    return re.compile("|".join(map(fnmatch.translate, literal)) or "(?!)")
 
 
-def matches(patterns: tuple[str, ...], name: str, *, any_case: bool = False) -> bool:
-    return _expression(patterns, re.IGNORECASE if any_case else 0).match(name) is not None
+def matches(patterns: tuple[str, ...], name: str) -> bool:
+    return _expression(patterns).match(name) is not None
 
 
 def rule_set(members: Iterable[object]) -> RuleSet:
@@ -43,14 +44,14 @@ class Condition:
                 rules_by_pattern[pattern] |= 1 << position
         self._names = {name: rules for name, rules in rules_by_pattern.items() if "*" not in name}
         self._wildcards = [
-            (_expression((pattern,), 0).match, rules) for pattern, rules in rules_by_pattern.items() if "*" in pattern
+            (_expression((pattern,)).match, rules) for pattern, rules in rules_by_pattern.items() if "*" in pattern
         ]
 
-    def met_by(self, name: str | None) -> RuleSet:
+    def met_by(self, name: str | None, among: RuleSet = ALL_RULES) -> RuleSet:
         if name is None:
-            return self.unconditional
+            return self.unconditional & among
         met = self.unconditional | self._names.get(name, 0)
         for match, rules in self._wildcards:
-            if match(name):
+            if rules & among and match(name):
                 met |= rules
-        return met
+        return met & among

@@ -9,7 +9,7 @@ from prefold_policies.guards import Guards
 from prefold_policies.models import profile_of
 from prefold_policies.policy.document import ModelEntry, PolicyDocument
 from prefold_policies.policy.effective import EffectivePolicy
-from prefold_policies.policy.matching import Condition, RuleSet, positions, rule_set
+from prefold_policies.policy.matching import Condition, RuleSet, matches, positions, rule_set
 from prefold_policies.policy.settings import Guard, Settings
 
 MAX_MODEL_NAME = 512
@@ -54,6 +54,7 @@ class Policy:
         # Principals are many and outcomes are few, so a flood of new principals pushes out no outcome.
         self._caller_rules = lru_cache(REMEMBERED_CALLERS)(self._match_caller)
         self._call_rules = lru_cache(REMEMBERED_OUTCOMES)(self._match_call)
+        self._is_one_of = lru_cache(REMEMBERED_OUTCOMES)(self._match_model)
         self._effective = lru_cache(REMEMBERED_OUTCOMES)(self._make_effective)
         self._settings = lru_cache(REMEMBERED_OUTCOMES)(self._merge_settings)
         self._guards = lru_cache(REMEMBERED_OUTCOMES)(self._compile_guards)
@@ -70,20 +71,26 @@ class Policy:
     def may_guard(self, tenant: str, principal: str | None) -> bool:
         return bool(self.document.defaults.guards or self._caller_rules(tenant, principal) & self._guarding)
 
-    def names_of(self, model: str) -> tuple[str, ...]:
+    def entry_of(self, model: str) -> ModelEntry | None:
+        return self._entries.get(_plain(model))
+
+    def is_one_of(self, model: str, patterns: tuple[str, ...]) -> bool:
+        return self._is_one_of(model[:MAX_MODEL_NAME], patterns)
+
+    def _names_of(self, model: str) -> tuple[str, ...]:
         """The name as given, in lower case, and the model that the `models` section says it is like."""
         entry = self.entry_of(model)
         return (_plain(model), _plain(entry.like)) if entry and entry.like else (_plain(model),)
 
-    def entry_of(self, model: str) -> ModelEntry | None:
-        return self._entries.get(_plain(model))
+    def _match_model(self, model: str, patterns: tuple[str, ...]) -> bool:
+        return any(matches(tuple(map(_plain, patterns)), name) for name in self._names_of(model))
 
     def _match_caller(self, tenant: str, principal: str | None) -> RuleSet:
-        return self._tenant.met_by(tenant) & self._principal.met_by(principal)
+        return self._principal.met_by(principal, among=self._tenant.met_by(tenant))
 
     def _match_call(self, model: str, api: Api) -> RuleSet:
         rules = 0
-        for name in self.names_of(model):
+        for name in self._names_of(model):
             # Writing "openai/gpt-5.6" to a gateway must not shed the rules for "gpt-*".
             rules |= self._model.met_by(name) | self._model.met_by(name.rpartition("/")[2])
         return rules & self._api.met_by(api)

@@ -72,7 +72,7 @@ def _unmatchable(document: PolicyDocument, match: Match, tenants: set[str], path
     for field, patterns in match:
         if patterns == ():
             yield Problem((*path, field), "can never match: the list is empty")
-        elif field == "model" and any("," in pattern for pattern in patterns or ()):
+        elif field == "model" and any({",", "，"} & set(pattern) for pattern in patterns or ()):
             yield Problem((*path, field), "can never match: no model has a comma in its name; write a list as `[a, b]`")
     reached: list[str] = []
     for index, pattern in enumerate(match.tenant or ()):

@@ -85,6 +85,8 @@ class YamlSource:
                 return [] if path == ("rules",) else {}
             # As null, `allowed_models:` with its last entry commented out would allow every model.
             raise BadPolicy(Problem(path, "has no value; give one, or remove the line", self._lines[path]))
+        if text[0] in "“‘„" and text[-1] in "”’“":  # as part of a name, they would make a rule or a guard miss
+            raise BadPolicy(Problem(path, 'is in curly quotes; use straight ones, "like these"', self._lines[path]))
         if text in _NULLS:
             return None
         if "guards" in path and "arguments" in path[path.index("guards") :]:

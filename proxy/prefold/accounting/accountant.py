@@ -1,0 +1,204 @@
+"""Counts, logs and records finished requests, in batches and off the reply's path."""
+
+import asyncio
+import time
+import traceback
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import structlog
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from prefold.accounting.books import Books, extraction_figures
+from prefold.accounting.labels import ModelLabels
+from prefold.accounting.metrics import Metrics
+from prefold.accounting.predecessors import Search
+from prefold.accounting.record import log_line_of, record_of
+from prefold.accounting.shared_trails import SharedTrails
+from prefold.accounting.tally import Tally
+from prefold.audit import AuditLog
+from prefold.exchange import Exchange
+from prefold.options import MIB, Options
+from prefold.policy_file import PolicyFile
+from prefold.usage import Usage
+from prefold_cache_keys.protocols import TotalsKey
+from prefold_cache_keys.stores import Stores, StoreUnavailable
+from prefold_policies.conversation import Api
+
+TICK_SECONDS = 0.2
+SLICE = 64  # requests handled before the event loop gets a turn: a few milliseconds
+MAX_HELD, MAX_HELD_BYTES = 20_000, 128 * MIB  # from `add` until the record is stored; the bytes are of bodies
+HURRY_BYTES = 8 * MIB  # this much is not left to wait for the next tick
+MAX_UNSAVED_TOTALS = 5000
+
+log = structlog.get_logger()
+
+Pending = tuple[Exchange, Search | None]
+
+
+class Accountant:
+    def __init__(self, stores: Stores, policy_file: PolicyFile, options: Options) -> None:
+        self._stores, self._policy_file = stores, policy_file
+        self._audit = AuditLog(stores.records)
+        self._books, self._labels, self._metrics = Books(), ModelLabels(), Metrics()
+        self._shared = SharedTrails(stores.values, self._books.trails) if options.redis or options.workers > 1 else None
+        self._log = log.bind()
+
+        self._queue: deque[Exchange] = deque()
+        self._orphans: list[Pending] = []
+        self._unsaved_records: list[tuple[Exchange, dict[str, object]]] = []
+        self._unsaved_totals: defaultdict[TotalsKey, Counter[str]] = defaultdict(Counter)
+        self._held = self._held_bytes = 0
+        self._resets_seen = self._failed_reloads_seen = 0
+        self._hurry = asyncio.Event()
+        self._counting, self._saving = asyncio.Lock(), asyncio.Lock()
+
+    def add(self, exchange: Exchange) -> None:
+        if self._held >= MAX_HELD or self._held_bytes >= MAX_HELD_BYTES:
+            self._metrics.dropped.labels("queue_full").inc()
+            return
+        self._queue.append(exchange)
+        self._held += 1
+        self._held_bytes += exchange.body_bytes
+        if self._held_bytes >= HURRY_BYTES:
+            self._hurry.set()
+
+    def add_extraction(self, tenant: str, model: str, priced_as: str, usage: Usage) -> None:
+        tally, now = Tally(), time.time()
+        price = self._policy_file.current.resolve(tenant, None, model, Api.CHAT).profile.price
+        figures = extraction_figures(priced_as or model, usage, now, price)
+        tally.add_figures(now, tenant, self._labels.label(tenant, model, served=True), "extraction", figures)
+        self._post(tally)
+
+    def count_invalidation(self, kind: str, count: int) -> None:
+        self._metrics.invalidations.labels(kind).inc(count)
+
+    async def run(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(TICK_SECONDS):
+                    await self._hurry.wait()
+            self._hurry.clear()
+            await asyncio.shield(self._settle(patient=True))
+
+    async def flush(self) -> None:
+        # Shielded, so that a caller who goes away takes no half-handled batch along.
+        await asyncio.shield(self._settle(patient=False))
+
+    async def metrics(self, request: web.Request) -> web.Response:
+        await asyncio.shield(self._count(patient=False))
+        body = await asyncio.to_thread(self._metrics.exposition)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def _settle(self, *, patient: bool) -> None:
+        await self._count(patient=patient)
+        async with self._saving:
+            await self._save_records()
+            await self._save_totals()
+
+    async def _count(self, *, patient: bool) -> None:
+        async with self._counting:
+            self._note_health()
+            orphans, self._orphans = self._orphans, []
+            pending = []
+            for number in range(1, len(self._queue) + 1):
+                pending.append((exchange := self._queue.popleft(), self._search(exchange)))
+                if number % SLICE == 0:
+                    await asyncio.sleep(0)
+            if self._shared:
+                with self._surviving():
+                    await self._shared.fetch([search for _, search in (*orphans, *pending) if search])
+                    await self._shared.publish([search for _, search in pending if search])
+            for batch, may_wait in (orphans, False), (pending, patient and self._shared is not None):
+                for start in range(0, len(batch), SLICE):
+                    self._enter(batch[start : start + SLICE], may_wait)
+                    await asyncio.sleep(0)
+
+    def _search(self, exchange: Exchange) -> Search | None:
+        try:
+            return self._books.search(exchange)
+        except Exception as error:  # the request is still worth counting
+            self._note_bug(error)
+            return None
+
+    def _enter(self, batch: list[Pending], may_wait: bool) -> None:
+        tally, trails = Tally(), self._books.trails
+        for exchange, search in batch:
+            if may_wait and search and search.earlier and not trails.predecessor(search):
+                # The worker that served the turn before may not have published its trail yet.
+                self._orphans.append((exchange, search))
+                trails.leave(search)
+                continue
+            try:
+                self._enter_one(exchange, search, tally)
+            except Exception as error:  # one request's trouble must not cost the others their records
+                self._note_bug(error)
+                self._release([exchange], "error")
+        with self._surviving():
+            self._post(tally)
+
+    def _enter_one(self, exchange: Exchange, search: Search | None, tally: Tally) -> None:
+        entry = self._books.enter(exchange, search)
+        tenant = exchange.caller.tenant if exchange.caller else ""
+        is_served = 200 <= exchange.status < 300 and exchange.route.has_prompt
+        tally.add(tenant, self._labels.label(tenant, exchange.model, served=is_served), entry)
+        record = record_of(entry)
+        self._log.info("request", id=exchange.id, **log_line_of(entry, record))
+        self._unsaved_records.append((exchange, record))
+
+    def _post(self, tally: Tally) -> None:
+        sums = tally.sums()
+        self._metrics.count(tally, sums)
+        for (hour, tenant, model, _), figures in (*sums.items(), *tally.misses().items()):
+            self._unsaved_totals[hour, tenant, model].update({name: value for name, value in figures.items() if value})
+
+    async def _save_records(self) -> None:
+        while records := self._unsaved_records[: 4 * SLICE]:
+            del self._unsaved_records[: len(records)]
+            lost = "error"
+            with self._surviving():
+                try:
+                    await self._audit.write(records)
+                    lost = ""
+                except StoreUnavailable:
+                    lost = "store_unavailable"
+            self._release([exchange for exchange, _ in records], lost)
+
+    async def _save_totals(self) -> None:
+        """What the store does not take is offered again, so that an outage leaves no hole in the dashboard."""
+        totals, self._unsaved_totals = self._unsaved_totals, defaultdict(Counter)
+        if not totals:
+            return
+        with self._surviving():
+            try:
+                await self._stores.records.add_totals(totals)
+            except StoreUnavailable:
+                for key in sorted(totals)[-MAX_UNSAVED_TOTALS:]:
+                    self._unsaved_totals[key].update(totals[key])
+
+    def _release(self, exchanges: list[Exchange], lost: str) -> None:
+        self._held -= len(exchanges)
+        self._held_bytes -= sum([exchange.body_bytes for exchange in exchanges])
+        if lost:
+            self._metrics.dropped.labels(lost).inc(len(exchanges))
+
+    def _note_health(self) -> None:
+        metrics, resets, failed_reloads = self._metrics, self._stores.resets, self._policy_file.failed_reloads
+        metrics.store_up.set(self._stores.healthy)
+        metrics.store_resets.inc(resets - self._resets_seen)
+        metrics.failed_reloads.inc(failed_reloads - self._failed_reloads_seen)
+        self._resets_seen, self._failed_reloads_seen = resets, failed_reloads
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # our own bug must not end the accounting
+            self._note_bug(error)
+
+    def _note_bug(self, error: Exception) -> None:
+        """The error's message is left out, since it may quote a prompt."""
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        self._log.error("accounting_failed", error=type(error).__name__, at=f"{frame.filename}:{frame.lineno}")

@@ -1,0 +1,149 @@
+"""Turns a finished exchange into an entry: its figures, its estimate and its break. No I/O."""
+
+from msgspec import Struct
+
+from prefold.accounting.breaks import ADVICE, VOLATILE_ADVICE, Break, Cause, break_between
+from prefold.accounting.figures import Figures
+from prefold.accounting.predecessors import Predecessor, Search, Trails, search_for
+from prefold.accounting.prices import Tariff, tariff_of
+from prefold.accounting.savings import Comparison, Estimate, repeat_of
+from prefold.accounting.trail import trail_of
+from prefold.exchange import Exchange
+from prefold.routes import Purpose
+from prefold.usage import Usage
+from prefold_policies.memo import Memo
+from prefold_policies.models import Price
+from prefold_policies.policy.policy import MAX_MODEL_NAME
+
+MEMO_BYTES = 24 * 2**20
+
+
+class Miss(Struct, frozen=True, gc=False):
+    cause: Cause
+    at: str
+    advice: str
+    previous_request: str
+    tokens: int | None  # billed afresh because of it; None, as is the cost, where that is unknown
+    cost_usd: float | None
+
+
+class Entry(Struct, gc=False):
+    exchange: Exchange
+    figures: Figures
+    estimate: Estimate | None = None  # None where usage is unknown
+    priced: bool = False
+    miss: Miss | None = None
+
+
+class Books:
+    """Give it exchanges in the order in which they ended: `enter(exchange, search(exchange))`."""
+
+    def __init__(self) -> None:
+        self._memo = Memo(MEMO_BYTES)
+        self.trails = Trails(self._memo)
+
+    def search(self, exchange: Exchange) -> Search | None:
+        """None unless the provider read a prompt of ours, and so may have cached it."""
+        caller, conversation, shaped, policy = exchange.caller, exchange.conversation, exchange.shaped, exchange.policy
+        if not (caller and conversation and shaped and policy and conversation.history.items):
+            return None
+        if exchange.route.purpose is not Purpose.GENERATE or not _reached_model(exchange):
+            return None
+        return search_for(caller, conversation.history, trail_of(exchange, conversation, shaped, policy, self._memo))
+
+    def enter(self, exchange: Exchange, search: Search | None) -> Entry:
+        entry = Entry(exchange, Figures(requests=1, guard_blocks=len(exchange.blocked)))
+        policy, usage, tariff = exchange.policy, exchange.usage, None
+        if policy and usage:
+            tariff = tariff_of(
+                (policy.priced_as or exchange.model)[:MAX_MODEL_NAME], exchange.started, policy.profile.price
+            )
+            direct = repeat_of(usage, policy.profile) if exchange.cache == "hit" else usage
+            entry.estimate = Estimate(direct, direct)
+        if search:
+            self._compare(entry, search, tariff)
+            self.trails.leave(search)
+        _count_tokens(entry)
+        if tariff:
+            _count_money(entry, tariff)
+        return entry
+
+    def _compare(self, entry: Entry, search: Search, tariff: Tariff | None) -> None:
+        exchange, trail = entry.exchange, search.trail
+        assert exchange.shaped and exchange.policy and exchange.conversation
+        # Where the vendor holds the history, a request has only the newest turns, which identify nothing.
+        predecessor = None if exchange.conversation.server_held else self.trails.predecessor(search)
+        sibling = None if predecessor else self.trails.sibling(search)
+        comparison = Comparison(search, predecessor, sibling, exchange.policy.profile)
+        found = break_between(predecessor, trail) if predecessor else None
+        usage = exchange.usage
+        if usage:
+            entry.estimate = comparison.estimate(usage, changed=exchange.shaped.changed, broke=found is not None)
+        if predecessor and entry.estimate and entry.estimate.expired:
+            found = Break(Cause.EXPIRED, f"nowhere, after a pause of {trail.time - predecessor.trail.time:.0f} s")
+        if predecessor and found:
+            is_volatile = found.cause is Cause.SYSTEM_CHANGED and exchange.shaped.volatile_in_head
+            tokens = comparison.tokens_lost(usage) if usage else None
+            cost = tariff.miss_cost(usage, tokens or 0) if tariff and usage else None
+            advice = VOLATILE_ADVICE if is_volatile else ADVICE[found.cause]
+            entry.miss = Miss(found.cause, found.at, advice, predecessor.trail.request_id, tokens, cost)
+        if trail.fold[0] and not trail.observed:
+            _count_fold(entry.figures, search, predecessor)
+
+
+def extraction_figures(priced_as: str, usage: Usage, time: float, price: Price | None) -> Figures:
+    """A model extractor's call is a cost that the client would not have had."""
+    tariff = tariff_of(priced_as, time, price)
+    cost = tariff.cost(usage) if tariff else 0
+    tokens = usage.input + usage.output
+    return Figures(extraction_tokens=tokens, extraction_cost_usd=cost, cost_usd=cost, unpriced_requests=tariff is None)
+
+
+def _reached_model(exchange: Exchange) -> bool:
+    return exchange.cache != "hit" and (exchange.usage is not None or 200 <= exchange.status < 300)
+
+
+def _count_fold(figures: Figures, search: Search, predecessor: Predecessor | None) -> None:
+    trail = search.trail
+    if trail.fold[0] > (predecessor.trail.fold[0] if predecessor else search.earlier_length):
+        figures.folds = 1
+        earlier = predecessor.trail.constraints_dropped if predecessor else 0
+        figures.constraints_dropped = max(0, trail.constraints_dropped - earlier)
+
+
+def _count_tokens(entry: Entry) -> None:
+    exchange, figures, estimate, usage = entry.exchange, entry.figures, entry.estimate, entry.exchange.usage
+    if estimate:
+        figures.direct_input_tokens, figures.unpriced_requests = estimate.direct.input, 1
+    if exchange.cache == "hit":
+        figures.response_cache_hits = 1
+        return
+    is_billed = exchange.route.purpose in (Purpose.GENERATE, Purpose.COMPACT)
+    if is_billed and _reached_model(exchange):
+        figures.received_tokens = exchange.tokens_received or 0
+        figures.sent_tokens = figures.received_tokens if exchange.observed else exchange.tokens_sent or 0
+    if usage is None:
+        figures.unknown_usage = is_billed and (_reached_model(exchange) or exchange.error == "client_left")
+        return
+    figures.input_tokens, figures.output_tokens = usage.input, usage.output
+    figures.cache_read_tokens, figures.cache_write_tokens = usage.cache_read, usage.cache_write
+    if figures.sent_tokens and exchange.conversation and not exchange.conversation.server_held:
+        figures.drift_estimated_tokens = figures.sent_tokens
+        figures.drift_reported_tokens = usage.input - usage.compaction_input
+    if estimate and estimate.enforced:
+        figures.observed_input_tokens, figures.observed_enforced_input_tokens = usage.input, estimate.enforced.input
+
+
+def _count_money(entry: Entry, tariff: Tariff) -> None:
+    figures, estimate, usage = entry.figures, entry.estimate, entry.exchange.usage
+    assert estimate and usage
+    entry.priced, figures.unpriced_requests = True, 0
+    if entry.exchange.cache != "hit":
+        figures.input_cost_usd = tariff.input_cost(usage)
+        figures.cost_usd = figures.input_cost_usd + tariff.output_cost(usage)
+    figures.direct_input_cost_usd = tariff.input_cost(estimate.direct)
+    figures.direct_cost_usd = figures.direct_input_cost_usd + tariff.output_cost(estimate.direct)
+    figures.tidy_input_cost_usd = tariff.input_cost(estimate.tidy)
+    if estimate.enforced:
+        figures.observed_cost_usd = figures.cost_usd
+        figures.observed_enforced_cost_usd = tariff.cost(estimate.enforced)

@@ -1,0 +1,87 @@
+"""Why a forwarded prompt does not extend the one before it, and what to do about that."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from prefold.accounting.predecessors import Predecessor
+from prefold.accounting.trail import Trail
+from prefold_policies.conversation import source_id
+
+
+class Cause(StrEnum):
+    SYSTEM_CHANGED = "system_changed"
+    TOOLS_CHANGED = "tools_changed"
+    HISTORY_EDITED = "history_edited"
+    MODEL_CHANGED = "model_changed"
+    POLICY_CHANGED = "policy_changed"
+    DOCUMENT_WITHHELD = "document_withheld"
+    FOLD = "fold"
+    EXPIRED = "expired"
+
+
+ADVICE = {
+    Cause.SYSTEM_CHANGED: (
+        "Keep the system text the same from turn to turn. Put what changes in the newest user message, "
+        "or between <prefold-volatile> and </prefold-volatile>."
+    ),
+    Cause.TOOLS_CHANGED: "Send the same tools on every turn, and narrow the choice with tool_choice.",
+    Cause.HISTORY_EDITED: "The client rewrote or dropped an earlier turn. Only append, and let prefold keep the budget.",
+    Cause.MODEL_CHANGED: "Each model has a cache of its own. Keep a conversation on one model.",
+    Cause.POLICY_CHANGED: (
+        "The policy or the budget changed mid-conversation. Make policy changes together, at a quiet hour, "
+        "and keep Prefold-Budget the same."
+    ),
+    Cause.DOCUMENT_WITHHELD: "A document was revoked, denied or replaced. This is expected, and happens once.",
+    Cause.FOLD: "Earlier turns were folded to keep the budget. If that happens every few turns, raise the budget.",
+    Cause.EXPIRED: (
+        "The provider no longer held the prefix. If long pauses are usual, ask it for a longer cache lifetime."
+    ),
+}
+VOLATILE_ADVICE = (
+    "The system text holds something that changes with each request, such as a clock or an id, and prefold could not "
+    "move it: the model binds its reasoning to the prefix, or the policy forbids it. "
+    "Send it in the newest user message instead."
+)
+
+
+class Break(Struct, frozen=True, gc=False):
+    cause: Cause
+    at: str  # where the two prompts first differ
+
+
+def break_between(predecessor: Predecessor, trail: Trail) -> Break | None:
+    """The first difference, in the order in which a provider reads a prompt. Expiry shows only in its reply."""
+    before = predecessor.trail
+    if before.model != trail.model:
+        return Break(Cause.MODEL_CHANGED, "the model")
+    if before.forwarded.tools != trail.forwarded.tools:
+        is_ours = before.client.tools == trail.client.tools
+        return Break(Cause.POLICY_CHANGED if is_ours else Cause.TOOLS_CHANGED, "the tool list")
+    withheld = None if trail.observed else first_withheld(predecessor, trail)
+    if before.forwarded.system != trail.forwarded.system:
+        at = f"line {trail.forwarded.lines_shared(before.forwarded) + 1} of the system text"
+        if withheld == -1:
+            return Break(Cause.DOCUMENT_WITHHELD, at)
+        return Break(Cause.POLICY_CHANGED if before.client.system == trail.client.system else Cause.SYSTEM_CHANGED, at)
+    if withheld is not None and withheld >= 0:
+        return Break(Cause.DOCUMENT_WITHHELD, f"turn {source_id(withheld)}")
+    if predecessor.edited:
+        return Break(Cause.HISTORY_EDITED, f"turn {source_id(predecessor.kept)}")
+    if _forwarded_fold(before) != _forwarded_fold(trail):
+        is_new = trail.fold[0] > before.fold[0] and before.observed == trail.observed
+        is_due = before.policy == trail.policy or trail.fold[0] > before.length
+        return Break(Cause.FOLD if is_new and is_due else Cause.POLICY_CHANGED, "the ledger")
+    return None
+
+
+def first_withheld(predecessor: Predecessor, trail: Trail) -> int | None:
+    """The first shared item whose documents' standing has changed; -1 for the system text."""
+    if predecessor.trail.withheld == trail.withheld:
+        return None
+    changed = set(predecessor.trail.withheld).symmetric_difference(trail.withheld)
+    return min((position for position, _ in changed if position < predecessor.kept), default=None)
+
+
+def _forwarded_fold(trail: Trail) -> tuple[int, int, int]:
+    return (0, 0, 0) if trail.observed else trail.fold

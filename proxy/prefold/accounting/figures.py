@@ -1,0 +1,46 @@
+"""The numbers that add up over requests, for Prometheus and the dashboard alike."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+
+class Figures(Struct, gc=False):
+    """Money is in US dollars, and covers only requests whose usage and price are both known."""
+
+    requests: int = 0
+    unknown_usage: int = 0
+    unpriced_requests: int = 0
+    response_cache_hits: int = 0
+    guard_blocks: int = 0
+    folds: int = 0
+    constraints_dropped: int = 0
+
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    extraction_tokens: int = 0
+    direct_input_tokens: int = 0
+    received_tokens: int = 0
+    sent_tokens: int = 0
+    drift_estimated_tokens: int = 0
+    drift_reported_tokens: int = 0
+
+    cost_usd: float = 0
+    direct_cost_usd: float = 0
+    input_cost_usd: float = 0
+    direct_input_cost_usd: float = 0
+    tidy_input_cost_usd: float = 0
+    extraction_cost_usd: float = 0
+
+    observed_input_tokens: int = 0
+    observed_enforced_input_tokens: int = 0
+    observed_cost_usd: float = 0
+    observed_enforced_cost_usd: float = 0
+
+
+def summed(figures: Iterable[Figures]) -> dict[str, float]:
+    columns = zip(*map(astuple, figures), strict=True)
+    return dict(zip(Figures.__struct_fields__, map(sum, columns), strict=False))

@@ -1,0 +1,116 @@
+"""Finds the request that another one continues, by the client's history alone and within one caller."""
+
+from functools import lru_cache
+
+from msgspec import Struct
+
+from prefold.accounting.trail import Trail, landmarks_of, previous_end
+from prefold.caller import Caller
+from prefold_cache_keys.keys import framed
+from prefold_policies.conversation import History, digest_of
+from prefold_policies.memo import Memo
+
+TRAIL_BYTES = 700
+
+
+class Predecessor(Struct, frozen=True, gc=False):
+    trail: Trail
+    kept: int  # how many of its history items lead this request unchanged
+
+    @property
+    def edited(self) -> bool:
+        return self.kept < self.trail.length
+
+
+class Keys(Struct, frozen=True, gc=False):
+    """What a history is filed under. An edit changes its digest chain, so the last two keys do without part of it."""
+
+    exact: bytes  # with the model and the head, which tell apart conversations that open alike
+    history: bytes
+    all_but_last: bytes = b""
+    last: bytes = b""
+
+
+class Search(Struct, frozen=True, gc=False):
+    """One request's trail, the keys that it leaves, and those that the request before it would have left."""
+
+    trail: Trail
+    history: History
+    sibling_key: bytes
+    own: Keys
+    earlier: Keys | None
+    earlier_length: int
+
+
+def search_for(caller: Caller, history: History, trail: Trail) -> Search:
+    account = _digest(caller.tenant, caller.credential)
+    who = _digest(account, caller.principal)
+    head = _digest(trail.model, str(trail.shaped.tools), trail.shaped.system)
+
+    def keys(length: int) -> Keys:
+        whole = who + history.chain[length]
+        if length < 2:
+            return Keys(whole + head, whole)
+        return Keys(whole + head, whole, who + history.chain[length - 1] + b"<", who + history.items[length - 1].digest)
+
+    end = previous_end(history)
+    return Search(trail, history, account + head, keys(trail.length), keys(end) if end else None, end)
+
+
+class Trails:
+    """The trails that this process knows of."""
+
+    def __init__(self, memo: Memo) -> None:
+        self._memo = memo
+
+    def get(self, key: bytes) -> Trail | None:
+        trail: Trail | None = self._memo.get(key)
+        return trail
+
+    def put(self, keys: list[bytes], trail: Trail) -> None:
+        size = (TRAIL_BYTES + len(trail.links)) // len(keys)
+        for key in keys:
+            self._memo.put(key, trail, size)
+
+    def leave(self, search: Search) -> None:
+        own = search.own
+        edit_keys = [own.all_but_last, own.last] if own.last else []
+        self.put([search.sibling_key, own.exact, own.history, *edit_keys], search.trail)
+
+    def predecessor(self, search: Search) -> Predecessor | None:
+        own, earlier = search.own, search.earlier
+        # With no reply in it yet, a history under another head or model is a new conversation.
+        for key in (own.exact, earlier.exact, earlier.history, own.history) if earlier else (own.exact,):
+            if found := self._other(key, search):
+                return Predecessor(found, found.length)
+        return self._before_edit(search, earlier) if earlier else None
+
+    def sibling(self, search: Search) -> Trail | None:
+        """The latest request with the same model and head that may still be in the provider's cache."""
+        found = self._other(search.sibling_key, search)
+        return found if found and search.trail.time - found.time <= found.lifetime else None
+
+    def _before_edit(self, search: Search, earlier: Keys) -> Predecessor | None:
+        if found := self._other(earlier.all_but_last, search):
+            return Predecessor(found, found.length - 1)
+        for keys, length in (earlier, search.earlier_length), (search.own, search.trail.length):
+            # Many conversations end in "yes", so something else must match too.
+            found = self._other(keys.last, search)
+            if found and not set(found.landmarks).isdisjoint(landmarks_of(search.history, length)):
+                return Predecessor(found, min(_links_shared(found.links, search.trail.links), found.length - 1))
+        return None
+
+    def _other(self, key: bytes, search: Search) -> Trail | None:
+        found = self.get(key)
+        return found if found and found.request_id != search.trail.request_id else None
+
+
+def _links_shared(ours: bytes, theirs: bytes) -> int:
+    size = min(len(ours), len(theirs))
+    difference = int.from_bytes(ours[:size]) ^ int.from_bytes(theirs[:size])
+    return (8 * size - difference.bit_length()) // 16
+
+
+@lru_cache(maxsize=1024)
+def _digest(*fields: str | bytes | None) -> bytes:
+    return digest_of(framed(fields))

@@ -1,0 +1,165 @@
+"""What one request leaves behind for the next to be compared with. Digests and counts only, never text."""
+
+import math
+from collections.abc import Sequence
+from zlib import crc32
+
+from msgspec import Struct
+
+from prefold.exchange import Exchange
+from prefold_policies.conversation import Conversation, DocumentRef, History, Item, Role, total_tokens
+from prefold_policies.memo import Memo
+from prefold_policies.policy.effective import EffectivePolicy
+from prefold_policies.policy.settings import Mode
+from prefold_policies.shaped import Layout, Shaped
+from prefold_policies.withhold import Standing
+
+MAX_LINES = 256  # of system text; the rest counts as one more
+MAX_LINKS = 2000  # an edit further into the history is placed here
+MAX_TURN_ITEMS = 128  # how far back the previous request's end is looked for
+MAX_NOTABLE = 16  # how many of the last notable items are searched for cache marks
+
+_MARK_SECONDS = {"30m": 1800, "1h": 3600, "12h": 43_200}
+
+
+class Head(Struct, frozen=True, array_like=True, gc=False):
+    """The tools and the system text, which lead every prompt in that order."""
+
+    tools: int
+    system: bytes
+    tool_tokens: int
+    tokens: int
+    lines: tuple[int, ...]  # for each line of system text, its length above a 16-bit checksum
+
+    def same_as(self, other: "Head") -> bool:
+        return self.tools == other.tools and self.system == other.system
+
+    def lines_shared(self, other: "Head") -> int:
+        pairs = enumerate(zip(self.lines, other.lines, strict=False))
+        return next((at for at, (ours, theirs) in pairs if ours != theirs), min(len(self.lines), len(other.lines)))
+
+    def tokens_shared(self, other: "Head") -> int:
+        if self.tools != other.tools:
+            return 0
+        if self.system == other.system:
+            return self.tokens
+        lengths = [line >> 16 for line in self.lines]
+        share = sum(lengths[: self.lines_shared(other)]) / (sum(lengths) or 1)
+        return self.tool_tokens + int((self.tokens - self.tool_tokens) * share)
+
+
+class Trail(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
+    """Sizes are estimates in the model's tokens."""
+
+    request_id: str
+    time: float
+    lifetime: int  # of the provider's cache entry, in seconds
+    model: str
+    length: int
+    links: bytes  # two bytes of each link in the history's digest chain
+    landmarks: tuple[bytes, ...]  # the digests of the first item and of the last but one
+    tokens: int  # as the client sent it
+    marks: tuple[int, ...] | None  # where the client's own cache marks fall; None if the model needs none
+    client: Head
+    shaped: Head
+    layout: Layout
+    fold: tuple[int, int, int]  # its trigger, its cut and the size of its ledger
+    constraints_dropped: int
+    withheld: tuple[tuple[int, int], ...]  # the position and a checksum of each item with withheld or flagged text
+    policy: tuple[str, int | None]  # its version, and the budget
+    observed: bool
+    was_read: bool  # the provider reported a cache read
+
+    @property
+    def forwarded(self) -> Head:
+        return self.client if self.observed else self.shaped
+
+
+def trail_of(
+    exchange: Exchange, conversation: Conversation, shaped: Shaped, policy: EffectivePolicy, memo: Memo
+) -> Trail:
+    history, tools, profile = conversation.history, conversation.tools, policy.profile
+    factor = profile.token_factor
+    tool_tokens, tokens = math.ceil(tools.tokens * factor), math.ceil(conversation.tokens * factor)
+
+    def head(tool_list: bytes, system: Sequence[Item]) -> Head:
+        digest = b"".join([item.digest for item in system])
+        size = tool_tokens + math.ceil(total_tokens(system) * factor)
+        return Head(crc32(tool_list), digest, tool_tokens, size, _lines(system, digest, memo))
+
+    client = sent = head(tools.raw, conversation.system)
+    marks = _marks(conversation, tokens, factor) if conversation.api in profile.marks_on else None
+    if shaped.changed:
+        # `shaped.tools` may carry a cache mark of ours, which comes and goes without breaking anything.
+        is_sorted = policy.settings.order.tools and policy.settings.mode is not Mode.POLICY_ONLY
+        sent = head(tools.canonical if is_sorted and shaped.tools != tools.raw else tools.raw, shaped.system)
+    return Trail(
+        request_id=exchange.id,
+        time=exchange.started,
+        lifetime=max(profile.cache_seconds, *marks.values()) if marks else profile.cache_seconds,
+        model=exchange.model,
+        length=len(history.items),
+        links=b"".join(history.chain[1 : MAX_LINKS + 1])[::8],
+        landmarks=landmarks_of(history, len(history.items)),
+        tokens=tokens,
+        marks=None if marks is None else tuple(marks),
+        client=client,
+        shaped=sent,
+        layout=shaped.layout,
+        fold=(shaped.trigger, shaped.cut, shaped.layout.ledger),
+        constraints_dropped=shaped.ledger.constraints_dropped if shaped.ledger else 0,
+        withheld=_withheld(conversation, shaped.standing) if shaped.standing else (),
+        policy=(policy.version, shaped.budget),
+        observed=exchange.observed,
+        was_read=bool(exchange.usage and exchange.usage.cache_read),
+    )
+
+
+def previous_end(history: History) -> int:
+    """The history's length in the request before this one: where the model's last reply begins. 0 if it has none."""
+    items, in_reply = history.items, False
+    for position in range(len(items) - 1, max(-1, len(items) - 1 - MAX_TURN_ITEMS), -1):
+        if items[position].role is Role.ASSISTANT:
+            in_reply = in_reply or position < len(items) - 1  # a final assistant message is a prefill
+        elif in_reply:
+            return position + 1
+    return 0
+
+
+def landmarks_of(history: History, length: int) -> tuple[bytes, ...]:
+    return (history.items[0].digest, history.items[length - 2].digest) if length > 1 else ()
+
+
+def _lines(system: Sequence[Item], digest: bytes, memo: Memo) -> tuple[int, ...]:
+    lines: tuple[int, ...] | None = memo.get(("lines", digest))
+    if lines is None:
+        text = "\n".join([item.text for item in system]).encode(errors="replace")
+        lines = tuple([len(line) << 16 | crc32(line) & 0xFFFF for line in text.split(b"\n", MAX_LINES)])
+        memo.put(("lines", digest), lines, 40 * len(lines))
+    return lines
+
+
+def _marks(conversation: Conversation, tokens: int, factor: float) -> dict[int, int]:
+    """Where each of the client's cache marks falls, in rising order, and for how many seconds it asks."""
+    history, end = conversation.history, conversation.tools.tokens
+    found = [(end, conversation.tools.marks)]
+    for item in conversation.system:
+        found.append((end := end + item.tokens, item.marks))
+    start = conversation.tokens - history.tokens()
+    found += [(start + history.ends[at + 1], history.items[at].marks) for at in history.notable[-MAX_NOTABLE:]]
+    marks = {math.ceil(end * factor): _MARK_SECONDS.get(lifetimes[0], 0) for end, lifetimes in found if lifetimes}
+    if conversation.traits.final_mark is not None:
+        marks[tokens] = _MARK_SECONDS.get(conversation.traits.final_mark, 0)
+    return marks
+
+
+def _withheld(conversation: Conversation, standing: Standing) -> tuple[tuple[int, int], ...]:
+    """System text has position -1."""
+
+    def affected(documents: tuple[DocumentRef, ...]) -> list[tuple[str, str | None, bool]]:
+        unfit = (each for each in documents if each in standing.withheld or each in standing.outdated)
+        return [(each.id, each.version, each in standing.withheld) for each in unfit]
+
+    history = conversation.history
+    items = [*((-1, item) for item in conversation.system), *((at, history.items[at]) for at in history.notable)]
+    return tuple([(at, crc32(ascii(found).encode())) for at, item in items if (found := affected(item.documents))])

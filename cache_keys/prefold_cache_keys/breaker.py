@@ -27,7 +27,7 @@ class Breaker:
         self.name = name
         self.problem: str | None = None
         self._timeout = timeout
-        self._failures = (OSError, StoreUnavailable, *failures)
+        self._failures: tuple[type[Exception], ...] = (OSError, StoreUnavailable, *failures)
         self._skip_until = 0.0
         self._slots = asyncio.Semaphore(MAX_CALLS)
 
@@ -97,6 +97,7 @@ class Breakers:
 async def _within(seconds: float, work: Callable[[], Awaitable[T]]) -> T:
     """Counts the time in ticks, so that a stall of our own event loop is not taken for an outage."""
     loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
 
     def tick(left: int) -> None:
         nonlocal timer

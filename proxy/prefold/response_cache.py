@@ -18,6 +18,7 @@ from prefold.versions import Checked, scope_of
 from prefold_cache_keys.keys import Field, key_of
 from prefold_cache_keys.protocols import StoreUnavailable, ValueStore
 from prefold_cache_keys.scopes import labels_of
+from prefold_policies.ledger import GENERATOR_VERSION
 
 REPLY_FORMAT = "reply1"  # part of the key, so that no release reads another's format
 THREAD_BYTES = 2**20  # a longer body is hashed off the event loop
@@ -68,7 +69,7 @@ class Lookup(Struct, frozen=True):
 class ResponseCache:
     def __init__(self, values: ValueStore) -> None:
         self._values = values
-        self._release = version("prefold")  # another release may shape the same request differently
+        self._generator = f"{version('prefold')} {GENERATOR_VERSION}"  # another may shape a request differently
         self._decode = msgspec.msgpack.Decoder(StoredReply).decode
 
     async def lookup(self, exchange: Exchange, checked: Checked, request: BaseRequest, body: bytes) -> Lookup:
@@ -82,7 +83,7 @@ class ResponseCache:
         if checked.standing.withheld:
             return _ended(exchange, "miss", Reason.WITHHELD)
         digest = _sha256(body) if len(body) < THREAD_BYTES else await asyncio.to_thread(_sha256, body)
-        scope = scope_of(exchange, checked.snapshot, self._release)
+        scope = scope_of(exchange, checked.snapshot, self._generator)
         key = key_of(REPLY_FORMAT, scope, *_envelope(exchange, request), digest)
         if "no-cache" in control:
             return _ended(exchange, "bypass", Reason.NO_CACHE, key)

@@ -137,7 +137,7 @@ class RedisRecords:
         ):
             for field, value in sums.items():
                 *labels, name = json.loads(field)
-                found.setdefault((hour, *labels), {})[name] = float(value)
+                found.setdefault((hour, *map(str, labels)), {})[name] = float(value)
         return found
 
     async def put_texts(self, tenant: str, texts: Mapping[str, bytes], expires: float, max_bytes: int) -> None:

@@ -54,9 +54,10 @@ class Server:
         for task in self._running:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
-        for client in filter(None, (self._standalone, self._cluster)):
-            with suppress(*FAILURES):
-                await client.aclose()
+        with suppress(*FAILURES):
+            await self._standalone.aclose()
+            if self._cluster:
+                await self._cluster.aclose()
 
     async def run(self, commands: Sequence[Command]) -> list[Any]:
         return await self._to_the_end(self._run(commands))

@@ -117,8 +117,8 @@ class Database:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.gather(*(asyncio.wrap_future(thread.submit(file.close)) for thread, file in self._lanes.values()))
-        for thread, _file in self._lanes.values():
+        for thread, file in list(self._lanes.values()):  # in turn, so that the last one empties the write-ahead log
+            await asyncio.wrap_future(thread.submit(file.close))
             thread.shutdown()
 
     async def _call(self, breaker: Breaker, work: Callable[[Connection], T]) -> T:
@@ -129,7 +129,7 @@ class Database:
         return await breaker.attempt(lambda: self._in_thread(breaker, work, durable=True))
 
     async def _sweep(self, breaker: Breaker, delete_some: Callable[[Connection], int]) -> None:
-        while self._path.exists() and await self._call(breaker, delete_some):
+        while self._path.exists() and await self._call(breaker, delete_some) > 0:
             pass
 
     async def _in_thread(self, breaker: Breaker, work: Callable[[Connection], T], durable: bool = False) -> T:

@@ -77,7 +77,7 @@ class Document(Body):
     revoked: bool = False
 
     @classmethod
-    def of(cls, name: str, state: State) -> Self:
+    def of(cls, name: str, state: State) -> "Document":
         return cls.model_construct(id=name, version=state.version, revoked=state.revoked)
 
 
@@ -87,7 +87,7 @@ class Permission(Body):
     denied_documents: list[Id] = []
 
     @classmethod
-    def of(cls, subject: str, state: State) -> Self:
+    def of(cls, subject: str, state: State) -> "Permission":
         return cls.model_construct(subject=subject, version=state.version, denied_documents=sorted(state.denied))
 
 
@@ -97,7 +97,7 @@ class Export(Body):
     permissions: list[Permission] = []
 
     @classmethod
-    def of(cls, states: dict[Label, State]) -> Self:
+    def of(cls, states: dict[Label, State]) -> "Export":
         ordered = sorted(states.items(), key=lambda pair: pair[0].id)
         return cls.model_construct(
             format=1,

@@ -116,7 +116,7 @@ class _NewTexts:
         return key
 
     def _ledger(self, written: WrittenLedger) -> str:
-        key = "l" + digest_of(framed((written.ledger.input_version, written.text))).hex()
+        key = "l" + digest_of(framed((written.input_version, written.text))).hex()
         if self._lacks(key):
             self.texts[key] = written.ledger.model_dump_json().encode()
         return key

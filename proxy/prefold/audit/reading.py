@@ -1,7 +1,6 @@
 """Reads the audit trail as today's revocations and denials allow."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -92,19 +91,8 @@ async def _turn(stores: Stores, record: Record, text: StoredText, position: int)
 
 
 def _ledger_without(ledger: dict[str, Any], sources: set[str]) -> dict[str, Any]:
-    """Drops each entry that cites one of `sources`, whatever its section, so a new section needs no change here."""
-
-    def kept(section: Any) -> Any:
+    """Drops each entry that cites one of `sources`, whatever its section."""
+    for section in ledger.values():
         if isinstance(section, list):
-            return [entry for entry in section if sources.isdisjoint(_strings(entry))]
-        return section if sources.isdisjoint(_strings(section)) else None
-
-    return {name: section if name == "omitted_sections" else kept(section) for name, section in ledger.items()}
-
-
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | dict):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from _strings(member)
+            section[:] = [entry for entry in section if sources.isdisjoint(entry.get("source_ids", ()))]
+    return ledger

@@ -21,7 +21,7 @@ DataDir = Annotated[
     Path | None,
     typer.Option(
         envvar="PREFOLD_DATA_DIR",
-        help="The proxy's data folder, for its admin-token. PREFOLD_ADMIN_TOKEN or PREFOLD_INVALIDATE_TOKEN comes first.",
+        help="Where the proxy keeps its token, if neither PREFOLD_ADMIN_TOKEN nor PREFOLD_INVALIDATE_TOKEN is set.",
     ),
 ]
 

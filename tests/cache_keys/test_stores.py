@@ -1,0 +1,193 @@
+"""One contract, on each back end. `one` and `other` stand for two replicas."""
+
+import asyncio
+import secrets
+import time
+
+import pytest
+import trustme
+
+from prefold_cache_keys.protocols import Change, Record, State
+from prefold_cache_keys.scopes import Facet, Label
+from prefold_cache_keys.stores import open_stores
+from tests.support.redis import RedisServer, eventually, redis_cluster, unused_ports
+
+REFUNDS, FAQ = Label(Facet.DOCUMENT, "kb/退款 {policy}: v"), Label(Facet.DOCUMENT, "faq")
+GROUP, ANN, SUPPORT = Label(Facet.SUBJECT, "faq"), Label(Facet.PRINCIPAL, "ann"), Label(Facet.TENANT, "support")
+
+
+@pytest.fixture(scope="module", params=["sqlite", "redis", "tls", "cluster"])
+def url(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    if request.param == "sqlite":
+        yield None
+    elif request.param == "redis":
+        with RedisServer(folder) as server:
+            yield f"{server.url}/2"
+    elif request.param == "cluster":
+        with redis_cluster(folder) as nodes:
+            yield nodes[0].url
+    else:
+        authority, pem, [port] = trustme.CA(), folder / "server.pem", unused_ports()
+        authority.cert_pem.write_to_path(folder / "ca.pem")
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+        with RedisServer(
+            folder, tls_port=port, tls_cert_file=pem, tls_key_file=pem, tls_auth_clients="no", requirepass="p@ss"
+        ):
+            yield f"rediss://:p%40ss@127.0.0.1:{port}?ssl_ca_certs={folder / 'ca.pem'}"
+
+
+@pytest.fixture
+async def replicas(url, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "none"))  # loading the system's for each connection is slow
+    prefix = secrets.token_hex(4)
+    async with open_stores(tmp_path, url, prefix) as one, open_stores(tmp_path, url, prefix) as other:
+        yield one, other
+        assert one.healthy and other.healthy
+        assert one.resets == other.resets == 0
+
+
+async def state(stores, label, **options):
+    return (await stores.versions.read([label], **options)).states[label]
+
+
+def record(name, at, tenant="support", principal=None, documents=(), ttl=60):
+    return Record(name, at, time.time() + ttl, tenant, principal, documents, b'{"n":"\xe9\x9b\xaa"}')
+
+
+async def listed(stores, label, limit):
+    names, cursor = [], None
+    while True:
+        page = await stores.records.find(label, limit, cursor)
+        assert len(page.records) <= limit
+        names += [found.id for found in page.records]
+        if not (cursor := page.next):
+            return names
+
+
+async def test_a_write_changes_only_what_it_names(replicas):
+    one, other = replicas
+    untouched = await state(other, FAQ, mint=True)
+    generations = set()
+    for change, expected in [
+        (Change(REFUNDS, "第4版"), ("第4版", False)),
+        (Change(REFUNDS, revoked=True), ("第4版", True)),
+        (Change(REFUNDS, "v5"), ("v5", True)),
+        (Change(REFUNDS), ("v5", True)),
+        (Change(REFUNDS, revoked=False), ("v5", False)),
+    ]:
+        await one.versions.write([change])
+        seen = await state(other, REFUNDS)
+        assert (seen.version, seen.revoked) == expected
+        generations.add(seen.generation)
+    assert len(generations) == 5
+
+    await one.versions.write([Change(GROUP, "7", denied=frozenset({"a", "退款🙂"})), Change(GROUP, "8")])
+    seen = await state(other, GROUP)
+    assert (seen.version, seen.denied) == ("8", {"a", "退款🙂"})
+    await one.versions.write([Change(GROUP, denied=frozenset())])
+    assert (await state(other, GROUP)).denied == frozenset()
+    assert await state(other, FAQ) == untouched
+
+
+async def test_replicas_that_mint_at_once_agree(replicas):
+    assert await state(replicas[0], FAQ) == State()
+    snapshots = await asyncio.gather(*(stores.versions.read([FAQ], mint=True) for stores in replicas * 2))
+    assert snapshots[0].states[FAQ].generation
+    assert all(snapshot == snapshots[0] for snapshot in snapshots)
+
+
+async def test_exports_what_was_written_and_not_what_was_minted(replicas):
+    one, other = replicas
+    await state(one, FAQ, mint=True)
+    changes = [Change(Label(Facet.DOCUMENT, f"文/{number}"), "v1", number % 2 == 0) for number in range(1001)]
+    await one.versions.write(changes)
+    exported = await other.versions.export()
+    assert {Change(label, found.version, found.revoked) for label, found in exported.items()} == set(changes)
+
+
+async def test_values(replicas):
+    one, other = (stores.values for stores in replicas)
+    await one.put("a", b"old", 60)
+    await one.put_many({"a": b"\x00\xff", "b": b""}, 60)
+    assert await other.get_many(["b", "missing", "a"]) == [b"", None, b"\x00\xff"]
+    assert await other.get_many([]) == []
+    winners = await asyncio.gather(one.put_if_absent("c", b"1", 60), other.put_if_absent("c", b"2", 60))
+    assert winners == [await one.get("c")] * 2
+
+    async def replaced():
+        return await other.put_if_absent("brief", b"second", 60) == b"second"
+
+    await one.put("brief", b"first", 0.03)
+    await eventually(replaced)
+
+
+async def test_purges_values_by_tag(replicas):
+    one, other = (stores.values for stores in replicas)
+    await one.put_many({f"k{number}": b"x" for number in range(501)}, 60, [ANN, SUPPORT])
+    await one.put("kept", b"y", 60, [SUPPORT])
+    assert [await other.purge(ANN), await other.purge(ANN)] == [501, 0]
+    assert await one.get_many(["k0", "k500", "kept"]) == [None, None, b"y"]
+    assert await other.purge(SUPPORT) == 1
+
+
+async def test_finds_records_newest_first(replicas):
+    one, other = replicas
+    records = [
+        record("a", 1000.5, principal="ann", documents=(REFUNDS.id, "faq")),
+        record("b", 1001.0, tenant="sales", principal="ann"),
+        record("c", 1001.0, documents=(REFUNDS.id,)),
+        record("d", 1001.0),
+        *(record(f"expired{number}", 1002.0, principal="ann", ttl=-1) for number in range(3)),
+    ]
+    await one.records.add(records[2:])
+    await other.records.add(records[:3])
+    assert await other.records.get("a") == records[0]
+    assert await other.records.get("expired0") is None
+    for limit in (1, 2, 10):
+        found = [await listed(other, label, limit) for label in (None, SUPPORT, ANN, REFUNDS)]
+        assert found == [list("dcba"), list("dca"), list("ba"), list("ca")]
+
+    assert await one.records.delete((await one.records.find(ANN, 10)).records) == 2
+    assert await one.records.delete([]) == 0
+    assert [await listed(other, label, 10) for label in (None, ANN, REFUNDS, FAQ)] == [list("dc"), [], ["c"], []]
+
+
+async def test_totals_add_up_over_replicas(replicas):
+    one, other = (stores.records for stores in replicas)
+    hour = int(time.time()) // 3600 * 3600
+    await one.add_totals(
+        {(hour, "支持", "gpt"): {"requests": 2, "saved": -0.25}, (hour - 3600, "a", "b"): {"requests": 1}}
+    )
+    await other.add_totals({(hour, "支持", "gpt"): {"requests": 3}})
+    assert await one.totals(hour - 3599) == {(hour, "支持", "gpt"): {"requests": 5, "saved": -0.25}}
+    assert len(await other.totals(hour - 3600)) == 2
+
+
+async def test_text_is_kept_once_for_each_tenant_and_the_oldest_goes_first(replicas):
+    one, other = (stores.records for stores in replicas)
+    later, epoch = time.time() + 60, await one.text_epoch("support")
+    for key in "abcaaa":
+        await one.put_texts("support", {key: key.encode() * 30}, later, 100)
+    await one.put_texts("sales", {"a": b"theirs"}, later, 100)
+    assert await other.get_texts("support", list("abc")) == [b"a" * 30, b"b" * 30, b"c" * 30]
+    assert await other.text_epoch("support") == epoch
+
+    await one.put_texts("support", {"d": b"d" * 30}, later, 100)
+    assert [bool(text) for text in await other.get_texts("support", list("abcd"))] == [True, False, True, True]
+    epochs = {epoch, await other.text_epoch("support")}
+    assert await one.delete_texts("support", ["a", "b"]) == 1
+    assert len({*epochs, await other.text_epoch("support")}) == 3
+    assert await one.delete_texts("support", None) == 2
+    assert await other.get_texts("sales", ["a"]) == [b"theirs"]
+
+
+async def test_text_lasts_as_long_as_its_longest_claim(replicas):
+    records = replicas[0].records
+    await records.put_texts("support", {"long": b"1"}, time.time() + 60, 100)
+    await records.put_texts("support", {"long": b"1", "brief": b"2"}, time.time() + 0.03, 100)
+
+    async def one_has_gone():
+        return await records.get_texts("support", ["long", "brief"]) == [b"1", None]
+
+    await eventually(one_has_gone)

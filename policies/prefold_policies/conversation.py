@@ -143,7 +143,6 @@ class Traits(Struct, frozen=True, gc=False):
     asks_compaction: bool = False
     compaction_minimum: int | None = None  # the lowest size at which the vendor would compact this request
     ignores_compacted: bool = False  # the vendor reads nothing that precedes its compaction item
-    takes_marks: bool = True
     final_mark: str | None = None  # the lifetime of the mark that the vendor itself puts at the prompt's end
 
 
@@ -160,6 +159,12 @@ class Conversation(Struct, frozen=True, gc=False):
     def server_held(self) -> bool:
         """Part of the history is with the vendor."""
         return self.traits.server_held or any(self.history.items[at].unseen for at in self.history.notable)
+
+    @property
+    def marks(self) -> list[str]:
+        """The lifetime of each cache mark that the client set."""
+        items = (*self.system, *(self.history.items[at] for at in self.history.notable))
+        return [*self.tools.marks, *(mark for item in items for mark in item.marks)]
 
     @property
     def tokens(self) -> int:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefold_policies.conversation import Conversation, DocumentRef, History, Item, Role, digest_of
+from prefold_policies.conversation import Conversation, DocumentRef, History, Item, Kind, Role, digest_of
 from prefold_policies.markers import OUTDATED_FLAG, marked_documents
 from prefold_policies.workspace import Editor
 
@@ -71,14 +71,17 @@ def withhold(conversation: Conversation, standing: Standing, frozen: int, editor
 
     Replies to that text are still forwarded, but lose their parts, so that neither ledger nor recall can read them.
     """
-    tainted = {at for document, held in dependants(conversation).items() if document in standing.withheld for at in held}
+    tainted = {
+        at for document, held in dependants(conversation).items() if document in standing.withheld for at in held
+    }
     system = tuple(_edited(item, standing, editor, frozen > 0 and not item.field) for item in conversation.system)
     items = list(conversation.history.items)
     for position in conversation.history.notable:
         items[position] = _edited(items[position], standing, editor, position < frozen)
     for position in tainted:
         if (item := items[position]).role is Role.ASSISTANT:
-            items[position] = replace(item, parts=(), digest=digest_of(b"unreadable" + item.digest))
+            signed = tuple(part for part in item.parts if part.kind is Kind.SIGNED)
+            items[position] = replace(item, parts=signed, digest=digest_of(b"unreadable" + item.digest))
     return replace(conversation, system=system, history=History().extended(items)), max(tainted, default=-1) + 1
 
 

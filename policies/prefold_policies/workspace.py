@@ -34,8 +34,8 @@ class Editor(Protocol):
 
     def tools_with_mark(self, tools: bytes, lifetime: str) -> bytes | None: ...
 
-    def without_reasoning(self, item: Item) -> tuple[Item, ...]:
-        """The item less its signed reasoning, where the API lets that go; nothing if that was all it held."""
+    def without_reasoning(self, item: Item) -> Item:
+        """The item less its signed reasoning, where the API lets that go."""
 
 
 class Cold(Exception):

@@ -1,0 +1,45 @@
+"""One spelling for a tool list, whatever order the client built it in."""
+
+from typing import Any
+
+# The order in which SDKs and people already write these, so that most tools need no change. Other keys follow, sorted.
+_USUAL_KEYS = ("type", "name", "description", "enum", "items", "properties", "required", "parameters", "input_schema")
+_RANK = {key: rank for rank, key in enumerate(_USUAL_KEYS)}
+
+_TOOL_LISTS = {"functionDeclarations", "function_declarations", "tools"}
+_DEFINITIONS = {
+    *("function", "custom", "parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema"),
+    *("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not"),
+}
+_NAMED_SCHEMAS = {"properties", "$defs", "definitions"}
+
+
+def canonical_tools(tools: list[Any]) -> list[Any]:
+    """Sorted by name, with keys in one order. A schema's `properties` keep theirs, since models write in it."""
+    return sorted(map(canonical_tool, tools), key=tool_sort_key)
+
+
+def canonical_tool(value: Any) -> Any:
+    if isinstance(value, list):
+        return [canonical_tool(element) for element in value]
+    if not isinstance(value, dict):
+        return value
+    keys = sorted(value, key=lambda key: (_RANK.get(key, len(_RANK)), key))
+    return {key: _canonical_member(key, value[key]) for key in keys}
+
+
+def tool_sort_key(tool: Any) -> tuple[bool, str]:
+    """Deferred tools go last: they are outside the cached prefix and cannot carry a mark."""
+    if not isinstance(tool, dict):
+        return False, ""
+    definition = tool.get("function") or tool.get("custom") or tool
+    name = definition.get("name") if isinstance(definition, dict) else None
+    return bool(tool.get("defer_loading")), str(name or tool.get("type") or min(tool, default=""))
+
+
+def _canonical_member(key: str, value: Any) -> Any:
+    if key in _TOOL_LISTS and isinstance(value, list):
+        return canonical_tools(value)
+    if key in _NAMED_SCHEMAS and isinstance(value, dict):
+        return {name: canonical_tool(schema) for name, schema in value.items()}
+    return canonical_tool(value) if key in _DEFINITIONS else value

@@ -1,0 +1,3 @@
+from prefold.cli import main
+
+main()

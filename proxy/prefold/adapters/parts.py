@@ -1,0 +1,60 @@
+"""Makes the parts of an item from parsed JSON of any shape, and estimates what cannot be counted."""
+
+import re
+from typing import Any
+
+from prefold.adapters.rawjson import dumps
+from prefold_policies.conversation import JsonPath, Kind, Part, digest_of
+
+MARK_KEYS = ("cache_control", "prompt_cache_breakpoint")
+
+# Estimates, in tokens. The true cost depends on pixels, pages or seconds, which we do not decode.
+IMAGE = 1100
+AUDIO = 1000
+FILE = 2000
+MAX_BLOB = 256  # an encrypted value's length says little about what it stands for
+
+_BLOB = re.compile(r"[\w+/=.:;,-]{100}", re.ASCII)
+
+
+def as_dict(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_count(value: Any) -> int:
+    return value if isinstance(value, int) and value > 0 else 0
+
+
+def text_part(kind: Kind, value: Any, path: JsonPath, tool: str = "", ref: str = "") -> Part:
+    """A value that is not a string is read as its JSON. Only a result may then be replaced by text."""
+    if isinstance(value, str):
+        return Part(kind, value, path, tool, ref)
+    return Part(kind, dumps(value).decode(), path if kind is Kind.RESULT else (), tool, ref)
+
+
+def opaque_part(value: Any, tokens: int | None = None, kind: Kind = Kind.OPAQUE) -> Part:
+    if isinstance(value, dict):
+        value = {key: member for key, member in value.items() if key not in MARK_KEYS}
+    return Part(kind, ref=digest_of(dumps(value)).hex(), tokens=_estimate(value) if tokens is None else tokens)
+
+
+def marks_in(*blocks: Any) -> tuple[str, ...]:
+    """The lifetime of each cache mark on these blocks."""
+    marks = [block.get(key) for block in blocks if isinstance(block, dict) for key in MARK_KEYS]
+    return tuple([as_text(mark.get("ttl")) for mark in marks if isinstance(mark, dict)])
+
+
+def _estimate(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_estimate, value.values() if isinstance(value, dict) else value))
+    if not isinstance(value, str):
+        return 1
+    return min(len(value) // 8, MAX_BLOB) if _BLOB.match(value) else 1 + len(value.encode()) // 3

@@ -1,0 +1,35 @@
+"""The `prefold` command."""
+
+import sys
+
+import typer
+
+from prefold.cli import invalidate, key, policy
+from prefold.cli.purge import purge
+from prefold.cli.serve import serve
+from prefold.errors import StartupError
+
+app = typer.Typer(
+    help="A reverse proxy for LLM APIs: one context policy, cache-friendly prompts, compaction that cites its sources.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # a pretty traceback shows local variables, keys among them
+)
+app.command()(serve)
+app.add_typer(policy.app, name="policy")
+app.add_typer(key.app, name="key")
+app.add_typer(invalidate.app, name="invalidate")
+app.command()(purge)
+
+
+def main() -> None:
+    try:
+        sys.exit(app(prog_name="prefold", standalone_mode=False))
+    except StartupError as error:
+        sys.exit(f"prefold: {error}")
+    except typer.Abort:
+        sys.exit(130)
+    except typer.TyperException as error:
+        if message := error.format_message():
+            print(f"prefold: {message}", file=sys.stderr)
+        sys.exit(error.exit_code)

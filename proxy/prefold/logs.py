@@ -1,0 +1,46 @@
+"""Log lines: JSON, or readable on a terminal. None holds prompt text or a key."""
+
+import logging
+import sys
+import traceback
+from pathlib import Path
+
+import msgspec
+import structlog
+from structlog.typing import EventDict, Processor, WrappedLogger
+
+log = structlog.get_logger()
+
+
+def configure_logging() -> None:
+    readable = sys.stderr.isatty()
+    renderer: Processor = structlog.dev.ConsoleRenderer(sort_keys=False, pad_event_to=0) if readable else _as_json
+    structlog.configure(
+        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), renderer],
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        cache_logger_on_first_use=True,
+    )
+    logging.basicConfig(handlers=[_LibraryHandler()], level=logging.WARNING, force=True)
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and place. Its message is left out, since it may quote a prompt or a URL with a key."""
+    frames = traceback.extract_tb(error.__traceback__)[-3:]
+    return " < ".join([type(error).__name__, *(f"{Path(f.filename).name}:{f.lineno}" for f in reversed(frames))])
+
+
+def _as_json(_: WrappedLogger, __: str, event: EventDict) -> str:
+    try:
+        return msgspec.json.encode(event, enc_hook=str).decode()
+    except UnicodeEncodeError:  # a header that was not UTF-8
+        return msgspec.json.encode({key: ascii(value) for key, value in event.items()}).decode()
+
+
+class _LibraryHandler(logging.Handler):
+    """aiohttp and asyncio put request lines and objects in their messages' arguments, so only the wording is kept."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        message = str(record.msg).partition("\n")[0][:200]
+        log.warning("library", logger=record.name, message=message, error=error and describe(error))

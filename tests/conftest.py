@@ -34,7 +34,7 @@ def policy_path(tmp_path):
 
 @pytest.fixture
 def start_proxy(upstream, tmp_path, policy_path):
-    """`start_proxy(policy=..., budget=...)`: any field of `Options`. `defaults=` is short for a policy of just those."""
+    """`start_proxy(policy=..., budget=...)`: any field of `Options`. `defaults=` is a policy of just those."""
     started = []
 
     def start(policy=None, defaults=None, **options):

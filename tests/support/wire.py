@@ -15,7 +15,7 @@ PATHS = {
 MODELS = {Api.CHAT: "gpt-5.4", Api.RESPONSES: "gpt-5.4", Api.MESSAGES: "claude-sonnet-4-6"}
 HISTORY = {Api.CHAT: "messages", Api.RESPONSES: "input", Api.MESSAGES: "messages", Api.GEMINI: "contents"}
 
-_WORDS = [
+_WORDS = ("river", "module", "parcel", "signal", "orbit", "canvas", "thread", "harbor", "lantern", "matrix", "pebble")
     "ledger",
     "river",
     "module",

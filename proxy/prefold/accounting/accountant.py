@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-import traceback
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 
 import structlog
 from aiohttp import web
@@ -20,6 +20,7 @@ from prefold.accounting.shared_trails import SharedTrails
 from prefold.accounting.tally import Tally
 from prefold.audit import AuditLog
 from prefold.exchange import Exchange
+from prefold.logs import describe
 from prefold.options import MIB, Options
 from prefold.policy_file import PolicyFile
 from prefold.usage import Usage
@@ -120,7 +121,7 @@ class Accountant:
         try:
             return self._books.search(exchange)
         except Exception as error:  # the request is still worth counting
-            self._note_bug(error)
+            log.error("accounting_failed", error=describe(error))
             return None
 
     def _enter(self, batch: list[Pending], may_wait: bool) -> None:
@@ -134,7 +135,7 @@ class Accountant:
             try:
                 self._enter_one(exchange, search, tally)
             except Exception as error:  # one request's trouble must not cost the others their records
-                self._note_bug(error)
+                log.error("accounting_failed", error=describe(error))
                 self._release([exchange], "error")
         with self._surviving():
             self._post(tally)
@@ -151,7 +152,7 @@ class Accountant:
     def _post(self, tally: Tally) -> None:
         sums = tally.sums()
         self._metrics.count(tally, sums)
-        for (hour, tenant, model, _), figures in (*sums.items(), *tally.misses().items()):
+        for (hour, tenant, model, _), figures in chain(sums.items(), tally.misses().items()):
             self._unsaved_totals[hour, tenant, model].update({name: value for name, value in figures.items() if value})
 
     async def _save_records(self) -> None:
@@ -196,9 +197,4 @@ class Accountant:
         try:
             yield
         except Exception as error:  # our own bug must not end the accounting
-            self._note_bug(error)
-
-    def _note_bug(self, error: Exception) -> None:
-        """The error's message is left out, since it may quote a prompt."""
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        self._log.error("accounting_failed", error=type(error).__name__, at=f"{frame.filename}:{frame.lineno}")
+            log.error("accounting_failed", error=describe(error))

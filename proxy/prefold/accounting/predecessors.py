@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from prefold.accounting.trail import Trail, landmarks_of, previous_end
+from prefold.accounting.trail import Trail, bytes_shared, landmarks_of, previous_end
 from prefold.caller import Caller
 from prefold_cache_keys.keys import framed
 from prefold_policies.conversation import History, digest_of
@@ -68,7 +68,7 @@ class Trails:
         return trail
 
     def put(self, keys: list[bytes], trail: Trail) -> None:
-        size = (TRAIL_BYTES + len(trail.links)) // len(keys)
+        size = (TRAIL_BYTES + len(trail.links) + len(trail.client.lines)) // len(keys)
         for key in keys:
             self._memo.put(key, trail, size)
 
@@ -97,18 +97,13 @@ class Trails:
             # Many conversations end in "yes", so something else must match too.
             found = self._other(keys.last, search)
             if found and not set(found.landmarks).isdisjoint(landmarks_of(search.history, length)):
-                return Predecessor(found, min(_links_shared(found.links, search.trail.links), found.length - 1))
+                kept = bytes_shared(found.links, search.trail.links) // 2
+                return Predecessor(found, min(kept, found.length - 1))
         return None
 
     def _other(self, key: bytes, search: Search) -> Trail | None:
         found = self.get(key)
         return found if found and found.request_id != search.trail.request_id else None
-
-
-def _links_shared(ours: bytes, theirs: bytes) -> int:
-    size = min(len(ours), len(theirs))
-    difference = int.from_bytes(ours[:size]) ^ int.from_bytes(theirs[:size])
-    return (8 * size - difference.bit_length()) // 16
 
 
 @lru_cache(maxsize=1024)

@@ -100,7 +100,7 @@ class Comparison:
 
     def _would_be_received(self, read: float, is_cold: bool, broke: bool, *, tidy: bool) -> Prompt:
         """`read` is what the provider did read, from the prompt that we sent."""
-        trail, readable = self._trail, self._readable_received(tidy)
+        trail, readable = self._trail, float(self._readable_received(tidy))
         if not (tidy or self._keeps_head()):
             readable = min(readable, read) if is_cold else readable
         elif not (trail.fold[0] or broke):

@@ -1,6 +1,7 @@
 """Sums a batch of entries, so that Prometheus and the store are touched once for many requests."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 from prefold.accounting.books import Entry
 from prefold.accounting.figures import Figures, summed
@@ -24,10 +25,10 @@ class Tally:
         self._figures[group].append(figures)
         return group
 
-    def sums(self) -> dict[Group, dict[str, float]]:
+    def sums(self) -> Mapping[Group, Mapping[str, float]]:
         return {group: summed(figures) for group, figures in self._figures.items()}
 
-    def misses(self) -> dict[Group, Counter[str]]:
+    def misses(self) -> Mapping[Group, Mapping[str, float]]:
         """Under the names that the dashboard reads: breaks.fold, break_tokens.fold, break_cost_usd.fold."""
         sums: defaultdict[Group, Counter[str]] = defaultdict(Counter)
         for group, entry in self.entries:

@@ -1,13 +1,14 @@
 """What one request leaves behind for the next to be compared with. Digests and counts only, never text."""
 
 import math
+import struct
 from collections.abc import Sequence
 from zlib import crc32
 
 from msgspec import Struct
 
 from prefold.exchange import Exchange
-from prefold_policies.conversation import Conversation, DocumentRef, History, Item, Role, total_tokens
+from prefold_policies.conversation import Conversation, DocumentRef, History, Item, Role, digest_of, total_tokens
 from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Mode
@@ -19,6 +20,7 @@ MAX_LINKS = 2000  # an edit further into the history is placed here
 MAX_TURN_ITEMS = 128  # how far back the previous request's end is looked for
 MAX_NOTABLE = 16  # how many of the last notable items are searched for cache marks
 
+_LINE = struct.Struct(">IH")
 _MARK_SECONDS = {"30m": 1800, "1h": 3600, "12h": 43_200}
 
 
@@ -29,21 +31,20 @@ class Head(Struct, frozen=True, array_like=True, gc=False):
     system: bytes
     tool_tokens: int
     tokens: int
-    lines: tuple[int, ...]  # for each line of system text, its length above a 16-bit checksum
+    lines: bytes  # for each line of system text, its length and a checksum
 
     def same_as(self, other: "Head") -> bool:
         return self.tools == other.tools and self.system == other.system
 
     def lines_shared(self, other: "Head") -> int:
-        pairs = enumerate(zip(self.lines, other.lines, strict=False))
-        return next((at for at, (ours, theirs) in pairs if ours != theirs), min(len(self.lines), len(other.lines)))
+        return bytes_shared(self.lines, other.lines) // _LINE.size
 
     def tokens_shared(self, other: "Head") -> int:
         if self.tools != other.tools:
             return 0
         if self.system == other.system:
             return self.tokens
-        lengths = [line >> 16 for line in self.lines]
+        lengths = [length for length, _ in _LINE.iter_unpack(self.lines)]
         share = sum(lengths[: self.lines_shared(other)]) / (sum(lengths) or 1)
         return self.tool_tokens + int((self.tokens - self.tool_tokens) * share)
 
@@ -82,17 +83,19 @@ def trail_of(
     factor = profile.token_factor
     tool_tokens, tokens = math.ceil(tools.tokens * factor), math.ceil(conversation.tokens * factor)
 
-    def head(tool_list: bytes, system: Sequence[Item]) -> Head:
-        digest = b"".join([item.digest for item in system])
+    def head(tool_list: bytes, system: Sequence[Item], digest: bytes) -> Head:
         size = tool_tokens + math.ceil(total_tokens(system) * factor)
         return Head(crc32(tool_list), digest, tool_tokens, size, _lines(system, digest, memo))
 
-    client = sent = head(tools.raw, conversation.system)
+    client = sent = head(
+        tools.raw, conversation.system, digest_of(b"".join([item.digest for item in conversation.system]))
+    )
     marks = _marks(conversation, tokens, factor) if conversation.api in profile.marks_on else None
     if shaped.changed:
         # `shaped.tools` may carry a cache mark of ours, which comes and goes without breaking anything.
         is_sorted = policy.settings.order.tools and policy.settings.mode is not Mode.POLICY_ONLY
-        sent = head(tools.canonical if is_sorted and shaped.tools != tools.raw else tools.raw, shaped.system)
+        tool_list = tools.canonical if is_sorted and shaped.tools != tools.raw else tools.raw
+        sent = head(tool_list, shaped.system, shaped.system_digest)
     return Trail(
         request_id=exchange.id,
         time=exchange.started,
@@ -130,12 +133,19 @@ def landmarks_of(history: History, length: int) -> tuple[bytes, ...]:
     return (history.items[0].digest, history.items[length - 2].digest) if length > 1 else ()
 
 
-def _lines(system: Sequence[Item], digest: bytes, memo: Memo) -> tuple[int, ...]:
-    lines: tuple[int, ...] | None = memo.get(("lines", digest))
+def bytes_shared(ours: bytes, theirs: bytes) -> int:
+    """The length of their common prefix."""
+    size = min(len(ours), len(theirs))
+    difference = int.from_bytes(ours[:size]) ^ int.from_bytes(theirs[:size])
+    return (8 * size - difference.bit_length()) // 8
+
+
+def _lines(system: Sequence[Item], digest: bytes, memo: Memo) -> bytes:
+    lines: bytes | None = memo.get(("lines", digest))
     if lines is None:
         text = "\n".join([item.text for item in system]).encode(errors="replace")
-        lines = tuple([len(line) << 16 | crc32(line) & 0xFFFF for line in text.split(b"\n", MAX_LINES)])
-        memo.put(("lines", digest), lines, 40 * len(lines))
+        lines = b"".join([_LINE.pack(len(line), crc32(line) & 0xFFFF) for line in text.split(b"\n", MAX_LINES)])
+        memo.put(("lines", digest), lines, len(lines))
     return lines
 
 

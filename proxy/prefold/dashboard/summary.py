@@ -27,17 +27,18 @@ def summary_of(totals: Totals, starts: range, only_tenant: str | None = None) ->
     overall: Counter[str] = Counter()
     steps: list[Counter[str]] = [Counter() for _ in starts]
     groups: defaultdict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
-    for key, sums in totals.items():
-        hour, tenant, model = key[0], key[1], key[2]
+    tenants = set()
+    for (hour, *labels), sums in totals.items():
+        tenants.add(tenant := labels[0])
         if only_tenant in (None, tenant):
             step = min((hour - starts.start) // starts.step, len(steps) - 1)  # another replica's clock may be ahead
-            for counter in overall, steps[step], groups[tenant, model]:
+            for counter in overall, steps[step], groups[tuple(labels)]:
                 counter.update(sums)
     return {
         "totals": _figures(overall),
         "step_seconds": starts.step,
         "steps": [{"time": start, **_figures(sums)} for start, sums in zip(starts, steps, strict=True)],
-        "tenants": sorted({key[1] for key in totals if key[1]}),
+        "tenants": sorted(tenants - {""}),
         "groups": [
             {"tenant": tenant, "model": model, **_figures(sums)}
             for (tenant, model), sums in sorted(groups.items(), key=lambda group: _weight(group[1]), reverse=True)

@@ -1,0 +1,25 @@
+export const NONE = "–";
+
+const formatter = (options) => new Intl.NumberFormat("en", options).format;
+const dollars = (options) => formatter({ style: "currency", currency: "USD", ...options });
+const [cents, fractions] = [dollars({}), dollars({ maximumSignificantDigits: 2 })];
+const [whole, short] = [formatter({}), formatter({ notation: "compact", maximumFractionDigits: 1 })];
+
+export const count = (value) => (value === null ? NONE : whole(value ?? 0));
+
+export const compact = (value) => short(value ?? 0);
+
+export const roundMoney = dollars({ notation: "compact", maximumSignificantDigits: 3 });
+
+export function money(value = 0) {
+  if (Math.abs(value) < 1e-9) return cents(0);
+  return Math.abs(value) < 0.1 ? fractions(value) : cents(value);
+}
+
+export const percent = (part = 0, total = 0) => (total ? `${Math.round((100 * part) / total)}%` : NONE);
+
+export const plural = (number = 0, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+export const words = (code) => code[0].toUpperCase() + code.slice(1).replaceAll("_", " ");
+
+export const moment = (seconds, options) => new Date(seconds * 1000).toLocaleString("en", { hourCycle: "h23", ...options });

@@ -10,6 +10,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec import Struct
@@ -131,9 +132,10 @@ def check_schema(schema: dict[str, Any] | bool) -> None:
     try:
         dialect = _dialect_of(schema)
         dialect.check_schema(schema)  # type: ignore[arg-type]
-        for subschema in _subschemas(schema):
+        subschemas = list(_subschemas(schema))
+        for subschema in subschemas:
             _check_keywords(subschema, {*dialect.VALIDATORS, *_PASSIVE_KEYWORDS})
-            _check_references(subschema, schema)
+            _check_references(subschema, subschemas)
         _validator_for(schema).is_valid({})
     except SchemaError as error:
         raise ValueError(f"the schema is invalid at {error.json_path}: {error.message}") from None
@@ -142,26 +144,27 @@ def check_schema(schema: dict[str, Any] | bool) -> None:
 
 
 def _check_keywords(subschema: dict[str, Any], known: set[str]) -> None:
-    from difflib import get_close_matches
-
     for keyword in subschema:
         if keyword not in known and not keyword.startswith("x-"):
             hint = "".join(f"; did you mean {near!r}?" for near in get_close_matches(keyword, known, n=1))
             raise ValueError(f"{keyword!r} is not a JSON Schema keyword, so it would check nothing{hint}")
 
 
-def _check_references(subschema: dict[str, Any], root: dict[str, Any] | bool) -> None:
+def _check_references(subschema: dict[str, Any], subschemas: list[dict[str, Any]]) -> None:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012
 
     for reference in filter(None, map(subschema.get, ("$ref", "$dynamicRef", "$recursiveRef"))):
-        if not reference.startswith("#"):
+        if not str(reference).startswith("#"):
             raise ValueError(f"the reference {reference!r} is remote; only those that start with '#' are allowed")
         try:
-            Registry().resolver_with_root(DRAFT202012.create_resource(root)).lookup(reference)
-        except Unresolvable:
-            raise ValueError(f"the reference {reference!r} points to nothing in the schema") from None
+            resolver = Registry().resolver_with_root(DRAFT202012.create_resource(subschemas[0]))
+            target = resolver.lookup(reference).contents
+        except (Unresolvable, TypeError, ValueError):  # the last two for a pointer that runs into a plain value
+            target = None
+        if not isinstance(target, bool) and target not in subschemas:
+            raise ValueError(f"the reference {reference!r} points to nothing that is a part of the schema")
 
 
 def _subschemas(schema: dict[str, Any] | bool) -> Iterator[dict[str, Any]]:

@@ -15,6 +15,7 @@ Json = dict[str, Any]
 MAX_EVENT_BYTES = 64 << 20
 
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")  # each with the line end before it
+_LINE_END = re.compile(rb"[\r\n]")
 _IDLE_LINES = re.compile(rb"(?:(?::[^\r\n]*+)?[\r\n])*+")  # comments and blank lines between events
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
@@ -31,7 +32,7 @@ class Splitter:
             return chunk
         unsearched = max(len(pending) - 2, 0)
         pending += chunk
-        end = self._end_of_last_event(unsearched) if b"\n" in chunk or b"\r" in chunk else 0
+        end = self._end_of_last_event(unsearched) if _LINE_END.search(chunk) else 0
         if len(pending) - end > MAX_EVENT_BYTES:
             raise Refusal(502, "reply_too_large", f"An event from the upstream is over {MAX_EVENT_BYTES >> 20} MiB.")
         run = bytes(pending[:end])
@@ -89,14 +90,20 @@ def _event_from(lines: list[bytes]) -> Event:
     return Event(b"".join(lines), name.strip().decode(errors="replace"), b"\n".join(data).strip())
 
 
-def marked_data(run: bytes, mark: bytes) -> Iterator[bytes]:
-    """The data of each event that holds the mark, newest first. The other events are not looked at."""
-    if b"\r" in run:
-        run = run.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+def marked_spans(run: bytes, mark: bytes) -> Iterator[slice]:
+    """Stretches of whole events that hold the mark, newest first: mostly one event each. The rest is not split."""
+    blank = next(filter(run.endswith, _BLANK_LINES), _BLANK_LINES[0])
     start = len(run)
     while (at := run.rfind(mark, 0, start)) >= 0:
-        start, end = run.rfind(b"\n\n", 0, at) + 1, run.find(b"\n\n", at)
-        yield _event_from(run[start : end if end >= 0 else None].split(b"\n")).data
+        before, after = run.rfind(blank, 0, at), run.find(blank, at)
+        start = before + len(blank) if before >= 0 else 0
+        yield slice(start, after + len(blank) if after >= 0 else len(run))
+
+
+def marked_data(run: bytes, mark: bytes) -> Iterator[bytes]:
+    """The data of the events that hold the mark, newest first."""
+    for span in marked_spans(run, mark):
+        yield from reversed([event.data for event in events_in(run[span]) if mark in event.data])
 
 
 def as_document(value: object) -> Json:

@@ -64,7 +64,7 @@ class ReplyWatcher:
         return self._inspector.fitness.unfit if self._inspector else Unfit.INCOMPLETE
 
     def _watch(self, run: bytes) -> bytes:
-        if self._usage_mark in run:
+        if run.find(self._usage_mark) >= 0:  # `in` is slower: it first tries the mark as an integer
             self._marked.append(run)
             if len(self._marked) > _USAGE_RUNS:
                 del self._marked[1]

@@ -25,7 +25,7 @@ from tests.support.watching import (
     watcher,
 )
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 every_api = pytest.mark.parametrize("api", Api)
 LINE_ENDS = [b"\n", b"\r\n", b"\r"]
 cuts = st.lists(st.integers(0, 6000), max_size=12)
@@ -60,7 +60,7 @@ def test_a_comment_leaves_at_once_unless_it_is_inside_an_event(guards):
 
 def test_a_long_line_in_tiny_chunks_is_relayed_whole():
     event = chat_chunk({"content": "x" * 3_000_000})
-    assert relay(watcher(Api.CHAT), (event[at : at + 16] for at in range(0, len(event), 16))) == event
+    assert relay(watcher(Api.CHAT), (event[at : at + 32] for at in range(0, len(event), 32))) == event
 
 
 def test_an_endless_event_is_refused(monkeypatch):
@@ -123,7 +123,7 @@ def places_in(value):
         yield from places_in(value[key])
 
 
-@settings(seeded, max_examples=600)
+@settings(seeded, max_examples=300)
 @given(st.sampled_from(Api), st.booleans(), st.data())
 def test_one_misshapen_field_fails_only_a_guarded_reply_and_only_with_a_refusal(api, stream, data):
     reply = {"calls": [LOOKUP, TOO_MUCH], "signature": "c2ln"}

@@ -10,7 +10,7 @@ from prefold.adapters.chat.screen import ChatScreen
 from prefold.errors import Refusal
 from prefold.replies import Replies
 from prefold.replies.counts import Count, decoded
-from prefold.replies.events import Event, Json, events_in, write_event, write_json
+from prefold.replies.events import Event, Json, events_in, marked_spans, write_event, write_json
 from prefold.replies.fitness import DONE, Fitness, Unfit
 from prefold.replies.screening import Checkpoint
 from prefold.usage import Usage
@@ -64,11 +64,15 @@ class ChatReplies(Replies):
     def hide_usage(self, run: bytes) -> bytes:
         # A quote inside a JSON string is escaped, so these bytes cannot be part of the model's text.
         run = run.replace(b',"usage":null', b"")
-        if b'"usage"' in run:
-            run = _NULL_USAGE.sub(b"", run)
-            if b'"usage"' in run:
-                return b"".join(event.raw for event in events_in(run) if not _is_usage_alone(event))
-        return run
+        if run.find(b'"usage"') < 0:
+            return run
+        run = run.replace(b', "usage": null', b"")
+        pieces, end = [], len(run)
+        for span in marked_spans(run, b'"usage"'):
+            events = events_in(_NULL_USAGE.sub(b"", run[span]))
+            pieces += [run[span.stop : end], b"".join(event.raw for event in events if not _is_usage_alone(event))]
+            end = span.start
+        return b"".join([run[:end], *reversed(pieces)])
 
     def judge(self, body: Json, fitness: Fitness) -> None:
         if body.get("error"):

@@ -16,21 +16,6 @@ MODELS = {Api.CHAT: "gpt-5.4", Api.RESPONSES: "gpt-5.4", Api.MESSAGES: "claude-s
 HISTORY = {Api.CHAT: "messages", Api.RESPONSES: "input", Api.MESSAGES: "messages", Api.GEMINI: "contents"}
 
 _WORDS = ("river", "module", "parcel", "signal", "orbit", "canvas", "thread", "harbor", "lantern", "matrix", "pebble")
-    "ledger",
-    "river",
-    "module",
-    "parcel",
-    "signal",
-    "orbit",
-    "canvas",
-    "thread",
-    "harbor",
-    "lantern",
-    "matrix",
-    "pebble",
-    "quartz",
-    "window",
-]
 
 
 def user(text):

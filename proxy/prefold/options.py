@@ -1,9 +1,11 @@
 """How one proxy is run, as opposed to the policy that it enforces."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from prefold_policies.conversation import Api
 from prefold_policies.policy.settings import Mode
 
 MIB = 2**20
@@ -19,6 +21,7 @@ class Options:
     host: str = "127.0.0.1"
     port: int = 8787
     upstream: str | None = None
+    api_upstreams: Mapping[Api, str] = field(default_factory=dict)  # for APIs that `upstream` does not take
     budget: int | None = None
     mode: Mode | None = None
     policy: Path | None = None
@@ -32,3 +35,6 @@ class Options:
     max_in_flight_mib: int = 1024
     admin_token: str | None = field(default=None, repr=False)
     invalidate_token: str | None = field(default=None, repr=False)
+
+    def upstream_for(self, api: Api) -> str | None:
+        return self.api_upstreams.get(api, self.upstream)

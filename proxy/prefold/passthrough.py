@@ -32,7 +32,7 @@ async def pass_through(
         content = await body.read() if small or (names_model and is_json) else body.pieces()
         if names_model and isinstance(content, bytes):
             model, unreadable = _model_in(await body.decoded(content), is_json)
-    effective = resolve(policy, exchange, [model], services.options.upstream)
+    effective = resolve(policy, exchange, [model], services.options.upstream_for(exchange.api))
     if unreadable and effective.settings.allowed_models is not None:
         enforce(exchange, Refusal(400, "unreadable_body", f"prefold cannot tell the body's model: {unreadable}."))
 

@@ -62,7 +62,7 @@ class PromptCall:
             split = await shaper.split(self._adapter, content)
             others = self._adapter.format.other_models(split.fields) if self._policy.restricts else ()
             models = [as_text(split.fields.value("model")), *others]
-            effective = resolve(self._policy, exchange, models, self._services.options.upstream)
+            effective = resolve(self._policy, exchange, models, self._services.options.upstream_for(exchange.api))
             exchange.conversation = await shaper.read(self._adapter, split, exchange, effective)
         except Refusal:
             raise
@@ -89,7 +89,7 @@ class PromptCall:
                 raise refusal
             exchange.warnings.append(f"would_refuse_{refusal.code}")
         if not exchange.destination:
-            resolve(self._policy, exchange, [], self._services.options.upstream)
+            resolve(self._policy, exchange, [], self._services.options.upstream_for(exchange.api))
 
     async def _check(self) -> Checked:
         exchange, settings = self._exchange, self._effective.settings

@@ -72,7 +72,7 @@ def _authenticated(policy: Policy, keys: set[str], prefold_keys: Sequence[str]) 
     hashes, tenants, shows_prefold_key = [], set(), False
     for key in keys.union(prefold_keys):
         hashes.append(hash_of(key))
-        is_ours = key.startswith(KEY_PREFIX) or key in prefold_keys
+        is_ours = KEY_PREFIX in key or key in prefold_keys
         if tenant := policy.tenant_by_key.get(hashes[-1]):
             tenants.add(tenant)
             shows_prefold_key |= key in keys and (is_ours or tenant in policy.tenants_with_held_keys)

@@ -10,7 +10,7 @@ from prefold_policies.models import profile_of
 from prefold_policies.policy.document import ModelEntry, PolicyDocument
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.matching import Condition, RuleSet, matches, positions, rule_set
-from prefold_policies.policy.settings import Guard, Settings
+from prefold_policies.policy.settings import Guard, Mode, Settings
 
 MAX_MODEL_NAME = 512
 REMEMBERED_CALLERS = 16_384
@@ -42,6 +42,9 @@ class Policy:
         self._rule_names = document.rule_names
         self._restricting = rule_set(rule.set.restricts for rule in rules)
         self._guarding = rule_set(rule.set.guards for rule in rules)
+        self._enforcing = rule_set(
+            "mode" in rule.set.model_fields_set and rule.set.mode != Mode.OBSERVE for rule in rules
+        )
         self.restricts = document.defaults.restricts or bool(self._restricting)
         self.needs_model = self.restricts or any(upstream.models for upstream in document.upstreams.values())
 
@@ -62,7 +65,12 @@ class Policy:
 
     def resolve(self, tenant: str, principal: str | None, model: str, api: Api) -> EffectivePolicy:
         model = model[:MAX_MODEL_NAME]  # bounds the memos; a longer name is not admitted
-        return self._effective(self._caller_rules(tenant, principal) & self._call_rules(model, api), model)
+        by_caller, by_call = self._caller_rules(tenant, principal), self._call_rules(model, api)
+        effective = self._effective(by_caller & by_call, model)
+        if not model and effective.settings.mode is Mode.OBSERVE:
+            # Hiding the model, in a batch or an unreadable body, must not shed a rule that enforces for it.
+            return self._effective(by_caller & (by_call | self._api.met_by(api, among=self._enforcing)), model)
+        return effective
 
     def may_restrict(self, tenant: str, principal: str | None) -> bool:
         """Whether this caller is restricted for any model or API: the test for a route that hides both."""

@@ -16,7 +16,37 @@ class FoldSettings(Section):
     depth: float = Field(0.5, gt=0, lt=1, description="Fold down to about this share of the budget.")
 
 
+class LedgerWeights(Section):
+    """An entry's score is multiplied by the weight of its type and by that of its speaker."""
+
+    constraints: float = Field(2.0, ge=0, description="Limits, bans, amounts, dates, authorisations and preferences.")
+    open_questions: float = Field(1.5, ge=0, description="What is unanswered, unconfirmed or still to verify.")
+    progress: float = Field(1.0, ge=0, description="Reports of what is done.")
+    conclusions: float = Field(1.5, ge=0, description="Final and intermediate results.")
+    rejected: float = Field(1.5, ge=0, description="Failed attempts, counter-examples and options ruled out.")
+    facts: float = Field(1.0, ge=0, description="Everything else.")
+    user: float = Field(3.0, ge=0, description="What the user wrote.")
+    assistant: float = Field(1.0, ge=0, description="What the assistant wrote.")
+    reasoning: float = Field(0.8, ge=0, description="The assistant's readable reasoning.")
+    call: float = Field(1.0, ge=0, description="The arguments of tool calls.")
+    tool: float = Field(1.0, ge=0, description="Tool results.")
+    document: float = Field(1.0, ge=0, description="Attached and marked documents.")
+
+
 class LedgerSettings(Section):
+    share: float = Field(
+        0.33, gt=0, le=0.9, description="The ledger's usual share of what the budget leaves after the pinned head."
+    )
+    usual_max_tokens: int = Field(
+        8000, gt=0, description="The ledger's usual size under a large budget. Only first-claim entries take it higher."
+    )
+    max_share: float = Field(
+        0.8, gt=0, le=0.9, description="The share that the ledger may grow to when explicit constraints need it."
+    )
+    threshold: float = Field(
+        0.1, gt=0, description="A fact that scores less is left out. A name that the assistant used scores about 1."
+    )
+    weights: LedgerWeights = LedgerWeights()
     constraint_cues: tuple[re.Pattern[str], ...] = Field(
         (), description="Regular expressions: a user's sentence that matches one is a constraint."
     )
@@ -24,6 +54,13 @@ class LedgerSettings(Section):
 
 class TrimSettings(Section):
     enabled: bool = Field(True, description="Shorten repeats and oversized tool results at a fold.")
+    result_share: float = Field(
+        0.2,
+        gt=0,
+        le=1,
+        description="At a fold, an older result loses its middle if it takes more of the room than this.",
+    )
+    min_result_tokens: int = Field(400, ge=50, description="A result this small is not shortened at a fold.")
     max_result_tokens: int | None = Field(
         None, ge=50, description="Shorten each tool result to this size as it arrives, fold or no fold."
     )

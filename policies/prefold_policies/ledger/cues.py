@@ -1,0 +1,112 @@
+"""The phrases that show what a sentence does, read from one data file for each language."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from enum import IntEnum
+from importlib.resources import files
+from itertools import groupby
+
+import msgspec
+from msgspec import Struct
+
+
+class Cue(IntEnum):
+    """Bits of a plain integer, since arithmetic on an IntFlag is many times slower."""
+
+    PLAIN = 0
+    BAN = 1 << 0
+    BOUND = 1 << 1
+    FLOOR = 1 << 2
+    RULE = 1 << 3
+    PERMIT = 1 << 4
+    IDENTITY = 1 << 5
+    PREFERENCE = 1 << 6
+    REQUEST = 1 << 7
+    CONDITION = 1 << 8
+    CHANGE = 1 << 9
+    REPLACEMENT = 1 << 10
+    HEDGE = 1 << 11
+    PENDING = 1 << 12
+    CONCLUSION = 1 << 13
+    FINAL = 1 << 14
+    REJECTION = 1 << 15
+    DONE = 1 << 16
+    PROPOSAL = 1 << 17
+    RISK = 1 << 18
+    PLAN = 1 << 19
+    YES = 1 << 20
+    NO = 1 << 21
+    QUESTION = 1 << 22
+    QUALIFIER = 1 << 23
+    ANAPHOR = 1 << 24
+    RECOLLECTION = 1 << 25
+
+
+class ValueWords(Struct, frozen=True, forbid_unknown_fields=True):
+    dates: tuple[str, ...] = ()  # regular expressions, with optional groups named year, month and day
+    months: tuple[str, ...] = ()
+    numerals: dict[str, int] = {}
+    units: dict[str, tuple[str, ...]] = {}
+
+
+class Language(Struct, frozen=True, forbid_unknown_fields=True):
+    cues: dict[str, tuple[str, ...]]
+    stop_words: str = ""
+    unspaced: str = ""  # for a script written without spaces: its characters, as in a regular expression's class
+    suffixes: tuple[str, ...] = ()
+    abbreviations: tuple[str, ...] = ()
+    values: ValueWords = ValueWords()
+
+
+def any_of(phrases: Iterable[str]) -> str:
+    """A pattern for the longest of `phrases`. It is shaped as a trie, because `re` tries alternatives one by one."""
+    ordered = sorted(set(phrases))
+    branches = [
+        re.escape(first) + any_of(phrase[1:] for phrase in group)
+        for first, group in groupby(filter(None, ordered), key=lambda phrase: phrase[0])
+    ]
+    if not branches:
+        return "" if ordered else "(?!)"
+    optional = not ordered[0]
+    return branches[0] if len(branches) == 1 and not optional else f"(?:{'|'.join(branches)}){'?' * optional}"
+
+
+class Phrasebook:
+    def __init__(self, language: Language) -> None:
+        self._anywhere: dict[str, int] = {}
+        self._opening: dict[str, int] = {}
+        for name, phrases in language.cues.items():
+            for phrase in phrases:
+                table, words = (self._opening, phrase[1:]) if phrase[0] == "^" else (self._anywhere, phrase)
+                table[words] = table.get(words, 0) | Cue[name.upper()]
+        edge = "" if language.unspaced else r"\b"
+        self._find = re.compile(f"{edge}{any_of(self._anywhere)}{edge}").findall
+        self._open = re.compile(rf"[\W\d]{{0,6}}({any_of(self._opening)}){edge}").match
+
+    def cues_in(self, lowered: str) -> int:
+        found = 0
+        for phrase in self._find(lowered):
+            found |= self._anywhere[phrase]
+        if opening := self._open(lowered):
+            found |= self._opening[opening[1]]
+        return found
+
+
+LANGUAGES = tuple(
+    msgspec.convert(tomllib.loads(file.read_text("utf-8")), Language)
+    for file in sorted(files(__package__).joinpath("languages").iterdir(), key=lambda file: file.name)
+    if file.name.endswith(".toml")
+)
+UNSPACED = "".join(language.unspaced for language in LANGUAGES)
+
+_BOOKS = tuple(map(Phrasebook, LANGUAGES))
+_SPACED_BOOKS = tuple(book for book, language in zip(_BOOKS, LANGUAGES, strict=True) if not language.unspaced)
+
+
+def cues_in(sentence: str) -> int:
+    lowered = sentence.lower().replace("’", "'")
+    found = int(Cue.QUESTION) if lowered.endswith(("?", "？")) else 0
+    for book in _SPACED_BOOKS if lowered.isascii() else _BOOKS:
+        found |= book.cues_in(lowered)
+    return found

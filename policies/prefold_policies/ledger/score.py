@@ -1,0 +1,99 @@
+"""How much an entry is worth, given what the prompt holds already."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from math import log
+from typing import Protocol
+
+from msgspec import Struct
+
+from prefold_policies.conversation import Item, Role
+from prefold_policies.ledger.cues import Cue
+from prefold_policies.ledger.entries import Claim, Entry, Heading
+from prefold_policies.ledger.passages import Voice
+from prefold_policies.ledger.reading import Reading
+from prefold_policies.policy.compaction import LedgerWeights
+
+SEEN = 0.3  # a name that only tools have printed
+USED = 1.0  # a name that the user or the assistant wrote
+WORD = 0.25
+CUED = 1.0  # what a cue adds, whatever the words
+STALE = 0.5  # the share of its worth that a name keeps when nothing has mentioned it since the start
+
+
+class Evidence(Struct, frozen=True):
+    """All that a scorer may know: the history up to the fold."""
+
+    items: Sequence[Item]
+    readings: Sequence[Reading]
+    shown: Sequence[int]  # positions that stay in the prompt whole
+    weights: LedgerWeights
+
+
+class Scorer(Protocol):
+    def worth(self, entry: Entry) -> float:
+        """Must not rise after a call to `keep`."""
+
+    def keep(self, entry: Entry) -> None:
+        """The entry will be in the ledger."""
+
+
+ScorerFactory = Callable[[Evidence], Scorer]
+
+
+class DependenceScorer:
+    """An entry is worth the names and words that it alone would keep in the prompt.
+
+    A name counts for more the more turns came back to it, and a word the fewer turns share it.
+    """
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._names, self._words = _name_worths(evidence), _word_worths(evidence)
+        self._kept: set[str] = set()
+        weights = evidence.weights
+        self._by_heading = {heading: getattr(weights, heading, 1.0) for heading in Heading}
+        self._by_voice = {voice: getattr(weights, voice, 1.0) for voice in Voice}
+        for position in evidence.shown:
+            self._cover(evidence.readings[position].names, evidence.readings[position].words)
+
+    def worth(self, entry: Entry) -> float:
+        clause = entry.clause
+        worth = sum(map(self._names.__getitem__, clause.names), 0.0)
+        if clause.words or entry.claim < Claim.SCORED:
+            if clause.text in self._kept:
+                return 0.0
+            worth += sum(map(self._words.__getitem__, clause.words))
+            if entry.claim < Claim.SCORED:
+                worth += CUED * (3 if clause.cues & Cue.FINAL else 1)
+            elif clause.cues & (Cue.PLAN | Cue.QUESTION) and clause.origin.voice is not Voice.USER:
+                worth /= 3
+        weight: float = self._by_heading[entry.heading] * self._by_voice[clause.origin.voice]
+        return weight * worth
+
+    def keep(self, entry: Entry) -> None:
+        self._kept.add(entry.clause.text)
+        self._cover(entry.clause.names, entry.clause.words)
+
+    def _cover(self, names: tuple[str, ...], words: tuple[str, ...]) -> None:
+        self._names.update(dict.fromkeys(names, 0.0))
+        self._words.update(dict.fromkeys(words, 0.0))
+
+
+def _name_worths(evidence: Evidence) -> dict[str, float]:
+    printed: Counter[str] = Counter()
+    written: Counter[str] = Counter()
+    freshness: dict[str, float] = {}
+    for position, (item, reading) in enumerate(zip(evidence.items, evidence.readings, strict=True)):
+        (printed if item.role is Role.TOOL else written).update(reading.names)
+        freshness.update(dict.fromkeys(reading.names, STALE + (1 - STALE) * position / len(evidence.items)))
+    worths = {name: SEEN * (1 + log(count)) * freshness[name] for name, count in printed.items()}
+    for name, count in written.items():
+        worths[name] = worths.get(name, 0.0) + USED * (1 + log(count)) * freshness[name]
+    return worths
+
+
+def _word_worths(evidence: Evidence) -> dict[str, float]:
+    counts: Counter[str] = Counter()
+    for reading in evidence.readings:
+        counts.update(reading.words)
+    return {word: WORD * count**-0.5 for word, count in counts.items()}

@@ -1,0 +1,131 @@
+"""Builds a ledger from the original turns: read, reconcile, select, verify, render."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from prefold_policies.conversation import Digest, History, Item, tool_names
+from prefold_policies.ledger.contract import Ledger, ledger_of
+from prefold_policies.ledger.dialogue import placed, request_in_progress
+from prefold_policies.ledger.entries import Claim, Clause, Entry, Heading, Status, entry_for
+from prefold_policies.ledger.passages import Voice, passages
+from prefold_policies.ledger.quoting import tool_of
+from prefold_policies.ledger.reading import FRAME_TOKENS, reading_of
+from prefold_policies.ledger.reconcile import reconcile
+from prefold_policies.ledger.render import NOTICE, Range, omitted_ranges, rendered
+from prefold_policies.ledger.score import DependenceScorer, Evidence, ScorerFactory
+from prefold_policies.ledger.selection import Selection
+from prefold_policies.ledger.verify import verified
+from prefold_policies.trim import size_kept_whole
+from prefold_policies.workspace import Workspace
+
+BRIEF_BELOW = 500  # a smaller allowance has no room for the full header
+BRIEF_FRAME_TOKENS = 40
+GOAL_SHARE = 0.5
+
+
+class WrittenLedger(Struct, frozen=True):
+    text: str
+    tokens: int
+    constraints_dropped: int = 0
+    entries: tuple[Entry, ...] = ()
+    omitted: tuple[Range, ...] = ()
+    tools: Mapping[tuple[int, int], str | None] = {}  # by position and part
+    input_version: Digest = Digest(b"")
+
+    @property
+    def ledger(self) -> Ledger:
+        """Built anew on each use, since most folds are never audited."""
+        return ledger_of(self.entries, self.omitted, self.tools, self.input_version)
+
+
+def write_ledger(
+    history: History,
+    folded: Sequence[int],
+    trigger: int,
+    allowance: int,
+    workspace: Workspace,
+    proposed: Sequence[Entry] = (),
+    scorer: ScorerFactory = DependenceScorer,
+) -> WrittenLedger:
+    """The record of the items at `folded`, in at most `allowance` tokens, knowing only the first `trigger` items.
+
+    `proposed` entries come from outside the rules. They are verified like the rest, and get the room that is left.
+    """
+    items, leaving, settings = history.items[:trigger], frozenset(folded), workspace.settings
+    readings = [reading_of(item, workspace) for item in items]
+    turns = placed(items, readings)
+    reconcile(entry for turn in turns for entry in turn)
+
+    goal: list[Entry] = []
+    if (asked := request_in_progress(items, readings)) is not None and asked in leaving:
+        goal = _goal(asked, items[asked], int(allowance * GOAL_SHARE), workspace)
+        turns[asked] = [entry for entry in turns[asked] if not any(_within(entry.clause, g.clause) for g in goal)]
+    candidates = _without_repeats([entry for position in folded for entry in turns[position]])
+    extras = [Entry(e.position, e.clause, e.heading, Claim.PROPOSED, e.status) for e in proposed]
+
+    whole = size_kept_whole(allowance * 2, settings.trim)
+    shown = [at for at, item in enumerate(items) if at not in leaving and (not item.closes or item.tokens <= whole)]
+    brief = allowance < BRIEF_BELOW
+    room = allowance - (BRIEF_FRAME_TOKENS if brief else FRAME_TOKENS - 20)
+    selection = Selection(leaving, scorer(Evidence(items, readings, shown, settings.ledger.weights)), room)
+    for entry in goal:
+        selection.take(entry)
+    selection.fill(candidates + verified(extras, items, leaving), settings.ledger.threshold)
+
+    chosen, tools = verified(selection.chosen, items, leaving), tool_names(items)
+    while True:
+        entries = sorted(chosen, key=lambda entry: (entry.position, entry.clause.origin.passage, entry.clause.start))
+        omitted = omitted_ranges(folded, entries)
+        text = rendered(entries, omitted, items, tools, brief)
+        tokens = workspace.tokenizer.count(text)
+        if tokens <= allowance or not chosen:
+            break
+        _give_up(chosen, tokens - allowance)
+    if tokens > allowance:
+        text = NOTICE if workspace.tokenizer.count(NOTICE) <= allowance else ""
+        tokens = workspace.tokenizer.count(text)
+    named = {(e.position, e.clause.origin.part): tool_of(e.clause.origin, items[e.position], tools) for e in entries}
+    dropped = _constraints_dropped(candidates, entries)
+    return WrittenLedger(text, tokens, dropped, tuple(entries), tuple(omitted), named, history.chain[trigger])
+
+
+def _goal(position: int, item: Item, max_tokens: int, workspace: Workspace) -> list[Entry]:
+    """The user's own words in `item`: all of them, or else the start and the end."""
+    spoken = [(origin, text) for origin, text in passages(item) if origin.voice is Voice.USER and not text.isspace()]
+    entries = []
+    for origin, text in spoken:
+        share, tokens = max_tokens // len(spoken), workspace.tokenizer.count(text)
+        half = len(text) * share // (2 * tokens)
+        for start, end in [(0, len(text))] if tokens <= share else [(0, half), (len(text) - half, len(text))]:
+            if span := text[start:end].strip():
+                size = workspace.tokenizer.count(span) + span.count("\n") + 8
+                clause = Clause(span, origin, text.index(span, start), size, heading=Heading.GOAL, claim=Claim.BINDING)
+                entries.append(entry_for(position, clause))
+    return entries
+
+
+def _within(inner: Clause, outer: Clause) -> bool:
+    return inner.origin == outer.origin and 0 <= inner.start - outer.start <= len(outer.text) - len(inner.text)
+
+
+def _without_repeats(entries: list[Entry]) -> list[Entry]:
+    """A constraint that was stated again in the same words needs only its last statement."""
+    last = {entry.clause.text: entry for entry in entries if entry.heading is Heading.CONSTRAINT and not entry.context}
+    return [e for e in entries if e.heading is not Heading.CONSTRAINT or e.context or last[e.clause.text] is e]
+
+
+def _give_up(chosen: list[Entry], excess: int) -> None:
+    while chosen and excess > 0:
+        excess -= chosen.pop().clause.tokens
+
+
+def _constraints_dropped(candidates: list[Entry], entries: list[Entry]) -> int:
+    kept = set(entries)
+    return sum(
+        entry.heading is Heading.CONSTRAINT
+        and entry.claim <= Claim.FIRST
+        and entry.status not in (Status.SUPERSEDED, Status.DONE)
+        and entry not in kept
+        for entry in candidates
+    )

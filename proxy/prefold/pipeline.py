@@ -14,6 +14,7 @@ from prefold.bodies import Body
 from prefold.enforcement import enforce, resolve
 from prefold.errors import Refusal
 from prefold.exchange import Exchange
+from prefold.extraction.extractor import Assistance
 from prefold.relay import Relay
 from prefold.replies import ReplyWatcher
 from prefold.reporting import report_headers
@@ -33,6 +34,8 @@ _NOTHING_CHECKED, _NO_LOOKUP = Checked(), Lookup()
 
 
 class PromptCall:
+    _assistance: Assistance | None = None  # with a model extractor only
+
     def __init__(self, services: Services, policy: Policy, request: web.Request, exchange: Exchange) -> None:
         self._services, self._policy, self._request, self._exchange = services, policy, request, exchange
         self._adapter = services.shaper.adapters[exchange.api]
@@ -121,8 +124,12 @@ class PromptCall:
         """None if the request goes on as it came."""
         exchange, effective = self._exchange, self._effective
         assert exchange.conversation and exchange.caller
+        findings_for = None
+        if effective.settings.extraction.model and effective.settings.mode is Mode.ENFORCE:
+            self._assistance = Assistance(self._services.extractor, exchange, checked.snapshot)
+            findings_for = self._assistance.findings_for
         try:
-            exchange.shaped = shaped = await self._services.shaper.shape(exchange, checked.standing)
+            exchange.shaped = shaped = await self._services.shaper.shape(exchange, checked.standing, findings_for)
             exchange.warnings += shaped.warnings
             self._hold_to_budget(shaped)
             outgoing = self._adapter.write(split, exchange.route, exchange.conversation, shaped, effective.settings)
@@ -165,6 +172,8 @@ class PromptCall:
             if exchange.route.purpose is Purpose.COUNT or not 200 <= reply.status < 300:
                 exchange.cache_reason = "status" if lookup.storable else exchange.cache_reason
                 return await Relay(request, exchange, reply, replies).run(decoded=True)
+            if self._assistance:
+                self._assistance.read_ahead(self._policy, request)
             guards, enforced = self._effective.guards, not exchange.observed
             watcher = ReplyWatcher(
                 replies, guards, hide_usage=outgoing.hides_usage, enforce=enforced, judge=lookup.storable

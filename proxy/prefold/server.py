@@ -15,6 +15,7 @@ from prefold.bodies import Intake
 from prefold.connections import MAX_HEADER_BYTES
 from prefold.dashboard import dashboard_routes
 from prefold.errors import Refusal, StartupError
+from prefold.extraction.extractor import Extractor
 from prefold.gateway import Gateway
 from prefold.options import MIB, Options
 from prefold.policy_file import PolicyFile
@@ -64,10 +65,13 @@ async def _open_services(stack: AsyncExitStack, options: Options, policy_file: P
     stack.callback(shaper.close)
     stack.push_async_callback(upstream.close)
     stack.push_async_callback(accountant.flush)
+    extractor = Extractor(stores, upstream, accountant)
+    stack.push_async_callback(extractor.reader.close)
     for task in map(asyncio.create_task, (accountant.run(), policy_file.watch())):
         stack.callback(task.cancel)
     intake = Intake(options.max_body_mib * MIB, options.max_in_flight_mib * MIB)
-    return Services(options, policy_file, stores, intake, shaper, ResponseCache(stores.values), upstream, accountant)
+    cache = ResponseCache(stores.values)
+    return Services(options, policy_file, stores, intake, shaper, cache, upstream, accountant, extractor)
 
 
 def _application(services: Services, gateway: Gateway, tokens: Tokens) -> web.Application:

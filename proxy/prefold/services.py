@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from prefold.accounting import Accountant
 from prefold.bodies import Intake
+from prefold.extraction.extractor import Extractor
 from prefold.options import Options
 from prefold.policy_file import PolicyFile
 from prefold.response_cache import ResponseCache
@@ -22,3 +23,4 @@ class Services:
     cache: ResponseCache
     upstream: Upstream
     accountant: Accountant
+    extractor: Extractor

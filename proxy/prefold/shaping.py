@@ -1,8 +1,9 @@
 """Runs the pure steps for a request: on the event loop when they are quick, and in a thread when they are not."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace as replace_in_dataclass
 from functools import partial
 from typing import TypeVar
@@ -19,9 +20,10 @@ from prefold.logs import describe
 from prefold_policies.budget import budget_for
 from prefold_policies.conversation import Conversation
 from prefold_policies.memo import Memo
-from prefold_policies.plan import plan_prompt
+from prefold_policies.plan import Plan, plan_prompt
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Mode
+from prefold_policies.proposals.findings import Findings, ledger_with
 from prefold_policies.render import ledger_for, render_prompt
 from prefold_policies.shaped import Shaped
 from prefold_policies.withhold import CannotWithhold, Standing
@@ -33,6 +35,7 @@ QUICK_ITEMS = 5000
 MAX_UNKNOWN_MODELS = 100
 
 T = TypeVar("T")
+FindingsFor = Callable[[Plan, Workspace], Awaitable[Findings]]
 
 log = structlog.get_logger()
 
@@ -58,13 +61,15 @@ class Shaper:
             return adapter.read(split, exchange.route, exchange.model, vocabulary)
         return await self._in_thread(partial(adapter.read, split, exchange.route, exchange.model, vocabulary))
 
-    async def shape(self, exchange: Exchange, standing: Standing) -> Shaped:
+    async def shape(self, exchange: Exchange, standing: Standing, findings_for: FindingsFor | None = None) -> Shaped:
         """Optimisation fails open: after a fault of ours, only what the policy requires is done."""
         conversation, policy = exchange.conversation, exchange.policy
         assert conversation and policy and exchange.caller
         if not (policy.profile.window or policy.settings.budget.max_input_tokens):
             self._report_unknown(exchange.model)
         try:
+            if findings_for:
+                return await self._shape_with_model(exchange, policy, standing, findings_for)
             return await self._shape(exchange, policy, standing)
         except CannotWithhold as error:
             raise Refusal(403, "document_revoked", str(error)) from None
@@ -97,6 +102,25 @@ class Shaper:
             except Cold:
                 pass
         return await self._in_thread(partial(shape, warm_only=False))
+
+    async def _shape_with_model(
+        self, exchange: Exchange, policy: EffectivePolicy, standing: Standing, findings_for: FindingsFor
+    ) -> Shaped:
+        """The same steps, with a look at what is stored for the cut between them."""
+        conversation, caller = exchange.conversation, exchange.caller
+        assert conversation and caller
+        reader = self.adapters[conversation.api].reader(policy.profile.vocabulary)
+        workspace = Workspace(policy.settings, reader.tokenizer, reader, self._folds)
+
+        async def run(step: Callable[[Workspace], T]) -> T:
+            if len(conversation.history.items) <= QUICK_ITEMS:
+                with suppress(Cold):
+                    return step(replace(workspace, warm_only=True))
+            return await self._in_thread(partial(step, workspace))
+
+        plan = await run(partial(plan_prompt, conversation, policy, standing, caller.budget))
+        findings = await findings_for(plan, workspace)
+        return await run(lambda workspace: render_prompt(plan, ledger_with(findings, plan, workspace), workspace))
 
     def _report_unknown(self, model: str) -> None:
         if model not in self._unknown_models and len(self._unknown_models) < MAX_UNKNOWN_MODELS:

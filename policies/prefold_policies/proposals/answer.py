@@ -1,0 +1,191 @@
+"""Reads a model's answer, and keeps only what the cited turns bear out."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from enum import StrEnum
+from itertools import islice
+
+import msgspec
+from msgspec import Struct
+
+from prefold_policies.conversation import History, source_id
+from prefold_policies.ledger.cues import Cue, cues_in
+from prefold_policies.ledger.entries import Claim, Clause, Entry, Heading
+from prefold_policies.ledger.passages import QUOTED, Voice, passages
+from prefold_policies.ledger.reading import reading_of
+from prefold_policies.ledger.terms import names_in, words_in
+from prefold_policies.ledger.values import values_in
+from prefold_policies.ledger.verify import verified
+from prefold_policies.proposals.findings import Findings, Pointer, Summary
+from prefold_policies.proposals.question import MAX_ENTRIES, EntryType
+from prefold_policies.workspace import Workspace
+
+MAX_CLAUSES_IN_A_QUOTE = 3
+MAX_QUOTE_CHARS, MAX_SUMMARY_CHARS = 2000, 300
+
+_HEADINGS = {
+    EntryType.CONSTRAINT: Heading.CONSTRAINT,
+    EntryType.PREFERENCE: Heading.CONSTRAINT,
+    EntryType.MOOD: Heading.FACT,
+    EntryType.CONCLUSION: Heading.CONCLUSION,
+    EntryType.REJECTED: Heading.REJECTED,
+    EntryType.OPEN_QUESTION: Heading.OPEN,
+    EntryType.PROGRESS: Heading.PROGRESS,
+    EntryType.FACT: Heading.FACT,
+}
+_TENTATIVE = Cue.HEDGE | Cue.PENDING | Cue.PROPOSAL | Cue.PLAN | Cue.QUESTION
+_WEIGHTY = (
+    Cue.BAN | Cue.BOUND | Cue.FLOOR | Cue.RULE | Cue.PERMIT | Cue.YES | Cue.NO | Cue.RISK | Cue.DONE | Cue.REJECTION
+) | (Cue.PENDING | Cue.PROPOSAL | Cue.CONDITION)
+# The words that a summary may add to those of its sources.
+_NARRATION = frozenset(
+    words_in(
+        "user assistant asked said told talked discussed mentioned described explained chatted replied conversation "
+        "用户 助手 询问 提到 谈到 讨论 描述 解释 聊天 回答 对话"
+    )
+)
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
+
+class Fault(StrEnum):
+    """Why an entry or a summary was refused."""
+
+    MALFORMED = "malformed"
+    NO_SUCH_SOURCE = "no_such_source"
+    NOT_IN_SOURCE = "not_in_source"
+    WRONG_SPEAKER = "wrong_speaker"
+    UNCONFIRMED = "unconfirmed"
+    TOO_WEIGHTY = "too_weighty"  # for a summary, which may hold no value, permission, refusal or rule
+
+
+class BadAnswer(Exception):
+    """Not the JSON that was asked for."""
+
+
+class Verdict(Struct, frozen=True):
+    findings: Findings
+    entries: Counter[str]  # how many were "accepted", and how many had each fault
+    summary: str | None  # likewise; None if the model wrote none
+
+
+class _Refused(Exception):
+    pass
+
+
+class _ProposedEntry(Struct):
+    source: str
+    quote: str
+    type: EntryType
+
+
+class _ProposedSummary(Struct):
+    sources: list[str] = []
+    text: str = ""
+
+
+class _Answer(Struct):
+    entries: list[msgspec.Raw]  # read one by one, so that a bad entry costs only itself
+    summary: _ProposedSummary | None = None
+
+
+def judge(text: str, history: History, batch: range, workspace: Workspace) -> Verdict:
+    fenced = _FENCED.fullmatch(text.strip())
+    try:
+        answer = msgspec.json.decode(fenced[1] if fenced else text, type=_Answer)
+    except (msgspec.DecodeError, RecursionError):
+        raise BadAnswer from None
+    checker, outcomes = _Checker(history, batch, workspace), Counter[str]()
+    pointers: dict[tuple[int, int], Pointer] = {}
+    for raw in answer.entries[:MAX_ENTRIES]:
+        try:
+            for pointer in checker.entry(raw):
+                pointers.setdefault((pointer.position, pointer.clause), pointer)
+            outcomes["accepted"] += 1
+        except _Refused as fault:
+            outcomes[str(fault)] += 1
+    summaries, outcome = [], None
+    if answer.summary and answer.summary.text.strip() and workspace.settings.extraction.summaries:
+        try:
+            summaries, outcome = [checker.summary(answer.summary)], "accepted"
+        except _Refused as fault:
+            outcome = str(fault)
+    return Verdict(Findings(tuple(pointers.values()), tuple(summaries)), outcomes, outcome)
+
+
+class _Checker:
+    def __init__(self, history: History, batch: range, workspace: Workspace) -> None:
+        self._items, self._workspace = history.items, workspace
+        self._positions = {source_id(position): position for position in batch}
+
+    def entry(self, raw: msgspec.Raw) -> list[Pointer]:
+        """The whole clauses that the quote touches, so that no negation or condition can be cut off."""
+        try:
+            proposed = msgspec.json.decode(raw, type=_ProposedEntry)
+        except msgspec.DecodeError:
+            raise _Refused(Fault.MALFORMED) from None
+        position, heading = self._position(proposed.source), _HEADINGS[proposed.type]
+        touched = list(islice(self._touched(position, proposed.quote), MAX_CLAUSES_IN_A_QUOTE))
+        if not touched:
+            raise _Refused(Fault.NOT_IN_SOURCE)
+        for _, clause in touched:
+            entitled = verified([Entry(position, clause, heading, Claim.PROPOSED)], self._items, {position})
+            if not (entitled and _may_say(clause.origin.voice, proposed.type)):
+                raise _Refused(Fault.WRONG_SPEAKER)
+            if heading in (Heading.CONCLUSION, Heading.PROGRESS, Heading.REJECTED) and clause.cues & _TENTATIVE:
+                raise _Refused(Fault.UNCONFIRMED)
+        return [Pointer(position, index, heading) for index, _ in touched]
+
+    def summary(self, proposed: _ProposedSummary) -> Summary:
+        """Every name and word of substance must come from a light clause of the user's or the assistant's."""
+        positions, text = sorted(set(map(self._position, proposed.sources))), proposed.text.strip()
+        if not positions:
+            raise _Refused(Fault.NO_SUCH_SOURCE)
+        if len(text) > MAX_SUMMARY_CHARS:
+            raise _Refused(Fault.MALFORMED)
+        if not _is_light(text, cues_in(text)):
+            raise _Refused(Fault.TOO_WEIGHTY)
+        known: set[str] = set(_NARRATION)
+        for position in positions:
+            spoken = [c for c in self._clauses(position) if c.origin.voice in (Voice.USER, Voice.ASSISTANT)]
+            if not spoken:
+                raise _Refused(Fault.WRONG_SPEAKER)
+            known.update(term for c in spoken if _is_light(c.text, c.cues) for term in (*c.names, *c.words))
+        terms = (*names_in(text), *words_in(text))
+        if not (terms and known.issuperset(terms)):
+            raise _Refused(Fault.NOT_IN_SOURCE)
+        return Summary(tuple(positions), text)
+
+    def _position(self, source: str) -> int:
+        if source not in self._positions:
+            raise _Refused(Fault.NO_SUCH_SOURCE)
+        return self._positions[source]
+
+    def _clauses(self, position: int) -> tuple[Clause, ...]:
+        return reading_of(self._items[position], self._workspace).clauses
+
+    def _touched(self, position: int, quote: str) -> Iterator[tuple[int, Clause]]:
+        """Only white space may differ from the source, so its numbers, dates and names all match."""
+        if not quote.strip() or len(quote) > MAX_QUOTE_CHARS:
+            return
+        spelled = "".join(quote.split())
+        for origin, text in passages(self._items[position]):
+            if (start := "".join(text.split()).find(spelled)) < 0:
+                continue
+            visible = (at for at, character in enumerate(text) if not character.isspace())
+            span = list(islice(visible, start, start + len(spelled)))
+            for index, clause in enumerate(self._clauses(position)):
+                if clause.origin == origin and clause.start <= span[-1] and span[0] < clause.start + len(clause.text):
+                    yield index, clause
+            return
+
+
+def _may_say(voice: Voice, type: EntryType) -> bool:
+    """Beyond what the ledger asks of every entry: tools and documents give evidence, and only users have moods."""
+    if voice in QUOTED:
+        return type in (EntryType.FACT, EntryType.REJECTED)
+    return type is not EntryType.MOOD or voice is Voice.USER
+
+
+def _is_light(text: str, cues: int) -> bool:
+    return not (cues & _WEIGHTY or values_in(text) or any(map(str.isdigit, text)))

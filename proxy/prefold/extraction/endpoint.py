@@ -1,0 +1,110 @@
+"""Calls a model of our own accord, at any server that speaks OpenAI's Chat Completions."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import aiohttp
+import msgspec
+from aiohttp import web
+from msgspec import Struct
+from yarl import URL
+
+from prefold.adapters.chat.reply import REPLIES
+from prefold.caller import Destination
+from prefold.errors import Refusal
+from prefold.exchange import Exchange
+from prefold.identity import KEY_HEADERS, KEY_PARAMETER
+from prefold.upstream import Upstream, headers_for, url_for
+from prefold.usage import Usage
+from prefold_policies.conversation import Api
+from prefold_policies.policy.policy import Policy
+
+MAX_REPLY_BYTES = 2**20
+CHAT_PATH = "/v1/chat/completions"
+
+_CHAT_PATHS = {Api.GEMINI: "/v1beta/openai/chat/completions"}
+_CREDENTIALS = (*KEY_HEADERS, "openai-organization", "openai-project", "x-goog-user-project")
+
+
+class CallFailed(Exception):
+    """Its message is a code, such as `timeout` or `status_401`."""
+
+    def __init__(self, code: str, *, billable: bool = True) -> None:
+        super().__init__(code)
+        self.billable = billable  # the model may have run
+
+
+class Completion(Struct, frozen=True):
+    text: str
+    whole: bool  # the model stopped of itself, and called no tool
+    usage: Usage | None
+
+
+class _Message(Struct):
+    content: str | None = None
+    tool_calls: list[Any] | None = None
+
+
+class _Choice(Struct):
+    message: _Message
+    finish_reason: str | None = None
+
+
+class _Reply(Struct):
+    choices: list[_Choice]
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    url: URL
+    headers: Mapping[str, str] = field(repr=False)
+
+    async def complete(self, upstream: Upstream, request: Mapping[str, object], seconds: float) -> Completion:
+        headers, body = {**self.headers, "Content-Type": "application/json"}, bytearray()
+        try:
+            async with (
+                asyncio.timeout(seconds),
+                await upstream.send("POST", self.url, headers, msgspec.json.encode(request), decode=True) as reply,
+            ):
+                if reply.status != 200:
+                    raise CallFailed(f"status_{reply.status}", billable=False)
+                async for chunk in reply.content.iter_any():
+                    body += chunk
+                    if len(body) > MAX_REPLY_BYTES:
+                        raise CallFailed("reply_too_large")
+            choice, *_ = msgspec.json.decode(body, type=_Reply).choices
+        except TimeoutError:
+            raise CallFailed("timeout") from None
+        except Refusal as refusal:
+            raise CallFailed(refusal.code, billable=refusal.code != "upstream_unreachable") from None
+        except (aiohttp.ClientError, ValueError, RecursionError):
+            raise CallFailed("unreadable_reply") from None
+        whole = choice.finish_reason in ("stop", None) and not choice.message.tool_calls
+        return Completion(choice.message.content or "", whole, REPLIES.usage([bytes(body)]))
+
+
+def endpoint_at(base_url: str, key: str | None, header: str | None = None) -> Endpoint:
+    name = header or "authorization"
+    headers = {name: f"Bearer {key}" if name == "authorization" else key} if key else {}
+    return Endpoint(url_for(Destination(base_url), CHAT_PATH, ""), headers)
+
+
+def named_endpoint(policy: Policy, name: str) -> Endpoint:
+    """It gets the key that the policy holds for it, or none: never the caller's."""
+    upstream = policy.document.upstreams[name]
+    return endpoint_at(upstream.url, policy.provider_keys.get(name), upstream.api_key_header)
+
+
+def own_endpoint(request: web.BaseRequest, exchange: Exchange) -> Endpoint:
+    """The request's own upstream, with the credential that the request itself is forwarded with."""
+    destination = exchange.destination
+    assert destination
+    forwarded = headers_for(request, destination)
+    headers = {name: forwarded[name] for name in _CREDENTIALS if name in forwarded}
+    in_query = None if destination.held_key else request.query.get(KEY_PARAMETER)
+    if key := headers.pop("x-goog-api-key", None) or headers.get("x-api-key") or in_query:
+        headers.setdefault("authorization", f"Bearer {key}")  # as each vendor's compatible endpoint expects it
+    root = "/openai" if exchange.route.path.startswith("/openai/") else ""
+    return Endpoint(url_for(destination, _CHAT_PATHS.get(exchange.api, root + CHAT_PATH), ""), headers)

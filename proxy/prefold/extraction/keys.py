@@ -1,0 +1,68 @@
+"""The store's keys for what the extractor finds, and for the findings that a fold settled on."""
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from prefold.exchange import Exchange
+from prefold.versions import labels_to_read, scope_of, subjects_of
+from prefold_cache_keys.keys import key_of
+from prefold_cache_keys.protocols import Snapshot
+from prefold_cache_keys.scopes import Label, labels_of
+from prefold_policies.ledger import GENERATOR_VERSION
+from prefold_policies.plan import Plan
+from prefold_policies.proposals import PROPOSALS_VERSION
+from prefold_policies.proposals.findings import Findings
+
+# Each names a stored format, so that no release reads another's.
+BATCH_FORMAT, CHOICE_FORMAT = "batch1", "choice1"
+
+encoded = msgspec.msgpack.encode
+_decode = msgspec.msgpack.Decoder(Findings).decode
+
+
+def decoded(value: bytes | None) -> Findings:
+    """What is absent or damaged reads as nothing found, on every replica alike."""
+    try:
+        return _decode(value or b"")
+    except msgspec.DecodeError:
+        return Findings()
+
+
+class Keys(Struct, frozen=True):
+    """For one request, from the versions that were read before its work began."""
+
+    exchange: Exchange
+    snapshot: Snapshot
+    plan: Plan
+
+    def of_batches(self, batches: list[range]) -> list[str]:
+        return [self._key(BATCH_FORMAT, batch.stop, batch.start) for batch in batches]
+
+    def of_choice(self) -> str:
+        fold = self.plan.fold
+        assert fold
+        return self._key(CHOICE_FORMAT, fold.trigger, fold.cut, fold.allowance, self.plan.room)
+
+    @property
+    def tags(self) -> list[Label]:
+        caller = self.exchange.caller
+        assert caller
+        return labels_of(caller.tenant, caller.principal, {document.id for document in self.exchange.documents})
+
+    def _key(self, kind: str, length: int, *inputs: object) -> str:
+        """For a result that follows from `inputs` and the history's first `length` items.
+
+        Documents that later turns bring, and edits to other callers' rules, leave it alone, and so the prefix too.
+        """
+        caller, policy, history = self.exchange.caller, self.plan.policy, self.plan.original.history
+        assert caller
+        documents = {document for at in history.notable if at < length for document in history.items[at].documents}
+        documents.update(caller.documents)
+        states = {label: self.snapshot.states[label] for label in labels_to_read(documents, subjects_of(caller))}
+        scope = replace(
+            scope_of(self.exchange, Snapshot(self.snapshot.epoch, states), f"{GENERATOR_VERSION} {PROPOSALS_VERSION}"),
+            documents=[(document.id, document.version) for document in documents],
+            policy_version=policy.settings.fingerprint.hex(),
+        )
+        return key_of(kind, scope, policy.profile.vocabulary, self.plan.history.chain[length], encoded(inputs))

@@ -30,6 +30,7 @@ class Room(Struct, frozen=True, gc=False):
     target: int  # and comes down to this
     recall: int = 0  # set aside once there is something to recall and a user message to recall it for
     spare_current_turn: bool = False
+    spare: int = 0  # beside all this, for what a model proposes
 
 
 class Fold(Struct, frozen=True, gc=False):

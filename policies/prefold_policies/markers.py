@@ -21,7 +21,6 @@ _ATTRIBUTE = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _JSON_ESCAPE = re.compile(r"\\+u([0-9a-fA-F]{4})|\\+(/)")
-_MENTION = re.compile("prefold-document", re.IGNORECASE)
 _FLAG = re.compile(rf"\s{OUTDATED_FLAG}$")
 
 
@@ -39,7 +38,7 @@ class MarkedDocument(Struct, frozen=True, gc=False):
 
 def marked_documents(text: str) -> list[MarkedDocument]:
     """Every document in `text`, by start. Markers nest, and an unclosed one runs to the end."""
-    if not _MENTION.search(text):
+    if "old-" not in text and "OLD-" not in text:  # far quicker than the pattern
         return []
     found, opened = [], []
     for tag in _TAG.finditer(text):

@@ -12,7 +12,7 @@ from prefold_policies.policy.settings import Mode
 from prefold_policies.protect import is_protected
 from prefold_policies.trim import shortened
 from prefold_policies.volatile import separate
-from prefold_policies.withhold import Standing, withhold
+from prefold_policies.withhold import Standing, outdated_notices, withhold
 from prefold_policies.workspace import Workspace
 
 PINNED_USER_MESSAGES = 3  # agents send their environment and rules as user messages ahead of the task
@@ -91,6 +91,8 @@ def _withhold(plan: Plan, workspace: Workspace) -> None:
     if plan.standing:
         cleared, plan.tainted = withhold(plan.original, plan.standing, plan.frozen, workspace.editor)
         plan.system, plan.history = cleared.system, cleared.history
+        if not plan.bound:
+            plan.moved += outdated_notices(plan.original, plan.standing)
         plan.actions += ("withhold",) * bool(plan.standing.withheld) + ("flag_outdated",) * bool(plan.standing.outdated)
 
 
@@ -170,6 +172,8 @@ def _find_cut(plan: Plan, has_block: bool, workspace: Workspace) -> None:
 
 def _room(plan: Plan, start: int, limit: int, taken: int) -> Room:
     settings = plan.policy.settings
+    spare = settings.extraction.room(limit - taken)
+    taken += spare
     left = limit - taken
     ceiling = max(int(limit * settings.fold.trigger) - taken, left // 2)
     # Above 70% of the budget folds come too often to pay, unless the head leaves no choice.
@@ -178,7 +182,7 @@ def _room(plan: Plan, start: int, limit: int, taken: int) -> Room:
     # Where reasoning is bound, recalls stay until the next fold, so they need room for more than one.
     recall = min(int(limit * settings.recall.share) * (2 if plan.bound else 1), left // 4)
     recall *= settings.recall.enabled
-    return Room(start, left, ceiling, target, recall, plan.policy.profile.signs_current_turn)
+    return Room(start, left, ceiling, target, recall, plan.policy.profile.signs_current_turn, spare)
 
 
 def _tail_reserve(tail: int, has_block: bool, left: int) -> int:

@@ -1,5 +1,7 @@
 """Keeps the text of revoked, denied and outdated documents from the model."""
 
+import html
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -64,6 +66,13 @@ def withhold_text(text: str, standing: Standing) -> str:
             pieces += [text[position : marked.tag_end], f" {OUTDATED_FLAG}", bracket, OUTDATED_NOTICE]
             position = marked.body_start
     return "".join([*pieces, text[position:]])
+
+
+def outdated_notices(conversation: Conversation, standing: Standing) -> tuple[str, ...]:
+    """For outdated documents that a header declared, whose text we cannot point at."""
+    marked = {document.id for document in documents_in(conversation)}
+    names = sorted({html.escape(document.id) for document in standing.outdated if document.id not in marked})
+    return tuple(f'The text of document "{name}" in this conversation is outdated.' for name in names)
 
 
 def withhold(conversation: Conversation, standing: Standing, frozen: int, editor: Editor) -> tuple[Conversation, int]:

@@ -77,7 +77,7 @@ def _open(request: web.Request) -> Exchange:
     route = route_of(request.method, request.rel_url.raw_path)
     traceparent = _TRACEPARENT.match(request.headers.get("traceparent", ""))
     return Exchange(
-        id=f"pf_{secrets.token_hex(12)}",
+        id=f"pf_{time.time_ns() // 1_000_000:011x}{secrets.token_hex(7)}",  # sorts by time, which keeps indexes cheap
         started=time.time(),
         clock=time.perf_counter(),
         method=request.method,

@@ -112,7 +112,13 @@ class Splitter:
         return self._format.api, length, sample
 
     def _check_spelling(self, fields: Fields) -> None:
-        """Some servers match keys in any letter case, and would read a field that we had not."""
+        """Some servers match keys in any letter case. None may read a field that we had not."""
         for name in fields:
             if self._names.get(name.casefold(), name) != name:
                 raise Unreadable(f"the field `{self._names[name.casefold()]}` is spelled in another letter case")
+        format = self._format
+        if format.envelope:  # this API also takes each field in two spellings
+            prompts = [name for name in (*format.envelope, format.history_field) if name in fields]
+            systems = [name for name in (*format.envelope, *format.system_fields) if name in fields]
+            if len(prompts) > 1 or len(systems) > 1:
+                raise Unreadable("it holds the prompt or the system text twice")

@@ -6,6 +6,7 @@ import typer
 
 from prefold.cli import invalidate, key, policy
 from prefold.cli.purge import purge
+from prefold.cli.replay import replay
 from prefold.cli.serve import serve
 from prefold.errors import StartupError
 
@@ -16,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # a pretty traceback shows local variables, keys among them
 )
 app.command()(serve)
+app.command()(replay)
 app.add_typer(policy.app, name="policy")
 app.add_typer(key.app, name="key")
 app.add_typer(invalidate.app, name="invalidate")

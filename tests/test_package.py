@@ -1,0 +1,34 @@
+"""The built wheel, used from outside the checkout."""
+
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from tests.support import wire
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_wheel_holds_all_that_the_proxy_needs_and_no_start_up_hook(tmp_path, start_process):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        assert not [name for name in wheel.namelist() if name.endswith(".pth")]
+        assert {name.partition("/")[0] for name in wheel.namelist() if "dist-info" not in name} == {
+            "prefold",
+            "prefold_policies",
+            "prefold_cache_keys",
+        }
+    proxy = start_process("--budget", 1500, cwd=tmp_path / "site")  # `python -m` looks in its own folder first
+    assert (
+        "fold"
+        in proxy.post("/v1/chat/completions", wire.request("chat", wire.agent_run(20))).headers["Prefold-Actions"]
+    )
+    assert proxy.http.get("/prefold/").status_code == 200
+
+
+def test_the_lock_file_pins_hashes_and_names_no_address():
+    lock = (ROOT / "requirements.lock").read_text()
+    assert "://" not in lock
+    assert all(line.endswith("\\") for line in lock.splitlines() if "==" in line)

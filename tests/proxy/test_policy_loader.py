@@ -181,6 +181,7 @@ def guard(schema):
         ("defaults:\n  reference_files: [.]", 2, "not a regular file"),
         ("defaults:\n  reference_files: [empty.md]", 2, "empty.md is empty"),
         ("rules:\n- set: {}\n  match: {model: “gpt-*”}", 3, "curly quotes"),
+        ("defaults:\n  extraction: {model: m, upstream: gone}", 2, "no upstream is named `gone`"),
         ("version: 1\n---\nversion: 1", 2, "single document"),
         ("version: 2\nnew_section: {}", 1, "version: this prefold reads version 1"),
         ("- a", 1, "must be a mapping"),

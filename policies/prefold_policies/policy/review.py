@@ -33,11 +33,9 @@ def errors_in(document: PolicyDocument) -> Iterator[Problem]:
     )
     yield from _repeats((("rules", index, "name"), name) for index, name in enumerate(document.rule_names))
     yield from _repeats((("models", name), name.lower()) for name in document.models)
-    for name, tenant in tenants.items():
-        for index, upstream in enumerate(tenant.upstream):
-            if upstream not in document.upstreams:
-                message = f"no upstream is named `{upstream}`" + suggestion(upstream, document.upstreams)
-                yield Problem(("tenants", name, "upstream", index), message)
+    for path, upstream in _upstreams_named(document):
+        if upstream not in document.upstreams:
+            yield Problem(path, f"no upstream is named `{upstream}`" + suggestion(upstream, document.upstreams))
     if DEFAULT_TENANT in tenants and document.admits_unknown_keys:
         yield Problem(("tenants", DEFAULT_TENANT), "this name is taken by the unknown keys that the policy forwards")
     for path, settings in all_settings(document):
@@ -49,7 +47,7 @@ def errors_in(document: PolicyDocument) -> Iterator[Problem]:
 
 
 def warnings_in(document: PolicyDocument) -> Iterator[Problem]:
-    used = {name for tenant in document.tenants.values() for name in tenant.upstream}
+    used = {name for _, name in _upstreams_named(document)}
     for name in document.upstreams:
         if name not in used:
             yield Problem(("upstreams", name), "no tenant uses this upstream, so it gets no requests")
@@ -59,6 +57,15 @@ def warnings_in(document: PolicyDocument) -> Iterator[Problem]:
     for index, rule in enumerate(document.rules):
         yield from _unmatchable(document, rule.match, tenants, ("rules", index, "match"))
     yield from _ineffective(document.rules, document.rule_names)
+
+
+def _upstreams_named(document: PolicyDocument) -> Iterator[tuple[JsonPath, str]]:
+    for name, tenant in document.tenants.items():
+        for index, upstream in enumerate(tenant.upstream):
+            yield ("tenants", name, "upstream", index), upstream
+    for path, settings in all_settings(document):
+        if settings.extraction.upstream:
+            yield (*path, "extraction", "upstream"), settings.extraction.upstream
 
 
 def _repeats(values: Iterable[tuple[JsonPath, str]]) -> Iterator[Problem]:

@@ -11,8 +11,7 @@ from prefold_cache_keys.protocols import StoreUnavailable
 
 T = TypeVar("T")
 
-REQUEST_TIMEOUT = 0.5  # seconds, where a client's request is waiting
-PATIENT_TIMEOUT = 4.0  # where none is
+PATIENT_TIMEOUT = 4.0  # seconds, where no client's request is waiting
 SKIP_SECONDS = 3.0
 MAX_CALLS = 32  # in flight, of each kind
 _TICKS = 20
@@ -23,11 +22,10 @@ log = structlog.get_logger()
 class Breaker:
     """Guards one kind of call. Reads and writes have one each, since a full disk stops only the writes."""
 
-    def __init__(self, name: str, timeout: float, failures: tuple[type[Exception], ...]) -> None:
+    def __init__(self, name: str, timeout: float) -> None:
         self.name = name
         self.problem: str | None = None
         self._timeout = timeout
-        self._failures: tuple[type[Exception], ...] = (OSError, StoreUnavailable, *failures)
         self._skip_until = 0.0
         self._slots = asyncio.Semaphore(MAX_CALLS)
 
@@ -53,8 +51,10 @@ class Breaker:
             self._skip_until = time.monotonic() + SKIP_SECONDS  # one caller finds out for all
         try:
             result = await _within(self._timeout, work)
-        except self._failures as error:
-            raise self._failed(str(error)[:300] or f"no answer within {self._timeout:g} s") from error
+        except TimeoutError as error:
+            raise self._failed(f"no answer within {self._timeout:g} s") from error
+        except Exception as error:  # a damaged store can raise anything, and none of it may fail an ordinary request
+            raise self._failed(f"{type(error).__name__}: {error}"[:300]) from error
         if self.problem:
             self.problem = None
             log.info("store_recovered", calls=self.name)
@@ -73,13 +73,14 @@ class Breaker:
 class Breakers:
     """One for each kind of call, whichever the back end."""
 
-    def __init__(self, *failures: type[Exception]) -> None:
-        self.version_reads = Breaker("version reads", REQUEST_TIMEOUT, failures)
-        self.version_mints = Breaker("version mints", REQUEST_TIMEOUT, failures)
-        self.value_reads = Breaker("cache reads", REQUEST_TIMEOUT, failures)
-        self.value_writes = Breaker("cache writes", REQUEST_TIMEOUT, failures)
-        self.record_writes = Breaker("record writes", PATIENT_TIMEOUT, failures)
-        self.admin = Breaker("admin calls", PATIENT_TIMEOUT, failures)  # always attempted
+    def __init__(self, request_timeout: float) -> None:
+        self.version_reads = Breaker("version reads", request_timeout)
+        self.version_mints = Breaker("version mints", request_timeout)
+        self.value_reads = Breaker("cache reads", request_timeout)
+        self.value_writes = Breaker("cache writes", request_timeout)
+        self.record_writes = Breaker("record writes", PATIENT_TIMEOUT)
+        self.admin = Breaker("admin calls", PATIENT_TIMEOUT)  # always attempted
+        self.sweeps = Breaker("sweeps", PATIENT_TIMEOUT)
         self.of_traffic = (
             self.version_reads,
             self.version_mints,

@@ -9,13 +9,14 @@ from pathlib import Path
 from prefold_cache_keys.breaker import Breakers
 from prefold_cache_keys.epochs import EpochWatch
 from prefold_cache_keys.protocols import RecordStore, StoreUnavailable, ValueStore, VersionStore
-from prefold_cache_keys.sqlite.database import FAILURES
 from prefold_cache_keys.sqlite.records import SqliteRecords
 from prefold_cache_keys.sqlite.values import SqliteValues
 from prefold_cache_keys.sqlite.versions import SqliteVersions
 
 __all__ = ["StoreUnavailable", "Stores", "open_stores"]
 
+REDIS_TIMEOUT = 0.5  # seconds that a request waits for one call
+SQLITE_TIMEOUT = 2.0  # longer, since a call may have to wait for another worker's write
 PROBE_SECONDS = 1.0
 SWEEP_SECONDS = 10.0
 
@@ -49,7 +50,7 @@ async def open_stores(data_dir: Path, redis_url: str | None, prefix: str) -> Asy
 
 @asynccontextmanager
 async def _in_sqlite(folder: Path) -> AsyncIterator[Stores]:
-    breakers, watch = Breakers(*FAILURES), EpochWatch()
+    breakers, watch = Breakers(SQLITE_TIMEOUT), EpochWatch()
     async with (
         SqliteVersions(folder, breakers, watch) as versions,
         SqliteValues(folder, breakers) as values,
@@ -64,7 +65,7 @@ async def _in_sqlite(folder: Path) -> AsyncIterator[Stores]:
 async def _in_redis(url: str, prefix: str) -> AsyncIterator[Stores]:
     from prefold_cache_keys import redis  # redis-py is slow to import
 
-    breakers, watch = Breakers(*redis.FAILURES), EpochWatch()
+    breakers, watch = Breakers(REDIS_TIMEOUT), EpochWatch()
     async with redis.Server(url, prefix) as server:
         versions = redis.RedisVersions(server, breakers, watch)
         async with _repeating(PROBE_SECONDS, lambda: _probe(versions.probe, breakers)):

@@ -58,7 +58,7 @@ async def test_a_frozen_server_is_skipped_with_one_log_line_and_then_used_again(
 
 
 async def test_a_stall_of_our_own_is_not_an_outage(server, monkeypatch):
-    monkeypatch.setattr(breaker, "REQUEST_TIMEOUT", 0.3)
+    monkeypatch.setattr("prefold_cache_keys.stores.REDIS_TIMEOUT", 0.3)
     async with stores_on(server) as stores:
         await read(stores)
         asyncio.get_running_loop().call_soon(time.sleep, 0.35)
@@ -173,9 +173,9 @@ async def test_only_policy_lives_for_ever_and_all_is_under_the_prefix(server):
         await stores.records.delete_texts("u", ["k"])
         await stores.records.text_epoch("v")
         assert not await revoked(neighbour)
-    lasting = {key.decode() for key in server.client.keys() if server.client.ttl(key) < 0}
+    lasting = {key.decode() for key in server.client.scan_iter() if server.client.ttl(key) < 0}
     assert lasting == {"other:{versions}", "p:{versions}", "p:{versions}:written", f"p:{{versions}}:{REFUNDS.digest}"}
-    assert {key.partition(b":")[0] for key in server.client.keys()} == {b"p", b"other"}
+    assert {key.partition(b":")[0] for key in server.client.scan_iter()} == {b"p", b"other"}
 
 
 async def test_indexes_forget_expired_records(server):

@@ -70,7 +70,8 @@ async def test_a_full_disk_stops_writes_but_not_the_reading_of_revocations(tmp_p
             states = (await stores.versions.read([REFUNDS, FAQ], mint=True)).states
             assert states[REFUNDS].revoked
             assert not states[FAQ].generation
-        assert [line["calls"] for line in logs] == ["record writes", "cache writes", "admin calls", "version mints"]
+        logged = [line["calls"] for line in logs if line["calls"] != "sweeps"]
+        assert logged == ["record writes", "cache writes", "admin calls", "version mints"]
         await stores.versions.write([Change(FAQ, revoked=True)])
         assert await eventually(lambda: stores.values.put_if_absent("new", b"2", 60), StoreUnavailable) == b"2"
 

@@ -12,14 +12,13 @@ import structlog
 from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import ConnectionError, ReadOnlyError, RedisClusterException, RedisError, ResponseError
+from redis.exceptions import ConnectionError, ReadOnlyError, RedisError, ResponseError
 
 from prefold_cache_keys.protocols import StoreUnavailable
 
 T = TypeVar("T")
 Command = tuple[str | bytes | float, ...]
 
-FAILURES = (RedisError, RedisClusterException)
 REPLICA_WAIT_MS = 1000
 
 _PREFIX = re.compile(r"[\w.:/-]{1,64}", re.ASCII)
@@ -54,7 +53,7 @@ class Server:
         for task in self._running:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
-        with suppress(*FAILURES):
+        with suppress(RedisError):
             await self._standalone.aclose()
             if self._cluster:
                 await self._cluster.aclose()

@@ -17,7 +17,6 @@ from prefold_cache_keys.protocols import FORMAT, StoreUnavailable
 
 T = TypeVar("T")
 
-FAILURES = (sqlite3.Error,)
 LOCK_SECONDS = 3.0
 SWEEP_ROWS = 2000  # in one transaction, so that a sweep holds up no writer
 _ROWS_A_STATEMENT = 500

@@ -68,7 +68,7 @@ _LISTED = "(SELECT value FROM json_each(?))"
 class SqliteRecords(Database):
     def __init__(self, folder: Path, breakers: Breakers) -> None:
         super().__init__(folder / "records.sqlite3", _SCHEMA)
-        self._writes, self._admin = breakers.record_writes, breakers.admin
+        self._writes, self._admin, self._sweeps = breakers.record_writes, breakers.admin, breakers.sweeps
 
     async def add(self, records: Sequence[Record]) -> None:
         await self._call(self._writes, partial(_add, records))
@@ -150,7 +150,7 @@ class SqliteRecords(Database):
         return await self._call(self._writes, partial(_text_epoch, tenant))
 
     async def sweep(self) -> None:
-        await self._sweep(self._writes, _delete_expired)
+        await self._sweep(self._sweeps, _delete_expired)
 
 
 def _add(records: Sequence[Record], db: Connection) -> None:

@@ -69,7 +69,7 @@ class SqliteValues(Database):
         return total
 
     async def sweep(self) -> None:
-        await self._sweep(self._breakers.value_writes, _delete_some)
+        await self._sweep(self._breakers.sweeps, _delete_some)
 
 
 def _get(db: Connection, keys: Sequence[str]) -> dict[str, bytes]:

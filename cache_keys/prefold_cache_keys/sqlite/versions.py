@@ -74,9 +74,7 @@ class SqliteVersions(Database):
 
     async def sweep(self) -> None:
         expired = "DELETE FROM states WHERE key IN (SELECT key FROM states WHERE expires < ? LIMIT ?)"
-        await self._sweep(
-            self._breakers.version_mints, lambda db: db.execute(expired, (time.time(), SWEEP_ROWS)).rowcount
-        )
+        await self._sweep(self._breakers.sweeps, lambda db: db.execute(expired, (time.time(), SWEEP_ROWS)).rowcount)
 
     async def _snapshot(self, labels: Sequence[Label]) -> Snapshot:
         expected, keys = self._watch.epoch, [label.digest for label in labels]

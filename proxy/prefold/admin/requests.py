@@ -1,5 +1,6 @@
 """The routes that list, show and purge past requests."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ from aiohttp.web import Request
 from prefold.audit.purge import purge
 from prefold.audit.reading import read_request, read_source, summary_of
 from prefold.errors import Refusal
+from prefold_cache_keys.protocols import Record
 from prefold_cache_keys.scopes import BadId, Facet, Label, check_id
 from prefold_cache_keys.stores import Stores
 
 DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
+SETTLE_SECONDS = 0.6  # for other workers and replicas to record the requests that they have finished
 
 _FILTERS = (Facet.PRINCIPAL, Facet.DOCUMENT, Facet.TENANT)
 _CURSOR = re.compile(r"\d{16}:[!-~]{1,128}", re.ASCII)
@@ -40,21 +43,29 @@ class Requests:
         return {"requests": [summary_of(record) for record in page.records], "next": page.next}
 
     async def show(self, request: Request) -> dict[str, Any]:
-        await self.flush()
-        return await read_request(self.stores, request.match_info["id"], request.remote)
+        return await read_request(self.stores, await self._record(request), request.remote)
 
     async def source(self, request: Request) -> dict[str, Any]:
-        await self.flush()
-        return await read_source(self.stores, request.match_info["id"], request.match_info["source"], request.remote)
+        return await read_source(self.stores, await self._record(request), request.match_info["source"], request.remote)
 
     async def purge(self, request: Request) -> dict[str, Any]:
         label = _filter_in(request)
         if label is None:
             raise _bad_query("Say what to purge: give `principal`, `document` or `tenant`.")
+        await asyncio.sleep(SETTLE_SECONDS)
         await self.flush()
         counts = await purge(self.stores, label)
         log.info("purged", facet=label.facet.value, digest=label.digest, by=request.remote, **counts)
         return {"purged": counts}
+
+    async def _record(self, request: Request) -> Record:
+        request_id = request.match_info["id"]
+        for wait in (0, SETTLE_SECONDS) if request_id.isascii() else ():
+            await asyncio.sleep(wait)
+            await self.flush()
+            if record := await self.stores.records.get(request_id):
+                return record
+        raise Refusal(404, "request_not_found", f"There is no record of a request {request_id[:80]!r}.")
 
 
 def _filter_in(request: Request, *other_names: str) -> Label | None:

@@ -109,9 +109,7 @@ class _NewTexts:
         """What was withheld from the model is not stored, or a client that resends it would undo a purge."""
         key = _key("m", item.digest, withheld)
         if self._lacks(key):
-            turn = Turn(
-                item.role, [Passage(part.kind, _encodable(part.text), _encodable(part.tool)) for part in item.parts]
-            )
+            turn = Turn(item.role, [Passage(part.kind, part.text, part.tool) for part in item.parts])
             self.texts[key] = _encode(turn.without(withheld) if withheld else turn)
         return key
 
@@ -146,7 +144,7 @@ def _record(exchange: Exchange, settings: AuditSettings, payload: Payload) -> Re
 
 def _document_ids(exchange: Exchange) -> tuple[str, ...]:
     """Within the limits, which a request that was refused for its ids may have passed."""
-    ids = {_encodable(document.id[:MAX_ID_CHARS]) for document in islice(exchange.documents, MAX_DOCUMENTS)}
+    ids = {document.id[:MAX_ID_CHARS] for document in islice(exchange.documents, MAX_DOCUMENTS)}
     return tuple(sorted(ids))
 
 
@@ -154,11 +152,6 @@ def _key(kind: str, digest: bytes, withheld: frozenset[DocumentRef]) -> str:
     if withheld:
         digest = digest_of(digest + b"".join(sorted(framed((each.id, each.version)) for each in withheld)))
     return kind + digest.hex()
-
-
-def _encodable(text: str) -> str:
-    """JavaScript clients send lone surrogates, which UTF-8 cannot carry."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def _in_batches(texts: dict[str, bytes]) -> Iterator[dict[str, bytes]]:

@@ -17,15 +17,16 @@ async def purge(stores: Stores, label: Label) -> dict[str, int]:
     """How much went. Whatever leads to a thing is deleted after it, so a purge that fails midway can be repeated."""
     records = stores.records
     counts = {"requests": 0, "texts": 0, "cached_values": await stores.values.purge(label)}
-    if label.facet is Facet.TENANT:
-        counts["texts"] += await records.delete_texts(label.id, None)
     cursor = None
     while True:
         page = await records.find(label, BATCH, cursor)
         counts["texts"] += await _delete_texts(records, page.records)
         counts["requests"] += await records.delete(page.records)
         if not (cursor := page.next):
-            return counts
+            break
+    if label.facet is Facet.TENANT:  # and the text that has outlived its records
+        counts["texts"] += await records.delete_texts(label.id, None)
+    return counts
 
 
 async def _delete_texts(store: RecordStore, records: Sequence[Record]) -> int:

@@ -23,8 +23,7 @@ def summary_of(record: Record) -> dict[str, Any]:
     return {"id": record.id, **payload_of(record).fields}
 
 
-async def read_request(stores: Stores, request_id: str, reader: str | None) -> dict[str, Any]:
-    record = await _record(stores, request_id)
+async def read_request(stores: Stores, record: Record, reader: str | None) -> dict[str, Any]:
     found, text = summary_of(record), payload_of(record).text
     if text is None:
         return found
@@ -39,8 +38,7 @@ async def read_request(stores: Stores, request_id: str, reader: str | None) -> d
     return {**found, "ledger": ledger, "sources": text.turns, "withheld_documents": names}
 
 
-async def read_source(stores: Stores, request_id: str, source: str, reader: str | None) -> dict[str, Any]:
-    record = await _record(stores, request_id)
+async def read_source(stores: Stores, record: Record, source: str, reader: str | None) -> dict[str, Any]:
     text = payload_of(record).text
     if text is None:
         raise Refusal(404, "text_not_stored", "No text was stored for this request. `audit.store_text` turns that on.")
@@ -63,13 +61,6 @@ async def read_source(stores: Stores, request_id: str, source: str, reader: str 
         "parts": turn.parts,
         "withheld_documents": sorted({document.id for document in here}),
     }
-
-
-async def _record(stores: Stores, request_id: str) -> Record:
-    record = await stores.records.get(request_id) if request_id.isascii() else None
-    if record is None:
-        raise Refusal(404, "request_not_found", f"There is no record of a request {request_id[:80]!r}.")
-    return record
 
 
 async def _withheld(stores: Stores, text: StoredText) -> list[DocumentUse]:

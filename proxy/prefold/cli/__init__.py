@@ -5,8 +5,10 @@ import sys
 import typer
 
 from prefold.cli import invalidate, key, policy
+from prefold.cli.demo import demo
 from prefold.cli.purge import purge
 from prefold.cli.replay import replay
+from prefold.cli.run import run
 from prefold.cli.serve import serve
 from prefold.errors import StartupError
 
@@ -17,6 +19,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # a pretty traceback shows local variables, keys among them
 )
 app.command()(serve)
+app.command()(demo)
+app.command(context_settings={"allow_interspersed_args": False})(run)  # later flags are the command's own
 app.command()(replay)
 app.add_typer(policy.app, name="policy")
 app.add_typer(key.app, name="key")

@@ -1,0 +1,1 @@
+"""A tour of the real proxy, in front of a simulated provider."""

@@ -1,0 +1,61 @@
+"""The simulated provider. It has a prompt cache and no model: each reply is handed to it beforehand."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from prefold.adapters.rawjson import dumps
+from prefold.adapters.registry import make_adapters
+from prefold.offline.embedded import LOOPBACK
+from prefold.offline.provider_cache import ProviderCache
+from prefold.offline.samples import Message
+from prefold.options import MIB
+from prefold.routes import route_of
+from prefold_policies.conversation import Api
+from prefold_policies.memo import Memo
+from prefold_policies.models import profile_of
+
+LIKE = "gpt-5.6"  # the model whose cache rules and prices it borrows
+PATH = "/v1/chat/completions"
+
+
+class SimulatedProvider:
+    def __init__(self) -> None:
+        self.next_reply: Message | None = None
+        self._adapter = make_adapters(items=Memo(16 * MIB), counts=Memo(MIB))[Api.CHAT]
+        self._cache, self._profile = ProviderCache(), profile_of(LIKE)
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[str]:
+        """Yields its URL."""
+        application = web.Application()
+        application.router.add_route("*", "/{path:.*}", self._answer)
+        runner = web.AppRunner(application, access_log=None)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, LOOPBACK, 0).start()
+            yield f"http://{LOOPBACK}:{runner.addresses[0][1]}"
+        finally:
+            await runner.cleanup()
+
+    async def _answer(self, request: web.Request) -> web.Response:
+        reply, self.next_reply = self.next_reply, None
+        if reply is None:
+            message = "The demo's simulated provider answers only its tour. For real traffic, use `prefold serve`."
+            return web.json_response({"error": {"message": message, "type": "invalid_request_error"}}, status=400)
+        split, vocabulary = self._adapter.splitter.split(await request.read(), None), self._profile.vocabulary
+        prompt = self._adapter.read(split, route_of("POST", PATH), LIKE, vocabulary)
+        usage = self._cache.send(LIKE, self._profile, prompt.tools, prompt.system + prompt.history.items)
+        output = self._adapter.reader(vocabulary).item(dumps(reply)).tokens
+        cached = {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write}
+        finish = "tool_calls" if "tool_calls" in reply else "stop"
+        return web.json_response(
+            {
+                "id": "simulated",
+                "object": "chat.completion",
+                "model": split.fields.value("model"),
+                "choices": [{"index": 0, "message": reply, "finish_reason": finish}],
+                "usage": {"prompt_tokens": usage.input, "completion_tokens": output, "prompt_tokens_details": cached},
+            }
+        )

@@ -1,0 +1,51 @@
+"""The variables that tell SDKs where an API is: read for our upstreams, then set to lead to us."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from prefold.cli.serve import checked_upstream
+from prefold.errors import StartupError
+from prefold_policies.conversation import Api
+
+VERSIONS = ("/v1", "/v1beta")
+
+
+@dataclass(frozen=True, slots=True)
+class Vendor:
+    name: str
+    apis: tuple[Api, ...]
+    variables: tuple[str, ...]
+    usual_version: str = ""  # what its SDKs expect at the end of a base URL
+
+    def base_url_in(self, environment: Mapping[str, str]) -> str | None:
+        urls = {name: url for name in self.variables if (url := environment.get(name, "").strip())}
+        if len({url.rstrip("/") for url in urls.values()}) > 1:  # one's key would be sent to the other
+            raise StartupError(f"{' and '.join(urls)} name different servers. Unset one, or give --upstream.")
+        for name, url in urls.items():
+            try:
+                return checked_upstream(url)
+            except StartupError as error:
+                raise StartupError(str(error).replace("--upstream", name)) from None
+        return None
+
+    def leading_to(self, proxy_url: str, base_url: str | None) -> dict[str, str]:
+        """The new URL ends as the old one did, so each request reaches the very path that it would have."""
+        path = urlsplit(base_url).path.rstrip("/") if base_url else self.usual_version
+        version = next((version for version in VERSIONS if path.endswith(version)), "")
+        return dict.fromkeys(self.variables, proxy_url + version)
+
+
+VENDORS = (
+    Vendor("OpenAI", (Api.CHAT, Api.RESPONSES), ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "/v1"),
+    Vendor("Anthropic", (Api.MESSAGES,), ("ANTHROPIC_BASE_URL",)),
+    Vendor("Gemini", (Api.GEMINI,), ("GOOGLE_GEMINI_BASE_URL",)),
+)
+
+
+def bypassing_proxies(environment: Mapping[str, str], host: str) -> dict[str, str]:
+    """The variables that keep HTTP_PROXY and its kin from taking requests for `host`. Clients read either spelling."""
+    names = ("no_proxy", "NO_PROXY")
+    either = next(filter(None, map(environment.get, names)), "")
+    lists = {name: (environment.get(name) or either).strip() for name in names}
+    return {name: hosts if hosts == "*" else f"{hosts},{host}".lstrip(",") for name, hosts in lists.items()}

@@ -1,0 +1,201 @@
+"""Plays records through the proxy's own adapters and shaping, and through each alternative."""
+
+import time
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from prefold.accounting.prices import tariff_of
+from prefold.adapters.rawjson import Unreadable
+from prefold.adapters.registry import make_adapters
+from prefold.errors import Refusal
+from prefold.offline.baselines import drop_half, sliding_window
+from prefold.offline.provider_cache import ProviderCache
+from prefold.offline.replay.records import Record
+from prefold.offline.replay.results import Results, Strategy
+from prefold.offline.replay.retention import Mentions, Words
+from prefold.offline.replay.values import Problem
+from prefold.options import MIB
+from prefold.routes import Purpose, Route
+from prefold_policies.conversation import Api, Conversation, History, Item, Role
+from prefold_policies.memo import Memo
+from prefold_policies.plan import plan_prompt
+from prefold_policies.policy.effective import EffectivePolicy
+from prefold_policies.policy.policy import MAX_MODEL_NAME, Policy
+from prefold_policies.render import ledger_for, render_prompt
+from prefold_policies.shaped import Shaped
+from prefold_policies.withhold import Standing
+from prefold_policies.workspace import Workspace
+
+MEMO_BYTES = 128 * MIB
+FAR_SHARE = 0.25  # of the budget: a name seen more lately than this is in everyone's prompt
+USUAL_MODELS = {
+    Api.CHAT: "gpt-5.6",
+    Api.RESPONSES: "gpt-5.6",
+    Api.MESSAGES: "claude-sonnet-5-5",
+    Api.GEMINI: "gemini-3.5-flash",
+}
+
+Prompts = dict[Strategy, tuple[Item, ...]]  # each begins with its system text
+
+
+class Standpoint(Struct, frozen=True):
+    """A conversation's figures at its newest request. They are taken back if a later record continues it."""
+
+    conversations: int = 0
+    folds: int = 0
+    stated: int = 0
+    kept: tuple[int, ...] = (0,) * len(Strategy)
+
+
+class Player:
+    def __init__(self, policy: Policy, tenant: str, model: str | None = None, turns: bool | None = None) -> None:
+        """`model` replaces each record's own. `turns` says whether records are conversations; None lets each tell."""
+        self.results = Results()
+        self._policy, self._tenant, self._model, self._turns = policy, tenant, model, turns
+        self._adapters = make_adapters(items=Memo(MEMO_BYTES), counts=Memo(MEMO_BYTES))
+        self._folds, self._standpoints = Memo(MEMO_BYTES), Memo(MEMO_BYTES)
+        self._caches = {strategy: ProviderCache() for strategy in Strategy}
+        self._words = Words()
+        self._now = time.time()
+
+    def play(self, record: Record | Problem) -> Problem | None:
+        """Returns why the record was skipped, if it was."""
+        if isinstance(record, Record):
+            try:
+                whole, policy = self._read(record)
+            except (Unreadable, Refusal) as error:
+                record = Problem(record.line, str(error))
+            else:
+                was_sent = bool(record.model) and whole.history.items[-1].role is not Role.ASSISTANT
+                self._play(whole, policy, by_turns=not was_sent if self._turns is None else self._turns)
+                return None
+        self.results.skip(record)
+        return record
+
+    def _read(self, record: Record) -> tuple[Conversation, EffectivePolicy]:
+        api, adapter = record.api, self._adapters[record.api]
+        model = (self._model or record.model or USUAL_MODELS[api])[:MAX_MODEL_NAME]
+        policy = self._policy.resolve(self._tenant, None, model, api)
+        split = adapter.splitter.split(record.body, adapter.splitter.find_beginning(record.body))
+        whole = adapter.read(split, Route(Purpose.GENERATE, "POST", "", "", api), model, policy.profile.vocabulary)
+        if not any(item.role in (Role.USER, Role.TOOL) for item in whole.history.items):
+            raise Unreadable(f"`{adapter.format.history_field}` holds no user message and no tool result")
+        if not (self._model or record.model):
+            self._note(f"Records that name no model were played as {model}. --model names another.")
+        return whole, policy
+
+    def _play(self, whole: Conversation, policy: EffectivePolicy, *, by_turns: bool) -> None:
+        items, mentions = whole.history.items, Mentions(self._words)
+        ends = list(_request_ends(items))
+        known = self._resume(whole.history)
+        # The request before a record's new ones has been paid for, but only now is its reply known.
+        paid = [end for end in ends[:-1] if end <= known or not by_turns]
+        rescored = [end for end in paid[-1:] if end >= known]
+        history = History()
+        for end in (*rescored, *ends[len(paid) :]):
+            history = whole.history if end == len(items) else history.extended(items[len(history.items) : end])
+            conversation = replace(whole, history=history)
+            shaped = self._shape(conversation, policy)
+            prompts = _prompts(conversation, policy, shaped)
+            if end not in rescored:
+                self._bill(conversation, policy, shaped, prompts)
+            if shaped.budget and end >= known:
+                distance = int(shaped.budget * FAR_SHARE / policy.profile.token_factor)
+                self._score_reuse(prompts, mentions.reused(conversation, _reply(items, end), distance))
+        stated = self._words.stated(conversation)
+        kept = tuple(self._words.count_in(prompts[strategy], stated) for strategy in Strategy)
+        self._add(standpoint := Standpoint(1, shaped.folds, len(stated), kept), 1)
+        self._standpoints.put(whole.history.chain[-1], standpoint)
+
+    def _resume(self, history: History) -> int:
+        """The length of the longest earlier record that this history continues or repeats."""
+        for length in range(len(history.items), 0, -1):
+            if standpoint := self._standpoints.get(history.chain[length]):
+                self._add(standpoint, -1)
+                self._standpoints.put(history.chain[length], Standpoint())
+                return length
+        return 0
+
+    def _shape(self, conversation: Conversation, policy: EffectivePolicy) -> Shaped:
+        reader = self._adapters[conversation.api].reader(policy.profile.vocabulary)
+        workspace = Workspace(policy.settings, reader.tokenizer, reader, self._folds)
+        plan = plan_prompt(conversation, policy, Standing(), None, workspace)
+        return render_prompt(plan, ledger_for(plan, workspace), workspace)
+
+    def _bill(self, conversation: Conversation, policy: EffectivePolicy, shaped: Shaped, prompts: Prompts) -> None:
+        results, profile, model = self.results, policy.profile, conversation.model
+        tariff = tariff_of(policy.priced_as or model, self._now, profile.price)
+        results.requests += 1
+        results.models[model] += 1
+        results.unpriced_requests += tariff is None
+        as_sent = replace(conversation.tools, tokens=conversation.tools.tokens + conversation.schema_tokens)
+        ordered = replace(as_sent, raw=as_sent.canonical) if "order_tools" in shaped.actions else as_sent
+        for strategy, prompt in prompts.items():
+            usage = self._caches[strategy].send(
+                model, profile, ordered if strategy is Strategy.PREFOLD else as_sent, prompt
+            )
+            score = results.scores[strategy]
+            score.input_tokens += usage.input
+            score.cache_read_tokens += usage.cache_read
+            score.input_cost_usd += tariff.costs(usage)[0] if tariff else 0
+            score.over_budget += bool(shaped.budget and usage.input > shaped.budget)
+        if tariff is None:
+            self._note(f"Costs leave out {model!a}, whose price is unknown. A policy's `models` can give it one.")
+        for note in _caveats(conversation, policy, shaped):
+            self._note(note)
+
+    def _score_reuse(self, prompts: Prompts, names: set[str]) -> None:
+        self.results.reused_names += len(names)
+        for strategy, prompt in prompts.items():
+            self.results.scores[strategy].reused_names_kept += self._words.count_in(prompt, names)
+
+    def _add(self, standpoint: Standpoint, sign: int) -> None:
+        results = self.results
+        results.conversations += sign * standpoint.conversations
+        results.folds += sign * standpoint.folds
+        results.stated_values += sign * standpoint.stated
+        for strategy, kept in zip(Strategy, standpoint.kept, strict=True):
+            results.scores[strategy].stated_values_kept += sign * kept
+
+    def _note(self, note: str) -> None:
+        self.results.notes[note] = None
+
+
+def _request_ends(items: Sequence[Item]) -> Iterator[int]:
+    """The history's length at each moment when the model was asked to reply."""
+    for end, item in enumerate(items, 1):
+        if item.role is not Role.ASSISTANT and (end == len(items) or items[end].role is Role.ASSISTANT):
+            yield end
+
+
+def _reply(items: Sequence[Item], start: int) -> Iterator[Item]:
+    return takewhile(lambda item: item.role is Role.ASSISTANT, (items[at] for at in range(start, len(items))))
+
+
+def _prompts(conversation: Conversation, policy: EffectivePolicy, shaped: Shaped) -> Prompts:
+    profile, system = policy.profile, conversation.system
+    # Past the model's window, a client that goes direct has to drop something too.
+    direct = conversation.history.items
+    if profile.window:
+        direct = drop_half(conversation, int(profile.window / profile.token_factor))
+    budget = int((shaped.budget or 0) / profile.token_factor)
+    return {
+        Strategy.DIRECT: system + direct,
+        Strategy.WINDOW: system + (sliding_window(conversation, budget) if budget else direct),
+        Strategy.HALF: system + (drop_half(conversation, budget) if budget else direct),
+        Strategy.PREFOLD: shaped.system + shaped.items,
+    }
+
+
+def _caveats(conversation: Conversation, policy: EffectivePolicy, shaped: Shaped) -> Iterator[str]:
+    if shaped.overflows and policy.settings.budget.on_overflow == "reject":
+        yield "prefold would refuse the requests that it cannot fit in the budget. They are priced here as if sent."
+    if conversation.server_held:
+        yield "Some requests build on history that the provider holds, which is neither counted nor folded."
+    if shaped.vendor_threshold:
+        yield "The policy leaves compaction to the vendor, which a replay cannot simulate."
+    if shaped.folds and policy.settings.extraction.model:
+        yield "Ledgers were written by the rules alone: a replay does not call the policy's extraction model."

@@ -1,0 +1,106 @@
+"""Finds the JSON values in a file: one on each line, or one or more that spread over lines."""
+
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from functools import partial
+
+import msgspec
+from msgspec import Struct
+
+from prefold.adapters.rawjson import MAX_DEPTH
+from prefold.options import MIB
+
+MAX_VALUE_MIB = 512
+GZIP_MAGIC = b"\x1f\x8b"
+
+
+class Value(Struct, frozen=True):
+    line: int
+    raw: bytes
+
+
+class Problem(Struct, frozen=True):
+    line: int
+    reason: str  # never quotes the file
+
+
+def values_in(file: io.BufferedReader) -> Iterator[Value | Problem]:
+    pending: list[bytes] = []  # the lines of a value that has not ended yet
+    start = number = size = 0
+    ending = None
+    try:
+        for number, line in enumerate(_lines(file), 1):
+            if pending and line.startswith((b"{", b"[")) and not pending[-1].rstrip().endswith((b",", b"[")):
+                yield from _spread(start, pending)
+                pending = []
+            if not pending:
+                start, size = number, 0
+            if (size := size + len(line)) > MAX_VALUE_MIB * MIB:
+                yield Problem(start, f"a value is over {MAX_VALUE_MIB} MiB, so reading stops; use one record a line")
+                return
+            if pending or (line.strip() and not _is_json(line)):
+                pending.append(line)
+            elif line.strip():
+                yield Value(number, line.strip())
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        ending = Problem(number + 1, "the gzip data is damaged or cut short, so reading stops")
+    except UnicodeError:
+        ending = Problem(number + 1, "the text's encoding is damaged, so reading stops")
+    yield from _spread(start, pending) if pending else ()
+    yield from [ending] if ending else ()
+
+
+def _lines(file: io.BufferedReader) -> Iterator[bytes]:
+    stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
+    text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors="surrogateescape")
+    try:
+        for line in iter(partial(text.readline, MAX_VALUE_MIB * MIB + 1), ""):
+            yield line.encode(errors="surrogateescape")
+    finally:
+        text.detach()  # the file is the caller's to close
+
+
+def _is_json(raw: bytes) -> bool:
+    try:
+        msgspec.json.decode(raw, type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return _fault(raw) is None  # the slower parser lets half an emoji pass, as the proxy does
+    return True
+
+
+def _spread(start: int, lines: list[bytes]) -> Iterator[Value | Problem]:
+    whole = b"".join(lines)
+    if _is_json(whole):
+        yield Value(start, whole.strip())
+        return
+    # Either a document with a fault in it, or a bad line of JSONL that took its neighbours along.
+    alone = [(number, line.rstrip().removesuffix(b",")) for number, line in enumerate(lines, start) if line.strip()]
+    is_document = alone[0][1].endswith((b"{", b"[")) or any(line[:1].isspace() for _, line in alone[1:])
+    if is_document and not any(line.startswith(b"{") and _is_json(line) for _, line in alone):
+        yield _problem(start, whole)
+        return
+    for number, line in alone:
+        if line not in (b"[", b"]"):
+            yield Value(number, line.strip()) if _is_json(line) else _problem(number, line)
+
+
+def _problem(start: int, raw: bytes) -> Problem:
+    fault = _fault(raw.rstrip())
+    if isinstance(fault, json.JSONDecodeError):
+        return Problem(
+            start + fault.lineno - 1, f"not valid JSON at column {fault.colno}: {fault.msg.removesuffix(' at')}"
+        )
+    if isinstance(fault, RecursionError):
+        return Problem(start, f"nested more than {MAX_DEPTH} levels deep")
+    return Problem(start, "not valid JSON in UTF-8")
+
+
+def _fault(raw: bytes) -> Exception | None:
+    try:
+        json.loads(raw.decode())
+    except (ValueError, RecursionError) as error:
+        return error
+    return None

@@ -1,0 +1,101 @@
+"""Runs a command with a proxy in front of it."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from yarl import URL
+
+from prefold.access import destination
+from prefold.caller import Caller
+from prefold.offline.embedded import LOOPBACK, embedded, logging_to, savings_in
+from prefold.offline.environment import VENDORS, bypassing_proxies
+from prefold.options import Options
+from prefold.policy_file import load_policy
+from prefold.routes import route_of
+
+# As a shell has them.
+CANNOT_RUN, NOT_FOUND, KILLED_BY = 126, 127, 128
+
+_FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
+_PASSED_ON = (*_FROM_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+
+
+def run_behind_proxy(command: Sequence[str], options: Options, log: Path | None) -> int:
+    """Returns the command's exit status."""
+    with logging_to(log):
+        return asyncio.run(_run(command, options))
+
+
+async def _run(command: Sequence[str], options: Options) -> int:
+    base_urls = {vendor: None if options.upstream else vendor.base_url_in(os.environ) for vendor in VENDORS}
+    options = replace(options, api_upstreams={api: url for each, url in base_urls.items() if url for api in each.apis})
+    async with embedded(options) as proxy:
+        environment = {**os.environ, **bypassing_proxies(os.environ, LOOPBACK)}
+        for vendor, base_url in base_urls.items():
+            environment |= vendor.leading_to(proxy.url, base_url)
+        _say(*_plan(options, proxy.url))
+        try:
+            status = await _outcome_of(command, environment)
+        except OSError as error:
+            _say(f"cannot run {command[0]!r}: {error.strerror}")
+            return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN
+        totals = await proxy.totals()
+    if totals["requests"]:
+        _say(*savings_in(totals))
+    else:
+        _say("No request came. If the command called a model, it takes its base URL from somewhere else.")
+    return status
+
+
+def _plan(options: Options, proxy_url: str) -> Iterator[str]:
+    policy, anyone, route = load_policy(options.policy), Caller("default", ""), route_of("GET", "/v1/models")
+    for vendor in VENDORS:
+        api = vendor.apis[0]
+        upstream = URL(destination(policy, anyone, route, api, "", options.upstream_for(api)).base_url)
+        yield f"{vendor.name} requests go to {upstream.with_query(None)}"  # a query may hold a key
+    if any(tenant.upstream for tenant in policy.document.tenants.values()):
+        yield "A request with a tenant's key goes to that tenant's upstream instead."
+    yield f"Dashboard: {proxy_url}/prefold/"
+
+
+async def _outcome_of(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    # Descriptors that were opened for the command stay open for it; Python's own never pass to a child.
+    with subprocess.Popen(command, env=environment, close_fds=False) as child, _passing_signals(child):
+        status = await asyncio.to_thread(child.wait)
+    return status if status >= 0 else KILLED_BY - status
+
+
+@contextmanager
+def _passing_signals(child: "subprocess.Popen[bytes]") -> Iterator[None]:
+    def pass_on(number: int, _: object) -> None:
+        # The terminal has sent Ctrl-C to the command already, and many agents quit on a second one.
+        if not (signal.Signals(number).name in _FROM_KEYBOARD and _in_foreground()):
+            child.send_signal(number)
+
+    numbers = [number for number in signal.Signals if number.name in _PASSED_ON]
+    previous = {number: signal.signal(number, pass_on) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _in_foreground() -> bool:
+    if sys.platform == "win32":
+        return True
+    with suppress(OSError), Path(os.ctermid()).open("rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+def _say(*lines: str) -> None:
+    with suppress(OSError):  # a terminal that has hung up must not cost the command its exit status
+        print(*(f"prefold: {line}" for line in lines), sep="\n", file=sys.stderr, flush=True)

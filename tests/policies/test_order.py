@@ -86,7 +86,8 @@ def test_other_text_stays_where_it_is(text):
 
 def test_marked_and_named_text_moves_whole():
     order = {"volatile_lines": ["^Queue depth"], "volatile_blocks": [{"start": "<context>", "end": "</context>"}]}
-    text = f"<prefold-volatile>one\ntwo</prefold-volatile>{RULES}<context>three</context>\nQueue depth 4\n<prefold-volatile>five"
+    text = f"<prefold-volatile>one\ntwo</prefold-volatile>{RULES}<context>three</context>\n"
+    text += "Queue depth 4\n<prefold-volatile>five"
     system, tail = system_and_tail(text, order=order)
     assert system.strip() == RULES
     assert "one\ntwo\n<context>three</context>\nQueue depth 4\nfive" in tail

@@ -15,52 +15,12 @@ from tests.support import wire
 from tests.support.shaping import Shaping
 
 KEYS = st.sampled_from(
-    [
-        "role",
-        "content",
-        "type",
-        "text",
-        "id",
-        "call_id",
-        "tool_use_id",
-        "tool_calls",
-        "tool_call_id",
-        "function",
-        "arguments",
-        "name",
-        "input",
-        "output",
-        "parts",
-        "functionCall",
-        "functionResponse",
-        "response",
-        "source",
-        "data",
-        "cache_control",
-        "ttl",
-        "thoughtSignature",
-    ]
+    """role content type text id call_id tool_use_id tool_calls tool_call_id function arguments name input output parts
+    functionCall functionResponse response source data cache_control ttl thoughtSignature""".split()
 )
 WORDS = st.sampled_from(
-    [
-        "user",
-        "assistant",
-        "system",
-        "tool",
-        "model",
-        "text",
-        "input_text",
-        "tool_use",
-        "tool_result",
-        "function_call",
-        "function_call_output",
-        "thinking",
-        "reasoning",
-        "compaction",
-        "document",
-        "shell_call_output",
-        "Timestamp:1798226949",
-    ]
+    """user assistant system tool model text input_text tool_use tool_result function_call function_call_output thinking
+    reasoning compaction document shell_call_output Timestamp:1798226949""".split()
 )
 LEAVES = st.none() | st.booleans() | st.integers() | st.text(max_size=8)
 VALUES = st.recursive(

@@ -15,6 +15,7 @@ from aiohttp import web
 
 from prefold.bodies import zstd
 from prefold.caller import Destination
+from prefold.identity import hash_of
 from prefold.upstream import url_for
 from tests.support import wire
 from tests.support.background import wait_for
@@ -326,7 +327,7 @@ def test_the_usual_proxy_and_ca_variables_are_honoured(start_process, upstream, 
           secure: {{url: "{secure.url}", apis: [chat]}}
           plain: {{url: "http://llm.test"}}
         tenants:
-          all: {{key_sha256: [f3abf2a6cc4f00987743db5f544ba345b4899ae31f326d8ee9c4816de153c9e0], upstream: [secure, plain]}}
+          all: {{key_sha256: [{hash_of("sk-test")}], upstream: [secure, plain]}}
         """
     )
     variables = {"REQUESTS_CA_BUNDLE": str(tmp_path / "ca.pem"), "http_proxy": upstream.url, "no_proxy": "127.0.0.1"}

@@ -15,7 +15,8 @@ from prefold.accounting.books import Books, extraction_figures
 from prefold.accounting.labels import ModelLabels
 from prefold.accounting.metrics import Metrics
 from prefold.accounting.predecessors import Search
-from prefold.accounting.record import log_line_of, record_of
+from prefold.accounting.record import record_of
+from prefold.accounting.request_log import RequestLog
 from prefold.accounting.shared_trails import SharedTrails
 from prefold.accounting.tally import Tally
 from prefold.audit import AuditLog
@@ -45,7 +46,7 @@ class Accountant:
         self._audit = AuditLog(stores.records)
         self._books, self._labels, self._metrics = Books(), ModelLabels(), Metrics()
         self._shared = SharedTrails(stores.values, self._books.trails) if options.redis or options.workers > 1 else None
-        self._log = log.bind()
+        self._request_log = RequestLog()
 
         self._queue: deque[Exchange] = deque()
         self._orphans: list[Pending] = []
@@ -139,6 +140,7 @@ class Accountant:
                 self._release([exchange], "error")
         with self._surviving():
             self._post(tally)
+            self._request_log.write()
 
     def _enter_one(self, exchange: Exchange, search: Search | None, tally: Tally) -> None:
         entry = self._books.enter(exchange, search)
@@ -146,7 +148,7 @@ class Accountant:
         is_served = 200 <= exchange.status < 300 and exchange.route.has_prompt
         tally.add(tenant, self._labels.label(tenant, exchange.model, served=is_served), entry)
         record = record_of(entry)
-        self._log.info("request", id=exchange.id, **log_line_of(entry, record))
+        self._request_log.add(entry, record)
         self._unsaved_records.append((exchange, record))
 
     def _post(self, tally: Tally) -> None:

@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from prefold.accounting.breaks import ADVICE, VOLATILE_ADVICE, Break, Cause, break_between
+from prefold.accounting.breaks import Break, Cause, advice_for, break_between
 from prefold.accounting.figures import Figures
 from prefold.accounting.predecessors import Predecessor, Search, Trails, search_for
 from prefold.accounting.prices import Tariff, tariff_of
-from prefold.accounting.savings import Comparison, Estimate, repeat_of
+from prefold.accounting.savings import Comparison, Estimate, estimate_unseen, repeat_of
 from prefold.accounting.trail import trail_of
 from prefold.exchange import Exchange
 from prefold.routes import Purpose
@@ -15,7 +15,7 @@ from prefold_policies.memo import Memo
 from prefold_policies.models import Price
 from prefold_policies.policy.policy import MAX_MODEL_NAME
 
-MEMO_BYTES = 24 * 2**20
+TRAILS_BYTES, HEADS_BYTES = 20 * 2**20, 4 * 2**20
 
 
 class Miss(Struct, frozen=True, gc=False):
@@ -39,8 +39,8 @@ class Books:
     """Give it exchanges in the order in which they ended: `enter(exchange, search(exchange))`."""
 
     def __init__(self) -> None:
-        self._memo = Memo(MEMO_BYTES)
-        self.trails = Trails(self._memo)
+        self.trails = Trails(Memo(TRAILS_BYTES))
+        self._heads = Memo(HEADS_BYTES)
 
     def search(self, exchange: Exchange) -> Search | None:
         """None unless the provider read a prompt of ours, and so may have cached it."""
@@ -49,7 +49,7 @@ class Books:
             return None
         if exchange.route.purpose is not Purpose.GENERATE or not _reached_model(exchange):
             return None
-        return search_for(caller, conversation.history, trail_of(exchange, conversation, shaped, policy, self._memo))
+        return search_for(caller, conversation.history, trail_of(exchange, conversation, shaped, policy, self._heads))
 
     def enter(self, exchange: Exchange, search: Search | None) -> Entry:
         entry = Entry(exchange, Figures(requests=1, guard_blocks=len(exchange.blocked)))
@@ -61,7 +61,9 @@ class Books:
             direct = repeat_of(usage, policy.profile) if exchange.cache == "hit" else usage
             entry.estimate = Estimate(direct, direct)
         if search:
-            self._compare(entry, search, tariff)
+            # Most short requests open a conversation and go on untouched, which leaves nothing to compare.
+            if search.earlier or search.trail.changed or search.trail.observed:
+                self._compare(entry, search, tariff)
             self.trails.leave(search)
         _count_tokens(entry)
         if tariff:
@@ -69,25 +71,24 @@ class Books:
         return entry
 
     def _compare(self, entry: Entry, search: Search, tariff: Tariff | None) -> None:
-        exchange, trail = entry.exchange, search.trail
-        assert exchange.shaped and exchange.policy and exchange.conversation
-        # Where the vendor holds the history, a request has only the newest turns, which identify nothing.
-        predecessor = None if exchange.conversation.server_held else self.trails.predecessor(search)
+        exchange, trail, usage = entry.exchange, search.trail, entry.exchange.usage
+        assert exchange.policy and exchange.conversation
+        if exchange.conversation.server_held:  # it has only the newest turns, which identify nothing
+            entry.estimate = usage and estimate_unseen(usage, trail)
+            return
+        predecessor = self.trails.predecessor(search)
         sibling = None if predecessor else self.trails.sibling(search)
         comparison = Comparison(search, predecessor, sibling, exchange.policy.profile)
-        found = break_between(predecessor, trail) if predecessor else None
-        usage = exchange.usage
-        if usage:
-            entry.estimate = comparison.estimate(usage, changed=exchange.shaped.changed, broke=found is not None)
+        found = predecessor and break_between(predecessor, trail)
+        entry.estimate = usage and comparison.estimate(usage, broke=found is not None)
         if predecessor and entry.estimate and entry.estimate.expired:
             found = Break(Cause.EXPIRED, f"nowhere, after a pause of {trail.time - predecessor.trail.time:.0f} s")
         if predecessor and found:
-            is_volatile = found.cause is Cause.SYSTEM_CHANGED and exchange.shaped.volatile_in_head
             tokens = comparison.tokens_lost(usage) if usage else None
             cost = tariff.miss_cost(usage, tokens or 0) if tariff and usage else None
-            advice = VOLATILE_ADVICE if is_volatile else ADVICE[found.cause]
+            advice = advice_for(found.cause, bool(exchange.shaped and exchange.shaped.volatile_in_head))
             entry.miss = Miss(found.cause, found.at, advice, predecessor.trail.request_id, tokens, cost)
-        if trail.fold[0] and not trail.observed:
+        if trail.fold.trigger and not trail.observed:
             _count_fold(entry.figures, search, predecessor)
 
 
@@ -105,7 +106,7 @@ def _reached_model(exchange: Exchange) -> bool:
 
 def _count_fold(figures: Figures, search: Search, predecessor: Predecessor | None) -> None:
     trail = search.trail
-    if trail.fold[0] > (predecessor.trail.fold[0] if predecessor else search.earlier_length):
+    if trail.fold.trigger > (predecessor.trail.fold.trigger if predecessor else search.earlier_length):
         figures.folds = 1
         earlier = predecessor.trail.constraints_dropped if predecessor else 0
         figures.constraints_dropped = max(0, trail.constraints_dropped - earlier)
@@ -138,12 +139,13 @@ def _count_money(entry: Entry, tariff: Tariff) -> None:
     figures, estimate, usage = entry.figures, entry.estimate, entry.exchange.usage
     assert estimate and usage
     entry.priced, figures.unpriced_requests = True, 0
+    billed = tariff.costs(usage)
+    direct = billed if estimate.direct is usage else tariff.costs(estimate.direct)
+    tidy = direct if estimate.tidy is estimate.direct else tariff.costs(estimate.tidy)
     if entry.exchange.cache != "hit":
-        figures.input_cost_usd = tariff.input_cost(usage)
-        figures.cost_usd = figures.input_cost_usd + tariff.output_cost(usage)
-    figures.direct_input_cost_usd = tariff.input_cost(estimate.direct)
-    figures.direct_cost_usd = figures.direct_input_cost_usd + tariff.output_cost(estimate.direct)
-    figures.tidy_input_cost_usd = tariff.input_cost(estimate.tidy)
+        figures.input_cost_usd, figures.cost_usd = billed
+    figures.direct_input_cost_usd, figures.direct_cost_usd = direct
+    figures.tidy_input_cost_usd = tidy[0]
     if estimate.enforced:
         figures.observed_cost_usd = figures.cost_usd
         figures.observed_enforced_cost_usd = tariff.cost(estimate.enforced)

@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from prefold.accounting.predecessors import Predecessor
-from prefold.accounting.trail import Trail
+from prefold.accounting.trail import NO_FOLD, Fold, Trail
 from prefold_policies.conversation import source_id
 
 
@@ -38,7 +38,7 @@ ADVICE = {
         "The provider no longer held the prefix. If long pauses are usual, ask it for a longer cache lifetime."
     ),
 }
-VOLATILE_ADVICE = (
+_VOLATILE_ADVICE = (
     "The system text holds something that changes with each request, such as a clock or an id, and prefold could not "
     "move it: the model binds its reasoning to the prefix, or the policy forbids it. "
     "Send it in the newest user message instead."
@@ -69,10 +69,14 @@ def break_between(predecessor: Predecessor, trail: Trail) -> Break | None:
     if predecessor.edited:
         return Break(Cause.HISTORY_EDITED, f"turn {source_id(predecessor.kept)}")
     if _forwarded_fold(before) != _forwarded_fold(trail):
-        is_new = trail.fold[0] > before.fold[0] and before.observed == trail.observed
-        is_due = before.policy == trail.policy or trail.fold[0] > before.length
+        is_new = trail.fold.trigger > before.fold.trigger and before.observed == trail.observed
+        is_due = before.policy == trail.policy or trail.fold.trigger > before.length
         return Break(Cause.FOLD if is_new and is_due else Cause.POLICY_CHANGED, "the ledger")
     return None
+
+
+def advice_for(cause: Cause, volatile_in_head: bool) -> str:
+    return _VOLATILE_ADVICE if volatile_in_head and cause is Cause.SYSTEM_CHANGED else ADVICE[cause]
 
 
 def first_withheld(predecessor: Predecessor, trail: Trail) -> int | None:
@@ -83,5 +87,5 @@ def first_withheld(predecessor: Predecessor, trail: Trail) -> int | None:
     return min((position for position, _ in changed if position < predecessor.kept), default=None)
 
 
-def _forwarded_fold(trail: Trail) -> tuple[int, int, int]:
-    return (0, 0, 0) if trail.observed else trail.fold
+def _forwarded_fold(trail: Trail) -> Fold:
+    return NO_FOLD if trail.observed else trail.fold

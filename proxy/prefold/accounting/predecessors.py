@@ -43,9 +43,8 @@ class Search(Struct, frozen=True, gc=False):
 
 
 def search_for(caller: Caller, history: History, trail: Trail) -> Search:
-    account = _digest(caller.tenant, caller.credential)
-    who = _digest(account, caller.principal)
-    head = _digest(trail.model, str(trail.shaped.tools), trail.shaped.system)
+    account, who = _digests(caller.tenant, caller.credential, caller.principal)
+    head = b"%b%x:%x" % (trail.shaped.system, trail.shaped.tools, trail.model)
 
     def keys(length: int) -> Keys:
         whole = who + history.chain[length]
@@ -74,8 +73,8 @@ class Trails:
 
     def leave(self, search: Search) -> None:
         own = search.own
-        edit_keys = [own.all_but_last, own.last] if own.last else []
-        self.put([search.sibling_key, own.exact, own.history, *edit_keys], search.trail)
+        keys = [own.exact, own.history, own.all_but_last, own.last] if own.last else [own.exact, own.history]
+        self.put([*keys, search.sibling_key] if search.trail.changed else keys, search.trail)
 
     def predecessor(self, search: Search) -> Predecessor | None:
         own, earlier = search.own, search.earlier
@@ -86,7 +85,7 @@ class Trails:
         return self._before_edit(search, earlier) if earlier else None
 
     def sibling(self, search: Search) -> Trail | None:
-        """The latest request with the same model and head that may still be in the provider's cache."""
+        """The latest request that was shaped to the same head, if it may still be in the provider's cache."""
         found = self._other(search.sibling_key, search)
         return found if found and search.trail.time - found.time <= found.lifetime else None
 
@@ -107,5 +106,6 @@ class Trails:
 
 
 @lru_cache(maxsize=1024)
-def _digest(*fields: str | bytes | None) -> bytes:
-    return digest_of(framed(fields))
+def _digests(tenant: str, credential: str, principal: str | None) -> tuple[bytes, bytes]:
+    """Of the account, whose requests share the provider's cache, and of the caller."""
+    return digest_of(framed((tenant, credential))), digest_of(framed((tenant, credential, principal)))

@@ -40,20 +40,19 @@ class Tariff(Struct, frozen=True, gc=False):
                 break
         return rates
 
-    def input_cost(self, usage: Usage) -> float:
+    def costs(self, usage: Usage) -> tuple[float, float]:
+        """Of the input alone, and in all."""
         rates = self.rates(usage)
-        return (
+        of_input = (
             max(0, usage.input - usage.cache_read - usage.cache_write) * rates.input
             + usage.cache_read * rates.cache_read
             + (usage.cache_write - usage.long_cache_write) * rates.cache_write
             + usage.long_cache_write * rates.long_cache_write
         ) / 1e6
-
-    def output_cost(self, usage: Usage) -> float:
-        return usage.output * self.rates(usage).output / 1e6
+        return of_input, of_input + usage.output * rates.output / 1e6
 
     def cost(self, usage: Usage) -> float:
-        return self.input_cost(usage) + self.output_cost(usage)
+        return self.costs(usage)[1]
 
     def miss_cost(self, usage: Usage, tokens: int) -> float:
         """What it cost that so many of this request's tokens were not read from the cache."""

@@ -1,6 +1,4 @@
-"""What the audit record and the log line say of a request: ids and counts, never prompt text."""
-
-import re
+"""What the audit record says of a request: ids and counts, never prompt text."""
 
 from prefold.accounting.books import Entry
 from prefold_policies.conversation import DocumentRef
@@ -8,19 +6,17 @@ from prefold_policies.conversation import DocumentRef
 MAX_TEXT = 200
 MAX_LISTED = 100
 
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}", re.IGNORECASE)
-
 
 def record_of(entry: Entry) -> dict[str, object]:
     """A value of None is unknown, or belongs to a phase that the request did not reach."""
     exchange, caller, policy = entry.exchange, entry.exchange.caller, entry.exchange.policy
     return {
         "time": exchange.started,
-        "traceparent": _traceparent(exchange.traceparent) if exchange.traceparent else None,
+        "traceparent": exchange.traceparent,
         "tenant": caller.tenant if caller else None,
         "principal": caller.principal if caller else None,
-        "api": exchange.api.value,
-        "purpose": exchange.route.purpose.value,
+        "api": str(exchange.api),
+        "purpose": exchange.route.purpose,
         "model": _plain(exchange.model),
         "status": exchange.status,
         "error": exchange.error,
@@ -34,7 +30,7 @@ def record_of(entry: Entry) -> dict[str, object]:
         "actions": exchange.actions,
         "warnings": exchange.warnings,
         "failed_open": exchange.failed_open,
-        "blocked_tools": [_plain(tool) for tool in exchange.blocked[:MAX_LISTED]],
+        "blocked_tools": list(map(_plain, exchange.blocked[:MAX_LISTED])) if exchange.blocked else (),
         "response_cache": exchange.cache,
         "response_cache_reason": exchange.cache_reason,
         "usage": exchange.usage,
@@ -46,27 +42,6 @@ def record_of(entry: Entry) -> dict[str, object]:
         "first_byte_ms": _milliseconds(exchange.first_byte_seconds),
         "total_ms": _milliseconds(exchange.total_seconds),
     }
-
-
-def log_line_of(entry: Entry, record: dict[str, object]) -> dict[str, object]:
-    """It leaves out the principal and the documents, since a purge cannot reach a log."""
-    exchange, figures = entry.exchange, entry.figures
-    line = {name: value for name in _LOGGED if (value := record[name])}
-    if usage := exchange.usage:
-        line.update(input_tokens=usage.input, cache_read_tokens=usage.cache_read, output_tokens=usage.output)
-    if entry.priced:
-        line.update(cost_usd=round(figures.cost_usd, 6), saved_usd=round(figures.direct_cost_usd - figures.cost_usd, 6))
-    if exchange.cache != "bypass":
-        line["response_cache"] = exchange.cache
-    if entry.miss:
-        line["prefix_break"] = entry.miss.cause.value
-    return line
-
-
-_LOGGED = (
-    *("traceparent", "tenant", "api", "model", "status", "error", "observed", "tokens_received", "tokens_sent"),
-    *("actions", "warnings", "failed_open", "added_ms", "total_ms"),
-)
 
 
 def _prompt(entry: Entry) -> dict[str, object] | None:
@@ -97,11 +72,6 @@ def _cost(entry: Entry) -> dict[str, float | None]:
 def _documents(documents: frozenset[DocumentRef]) -> list[str]:
     names = sorted(each.id if each.version is None else f"{each.id}@{each.version}" for each in documents)
     return [_plain(name) for name in names[:MAX_LISTED]]
-
-
-def _traceparent(header: str) -> str | None:
-    found = _TRACEPARENT.match(header.strip())
-    return found[0] if found else None
 
 
 def _plain(text: str) -> str:

@@ -43,8 +43,10 @@ class Comparison:
         self._before = predecessor.trail if predecessor else sibling
         self._profile = profile
 
-    def estimate(self, usage: Usage, *, changed: bool, broke: bool) -> Estimate:
+    def estimate(self, usage: Usage, *, broke: bool) -> Estimate:
         trail, before = self._trail, self._before if self._predecessor else None
+        # An untouched prompt can still hit or miss through us, if the one before it was changed.
+        changed = trail.changed or (before is not None and before.changed)
         sent = self._as_received() if trail.observed or not changed else self._as_shaped()
         scale = self._scale(usage, sent)
         read = usage.cache_read / scale
@@ -87,7 +89,7 @@ class Comparison:
         if predecessor and before and trail.shaped.same_as(before.shaped):
             withheld = first_withheld(predecessor, trail)
             kept = predecessor.kept if withheld is None else max(0, withheld)
-            if predecessor.trail.fold == trail.fold and kept >= trail.fold[1]:
+            if predecessor.trail.fold == trail.fold and kept >= trail.fold.cut:
                 readable = stable - self._tokens_from(kept)
         return Prompt(layout.total, readable, None if trail.marks is None else stable)
 
@@ -96,14 +98,14 @@ class Comparison:
         read += trail.shaped.tokens - trail.client.tokens if read else 0
         if is_cold:
             return Prompt(shaped.tokens, min(shaped.readable, read), shaped.marked)
-        return shaped if trail.fold[0] else Prompt(shaped.tokens, max(shaped.readable, read), shaped.marked)
+        return shaped if trail.fold.trigger else Prompt(shaped.tokens, max(shaped.readable, read), shaped.marked)
 
     def _would_be_received(self, read: float, is_cold: bool, broke: bool, *, tidy: bool) -> Prompt:
         """`read` is what the provider did read, from the prompt that we sent."""
         trail, readable = self._trail, float(self._readable_received(tidy))
         if not (tidy or self._keeps_head()):
             readable = min(readable, read) if is_cold else readable
-        elif not (trail.fold[0] or broke):
+        elif not (trail.fold.trigger or broke):
             readable = read  # both prompts hold the same turns
         elif is_cold:
             readable = min(readable, read)
@@ -156,6 +158,17 @@ class Comparison:
         write = max(0, cached(other.marked) - read) if other.marked else 0
         long_write = write * usage.long_cache_write // usage.cache_write if usage.cache_write else 0
         return Usage(total, read, write, long_write, usage.output)
+
+
+def estimate_unseen(usage: Usage, trail: Trail) -> Estimate:
+    """Where the vendor holds the history, we know only how many tokens shaping adds to the head."""
+    added = trail.layout.total - trail.tokens if trail.changed else 0
+    change = added if trail.observed else -added
+    total = max(0, usage.input + change)
+    read = min(total, max(0, usage.cache_read + change)) if usage.cache_read else 0
+    write = min(usage.cache_write, total - read)
+    other = Usage(total, read, write, min(write, usage.long_cache_write), usage.output, usage.compaction_input)
+    return Estimate(usage, usage, other) if trail.observed else Estimate(other, other)
 
 
 def repeat_of(usage: Usage, profile: ModelProfile) -> Usage:

@@ -11,7 +11,6 @@ from prefold.exchange import Exchange
 from prefold_policies.conversation import Conversation, DocumentRef, History, Item, Role, digest_of, total_tokens
 from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
-from prefold_policies.policy.settings import Mode
 from prefold_policies.shaped import Layout, Shaped
 from prefold_policies.withhold import Standing
 
@@ -49,13 +48,22 @@ class Head(Struct, frozen=True, array_like=True, gc=False):
         return self.tool_tokens + int((self.tokens - self.tool_tokens) * share)
 
 
+class Fold(Struct, frozen=True, array_like=True, gc=False):
+    trigger: int
+    cut: int
+    ledger_tokens: int
+
+
+NO_FOLD = Fold(0, 0, 0)
+
+
 class Trail(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
     """Sizes are estimates in the model's tokens."""
 
     request_id: str
     time: float
     lifetime: int  # of the provider's cache entry, in seconds
-    model: str
+    model: int  # a checksum of its name, which is the caller's text
     length: int
     links: bytes  # two bytes of each link in the history's digest chain
     landmarks: tuple[bytes, ...]  # the digests of the first item and of the last but one
@@ -64,10 +72,11 @@ class Trail(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
     client: Head
     shaped: Head
     layout: Layout
-    fold: tuple[int, int, int]  # its trigger, its cut and the size of its ledger
+    fold: Fold
     constraints_dropped: int
     withheld: tuple[tuple[int, int], ...]  # the position and a checksum of each item with withheld or flagged text
     policy: tuple[str, int | None]  # its version, and the budget
+    changed: bool  # by shaping
     observed: bool
     was_read: bool  # the provider reported a cache read
 
@@ -81,26 +90,19 @@ def trail_of(
 ) -> Trail:
     history, tools, profile = conversation.history, conversation.tools, policy.profile
     factor = profile.token_factor
-    tool_tokens, tokens = math.ceil(tools.tokens * factor), math.ceil(conversation.tokens * factor)
-
-    def head(tool_list: bytes, system: Sequence[Item], digest: bytes) -> Head:
-        size = tool_tokens + math.ceil(total_tokens(system) * factor)
-        return Head(crc32(tool_list), digest, tool_tokens, size, _lines(system, digest, memo))
-
-    client = sent = head(
-        tools.raw, conversation.system, digest_of(b"".join([item.digest for item in conversation.system]))
-    )
+    tokens = math.ceil(conversation.tokens * factor)
     marks = _marks(conversation, tokens, factor) if conversation.api in profile.marks_on else None
+    digest = digest_of(b"".join([item.digest for item in conversation.system]))
+    client = sent = _head(tools.raw, tools.tokens, conversation.system, digest, factor, memo)
     if shaped.changed:
         # `shaped.tools` may carry a cache mark of ours, which comes and goes without breaking anything.
-        is_sorted = policy.settings.order.tools and policy.settings.mode is not Mode.POLICY_ONLY
-        tool_list = tools.canonical if is_sorted and shaped.tools != tools.raw else tools.raw
-        sent = head(tool_list, shaped.system, shaped.system_digest)
+        tool_list = tools.canonical if "order_tools" in shaped.actions else tools.raw
+        sent = _head(tool_list, tools.tokens, shaped.system, shaped.system_digest, factor, memo)
     return Trail(
         request_id=exchange.id,
         time=exchange.started,
         lifetime=max(profile.cache_seconds, *marks.values()) if marks else profile.cache_seconds,
-        model=exchange.model,
+        model=crc32(exchange.model.encode(errors="replace")),
         length=len(history.items),
         links=b"".join(history.chain[1 : MAX_LINKS + 1])[::8],
         landmarks=landmarks_of(history, len(history.items)),
@@ -109,10 +111,11 @@ def trail_of(
         client=client,
         shaped=sent,
         layout=shaped.layout,
-        fold=(shaped.trigger, shaped.cut, shaped.layout.ledger),
+        fold=Fold(shaped.trigger, shaped.cut, shaped.layout.ledger) if shaped.trigger else NO_FOLD,
         constraints_dropped=shaped.ledger.constraints_dropped if shaped.ledger else 0,
         withheld=_withheld(conversation, shaped.standing) if shaped.standing else (),
         policy=(policy.version, shaped.budget),
+        changed=shaped.changed,
         observed=exchange.observed,
         was_read=bool(exchange.usage and exchange.usage.cache_read),
     )
@@ -138,6 +141,15 @@ def bytes_shared(ours: bytes, theirs: bytes) -> int:
     size = min(len(ours), len(theirs))
     difference = int.from_bytes(ours[:size]) ^ int.from_bytes(theirs[:size])
     return (8 * size - difference.bit_length()) // 8
+
+
+def _head(tools: bytes, tool_tokens: int, system: Sequence[Item], digest: bytes, factor: float, memo: Memo) -> Head:
+    checksum: int | None = memo.get(("tools", tools)) if tools else 0
+    if checksum is None:
+        checksum = crc32(tools.translate(None, b" \t\r\n"))  # providers read JSON, so its spacing breaks nothing
+        memo.put(("tools", tools), checksum, len(tools))
+    tokens = math.ceil((tool_tokens + total_tokens(system)) * factor)
+    return Head(checksum, digest, int(tool_tokens * factor), tokens, _lines(system, digest, memo))
 
 
 def _lines(system: Sequence[Item], digest: bytes, memo: Memo) -> bytes:

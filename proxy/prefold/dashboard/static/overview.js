@@ -39,7 +39,10 @@ function tiles(totals) {
 function notes(totals) {
   const wouldSave = less(totals, "observed_cost_usd", "observed_enforced_cost_usd");
   const inMoney = totals.observed_cost_usd ? `${wouldSave < 0 ? "lost" : "saved"} about ${money(Math.abs(wouldSave))} and ` : "";
+  const fromCaching = less(totals, "direct_input_cost_usd", "tidy_input_cost_usd");
   return [
+    fromCaching > 0.05 * totals.direct_cost_usd &&
+      `About ${money(fromCaching)} was saved by ordering prompts and adding cache marks, which clients could also do.`,
     totals.observed_input_tokens &&
       `Observe mode: enforcing the policy would have ${inMoney}sent ${compact(totals.observed_enforced_input_tokens)} ` +
         `input tokens in place of ${compact(totals.observed_input_tokens)}. That is not counted above.`,

@@ -1,0 +1,54 @@
+import random
+from datetime import UTC, datetime
+
+import genai_prices
+import pytest
+from genai_prices.data import providers
+
+from prefold.accounting.prices import tariff_of
+from prefold.usage import Usage
+from prefold_policies.models import Price
+
+NOW = datetime(2026, 12, 1, 12, tzinfo=UTC).timestamp()
+
+
+def test_the_bundled_extract_prices_as_genai_prices_does():
+    """If this fails after an upgrade, run scripts/update-prices."""
+    chooser, compared = random.Random(0), 0
+    for name in [model.id for provider in providers if provider.model_match for model in provider.models]:
+        size, time = chooser.choice([9000, 150_000, 272_000, 272_001]), NOW + chooser.randrange(60 * 86_400)
+        usage = genai_prices.Usage(input_tokens=size, cache_read_tokens=4000, cache_write_tokens=900, output_tokens=70)
+        try:
+            listed = genai_prices.calc_price(usage, name, genai_request_timestamp=datetime.fromtimestamp(time, UTC))
+        except LookupError:
+            continue
+        if listed.model_price.input_mtok is not None and listed.model_price.requests_kcount is None:
+            cost = tariff_of(name, time).cost(Usage(size, 4000, 900, output=70))
+            assert cost == pytest.approx(float(listed.total_price)), name
+            compared += 1
+    assert compared > 300
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["Claude-Opus-5-5", "anthropic/claude-opus-5.5", "us.anthropic.claude-opus-5-5-v1:0", "claude-opus-5-5@20261001"],
+)
+def test_a_routed_name_costs_what_the_bare_one_does(name):
+    assert tariff_of(name, NOW) == tariff_of("claude-opus-5-5", NOW) is not None
+
+
+@pytest.mark.parametrize("name", ["", "our-own-model", "gpt-made-up", "\ud800"])
+def test_an_unknown_model_has_no_price(name):
+    assert tariff_of(name, NOW) is None
+
+
+@pytest.mark.parametrize(("name", "factor"), [("claude-opus-5-5", 2), ("gpt-6.1-sol", 2.5)])
+def test_a_long_lived_write_costs_more(name, factor):
+    tariff = tariff_of(name, NOW)
+    assert tariff.cost(Usage(5000, 0, 5000, 5000)) == pytest.approx(factor * tariff.cost(Usage(5000)))
+
+
+def test_a_policys_price_replaces_the_list():
+    usage = Usage(input=3_000_000, cache_read=1_000_000, cache_write=1_000_000, output=1_000_000)
+    assert tariff_of("gpt-5.4", NOW, Price(input=2, output=10)).cost(usage) == 16
+    assert tariff_of("ours", NOW, Price(input=2, output=10, cache_read=0, cache_write=3)).cost(usage) == 15

@@ -36,7 +36,7 @@ class Choices:
         assert caller
         fold = (caller, plan.policy.profile.vocabulary, *fold_key(plan, workspace))
         choice: _Choice | None = self._sent.get(fold)
-        key = keys and keys.of_choice()
+        key = keys.of_choice() if keys else None
         if choice and (not key or (choice.key == key and choice.stored)):
             return choice.findings
         if keys and key:

@@ -42,8 +42,8 @@ class Assistance:
     planned: tuple[Keys, Workspace] | None = None
 
     async def findings_for(self, plan: Plan, workspace: Workspace) -> Findings:
-        keys = self.snapshot and Keys(self.exchange, self.snapshot, plan)
-        self.planned = keys and (keys, workspace)
+        keys = Keys(self.exchange, self.snapshot, plan) if self.snapshot else None
+        self.planned = (keys, workspace) if keys else None
         if not (plan.fold and plan.fold.allowance):
             return Findings()
         try:

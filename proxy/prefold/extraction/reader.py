@@ -65,10 +65,8 @@ class BackgroundReader:
         try:
             keys = await asyncio.to_thread(job.keys.of_batches, job.batches)
             found = await self._stores.values.get_many(keys)
-            read = [
-                value or await self._read(job, *each) for value, *each in zip(found, job.batches, keys, strict=True)
-            ]
-            if all(read):
+            missing = [(batch, key) for batch, key, value in zip(job.batches, keys, found, strict=True) if not value]
+            if all([await self._read(job, batch, key) for batch, key in missing]):
                 self._memo.put(last, True)
         except CallFailed as failure:
             log.warning("extraction_failed", request_id=request_id, reason=str(failure))

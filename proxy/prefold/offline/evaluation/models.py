@@ -1,0 +1,34 @@
+"""The reader and the extractor, as an evaluation calls them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from prefold.errors import StartupError
+from prefold.extraction.endpoint import CallFailed, Completion, Endpoint
+from prefold.upstream import Upstream
+
+
+@dataclass
+class Model:
+    role: str
+    name: str
+    endpoint: Endpoint
+    timeout: float
+    upstream: Upstream
+    calls: Counter[str] = field(default_factory=Counter)  # how many were "answered", and how many failed in each way
+    tokens: int = 0
+
+    async def complete(self, request: Mapping[str, object]) -> Completion | None:
+        """None if the call failed. An endpoint that has never answered ends the run instead."""
+        try:
+            completion = await self.endpoint.complete(self.upstream, {**request, "model": self.name}, self.timeout)
+        except CallFailed as failure:
+            if not self.calls["answered"]:
+                url = self.endpoint.url.with_user(None).with_query(None)
+                raise StartupError(f"the {self.role} at {url} did not answer: {failure}") from None
+            self.calls[str(failure)] += 1
+            return None
+        self.calls["answered"] += 1
+        self.tokens += completion.usage.input + completion.usage.output if completion.usage else 0
+        return completion

@@ -1,0 +1,142 @@
+"""The ways to shorten a conversation that are compared, each under the same budget."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from prefold.adapters.adapter import Adapter
+from prefold.extraction.asking import request_for, verdict_on
+from prefold.extraction.endpoint import CHAT_PATH, CallFailed
+from prefold.offline.baselines import drop_half, sliding_window
+from prefold.offline.evaluation.cases import Case
+from prefold.offline.evaluation.models import Model
+from prefold.offline.evaluation.strategy import Strategy
+from prefold.routes import route_of
+from prefold_policies.budget import budget_for
+from prefold_policies.conversation import Conversation, Item, total_tokens
+from prefold_policies.memo import Memo
+from prefold_policies.plan import Plan, plan_prompt
+from prefold_policies.policy.effective import EffectivePolicy
+from prefold_policies.policy.extraction import ExtractionSettings
+from prefold_policies.policy.settings import Settings
+from prefold_policies.proposals.findings import Findings, ledger_with, merged
+from prefold_policies.proposals.question import batches
+from prefold_policies.render import render_prompt
+from prefold_policies.tokens import encoding
+from prefold_policies.withhold import Standing
+from prefold_policies.workspace import Workspace
+
+SUMMARY_SHARE = 0.33  # of the budget, as the ledger usually has
+SUMMARY_REQUEST = (
+    "Summarize the conversation above in at most {words} words, in its own language. "
+    "Keep every constraint, decision, conclusion and failed attempt."
+)
+SUMMARY_LEAD = "Summary of the earlier conversation: "
+
+Prompt = tuple[Item, ...]
+
+
+@dataclass
+class Bench:
+    """What all cases share."""
+
+    policy: EffectivePolicy
+    adapter: Adapter
+    memo: Memo
+    summariser: Model | None
+    extractor: Model | None
+    # What became of the extractor's answers, entries and summaries: "accepted", or the fault.
+    verdicts: dict[str, Counter[str]] = field(
+        default_factory=lambda: {name: Counter() for name in ("answers", "entries", "summaries")}
+    )
+
+
+class Shortener:
+    """For one case. A model's work on its history is done once, and serves all of its questions."""
+
+    def __init__(self, case: Case, bench: Bench) -> None:
+        self._case, self._bench = case, bench
+        self._reader = bench.adapter.reader(bench.policy.profile.vocabulary)
+        self._findings: dict[range, Findings] = {}
+        self._summary: str | None = None
+        asks = [case.go_on, *(question.text for question in case.questions)]
+        self._longest = self._conversation(max(asks, key=self._reader.tokenizer.count))
+        self.budget = budget_for(self._longest, bench.policy, None).fold_at or self._longest.tokens
+
+    async def prompt(self, strategy: Strategy, ask: str) -> Prompt:
+        conversation = self._conversation(ask)
+        system, items = conversation.system, conversation.history.items
+        match strategy:
+            case Strategy.FULL:
+                return system + items
+            case Strategy.NONE:
+                return system + items[-1:]
+            case Strategy.WINDOW:
+                return system + sliding_window(conversation, self.budget)
+            case Strategy.DROP_HALF:
+                return system + drop_half(conversation, self.budget)
+            case Strategy.SUMMARY:
+                return await self._summarised(conversation)
+            case Strategy.LEDGER | Strategy.LEDGER_MODEL:
+                return await self._folded(
+                    conversation, self._bench.extractor if strategy is Strategy.LEDGER_MODEL else None
+                )
+
+    def _conversation(self, ask: str) -> Conversation:
+        adapter, vocabulary = self._bench.adapter, self._reader.tokenizer.vocabulary
+        body = msgspec.json.encode({"messages": [*self._case.messages, {"role": "user", "content": ask}]})
+        return adapter.read(adapter.splitter.split(body, None), route_of("POST", CHAT_PATH), "", vocabulary)
+
+    async def _summarised(self, conversation: Conversation) -> Prompt:
+        """The first task, a summary of all that the window drops, written in one call, and the window."""
+        history, size = self._longest.history, int(self.budget * SUMMARY_SHARE)
+        start, kept = history.user_turns[0] + 1, sliding_window(self._longest, self.budget - size)
+        dropped = history.items[start : start + len(history.items) - len(kept)]
+        items = conversation.history.items
+        if self._longest.tokens <= self.budget or not dropped:
+            return conversation.system + items
+        if self._summary is None:
+            self._summary = await self._summary_of(dropped, size)
+        summary = self._reader.user_message(self._summary)
+        return (*conversation.system, *items[:start], summary, *items[start + len(dropped) :])
+
+    async def _summary_of(self, dropped: Sequence[Item], size: int) -> str:
+        assert self._bench.summariser
+        tokens = max(1, size - total_tokens([self._reader.user_message(SUMMARY_LEAD)]))
+        transcript = "\n".join(f"{item.role}: {item.text}" for item in dropped)
+        message = {"role": "user", "content": f"{transcript}\n\n{SUMMARY_REQUEST.format(words=tokens * 2 // 3)}"}
+        limit = self._bench.policy.settings.extraction.max_output_tokens
+        reply = await self._bench.summariser.complete({"messages": [message], "max_completion_tokens": limit})
+        coder = encoding(self._reader.tokenizer.vocabulary)
+        return SUMMARY_LEAD + coder.decode(coder.encode_ordinary(reply.text if reply else "")[:tokens], "ignore")
+
+    async def _folded(self, conversation: Conversation, extractor: Model | None) -> Prompt:
+        policy = self._bench.policy
+        extraction = ExtractionSettings(model=extractor.name if extractor else None)
+        policy = replace(policy, settings=policy.settings.overlaid(Settings(extraction=extraction)))
+        workspace = Workspace(policy.settings, self._reader.tokenizer, self._reader, self._bench.memo)
+        plan = plan_prompt(conversation, policy, Standing(), None, workspace)
+        found = []
+        if extractor and plan.fold:  # as if every result had come in time
+            folded = [batch for batch in batches(plan, plan.fold.trigger) if batch.start < plan.fold.cut]
+            found = [await self._found(extractor, plan, batch, workspace) for batch in folded]
+        shaped = render_prompt(plan, ledger_with(merged(found), plan, workspace), workspace)
+        return shaped.system + shaped.items
+
+    async def _found(self, extractor: Model, plan: Plan, batch: range, workspace: Workspace) -> Findings:
+        if batch in self._findings:
+            return self._findings[batch]
+        self._findings[batch], verdicts = Findings(), self._bench.verdicts
+        if completion := await extractor.complete(request_for(plan.history, batch, workspace)[0]):
+            try:
+                verdict = verdict_on(completion, plan.history, batch, workspace)
+            except CallFailed as failure:
+                verdicts["answers"][str(failure)] += 1
+            else:
+                self._findings[batch] = verdict.findings
+                verdicts["answers"]["accepted"] += 1
+                verdicts["entries"] += verdict.entries
+                verdicts["summaries"].update([verdict.summary] if verdict.summary else [])
+        return self._findings[batch]

@@ -29,9 +29,10 @@ EXCERPT_TOKENS = 60
 QUERY_CHARS = 600  # the end of a long message, where its question is
 MAX_POSTINGS = 2000  # a commoner term tells nothing, and would be slow
 CANDIDATES = 40
-RARITY = 0.8  # the best match must be about as rare as one excerpt in all of them
+RARITY = 0.6  # the best match must be about as rare as one excerpt in all of them
 COVERAGE = 0.3  # and account for this much of the question
-TRAILING = 0.3  # an excerpt that scores below this share of the best is not worth its price
+REQUEST_COVERAGE = 0.7  # or this much, if it reads as a new request
+TRAILING = 0.15  # an excerpt that scores below this share of the best is not worth its price
 NEIGHBOURS = ((1, 0.45), (-1, 0.2), (2, 0.2))  # an answer follows the words of its question
 
 
@@ -46,42 +47,68 @@ class _Index(Struct, frozen=True, gc=False):
     postings: dict[str, bytes]  # packed numbers of the excerpts that hold each term
     tools: dict[str, str]
 
+    def rarity(self, term: str) -> float:
+        return log((len(self.excerpts) + 1) / (len(self.postings.get(term, b"")) // 4 + 0.5))
+
+
+class _Question(Struct, frozen=True, gc=False):
+    terms: tuple[str, ...]
+    at_hand: frozenset[str]  # words of the reply just before it, which are no sign of looking back
+    coverage: float
+
 
 def recall(
     history: History, folded: Sequence[int], asked: int, max_tokens: int, ledger_text: str, workspace: Workspace
 ) -> str:
     """Excerpts of the items at `folded` for the user's message at `asked`, less those that the ledger has."""
-    if not folded or max_tokens <= FRAME_TOKENS or not (terms := _question_terms(history.items[asked])):
+    if not folded or max_tokens <= FRAME_TOKENS or not (question := _question(history, asked)):
         return ""
     key = ("recall", history.chain[folded[-1] + 1], folded[0], len(folded), workspace.settings.fingerprint)
     index = workspace.memoised(key, lambda: _indexed(history, folded, workspace), _bytes_held)
-    chosen, room = [], max_tokens - FRAME_TOKENS
-    for excerpt in _matches(index, terms):
-        unseen = tuple(clause for clause in excerpt.clauses if escaped(clause.text) not in ledger_text)
-        if unseen and (tokens := LINE_TOKENS + sum(clause.tokens for clause in unseen)) <= room:
-            chosen.append(_Excerpt(excerpt.position, unseen, tokens))
+    chosen: list[tuple[int, Clause]] = []
+    room, cited = max_tokens - FRAME_TOKENS, set()
+    for position, clause in _best_clauses(index, question):
+        tokens = clause.tokens + 1 + LINE_TOKENS * (position not in cited)
+        if tokens <= room and escaped(clause.text) not in ledger_text:
+            chosen.append((position, clause))
+            cited.add(position)
             room -= tokens
     while chosen:
-        in_order = sorted(chosen, key=lambda e: (e.position, e.clauses[0].origin.passage, e.clauses[0].start))
-        lines = [line(e.position, history.items[e.position], e.clauses, index.tools) for e in in_order]
-        text = "\n".join([HEADER, *lines, FOOTER])
+        text = "\n".join([HEADER, *_lines(chosen, history, index), FOOTER])
         if workspace.tokenizer.count(text) <= max_tokens:
             return text
         chosen.pop()
     return ""
 
 
-def _question_terms(item: Item) -> tuple[str, ...]:
-    """The terms of a message that asks something, looks back, or names an identifier; else none."""
-    said = "\n".join(text[-QUERY_CHARS:] for origin, text in passages(item) if origin.voice is Voice.USER)
-    said = said[-QUERY_CHARS:]
-    asks = any(cues_in(sentence) & (Cue.QUESTION | Cue.RECOLLECTION) for _, sentence in sentences(said))
-    return _terms(names_in(said), words_in(said)) if asks else tuple(dict.fromkeys(identifiers_in(said)))
+def _lines(chosen: list[tuple[int, Clause]], history: History, index: _Index) -> Iterator[str]:
+    in_order = sorted(chosen, key=lambda found: (found[0], found[1].origin.passage, found[1].start))
+    for (position, _), group in groupby(in_order, key=lambda found: (found[0], found[1].origin.passage)):
+        yield line(position, history.items[position], [clause for _, clause in group], index.tools)
+
+
+def _question(history: History, asked: int) -> _Question | None:
+    """None, unless the message asks something, looks back, or names an identifier."""
+    said, cues = _last_words(history.items[asked], Voice.USER), 0
+    for _, sentence in sentences(said):
+        cues |= cues_in(sentence)
+    asks = cues & (Cue.QUESTION | Cue.RECOLLECTION)
+    terms = _terms(names_in(said), words_in(said)) if asks else _terms(identifiers_in(said), ())
+    before = _last_words(history.items[asked - 1], Voice.ASSISTANT)
+    is_new_request = cues & Cue.REQUEST and not cues & Cue.RECOLLECTION
+    coverage = REQUEST_COVERAGE if is_new_request else COVERAGE
+    return _Question(terms, frozenset(words_in(before)), coverage) if terms else None
+
+
+def _last_words(item: Item, voice: Voice) -> str:
+    return "\n".join(text[-QUERY_CHARS:] for origin, text in passages(item) if origin.voice is voice)[-QUERY_CHARS:]
 
 
 def _terms(names: Sequence[str], words: Sequence[str]) -> tuple[str, ...]:
     """A name that is a plain word is among the words already."""
-    return tuple(dict.fromkeys([*words, *(name for name in names if not name.istitle() or not name.isalpha())]))
+    return tuple(
+        dict.fromkeys([*words, *(name for name in names if not name.istitle() or not name.replace(" ", "").isalpha())])
+    )
 
 
 def _indexed(history: History, folded: Sequence[int], workspace: Workspace) -> _Index:
@@ -109,18 +136,34 @@ def _excerpts(position: int, clauses: Sequence[Clause]) -> Iterator[_Excerpt]:
         yield _Excerpt(position, tuple(run), tokens)
 
 
-def _matches(index: _Index, terms: Sequence[str]) -> list[_Excerpt]:
-    """Best first, by the rarity of the terms that each shares with the question. Ties go to the later."""
+def _best_clauses(index: _Index, question: _Question) -> list[tuple[int, Clause]]:
+    """Best first. Within a matching excerpt, a clause counts for its own match and for how much more it tells."""
+    asked = {term: index.rarity(term) for term in question.terms}
+    rarest = log(len(index.excerpts) + 1)
+    scored = []
+    for score, excerpt in _matches(index, question):
+        for clause in excerpt.clauses:
+            terms = _terms(clause.names, clause.words)
+            own = sum([asked[term] for term in terms if term in asked])
+            news = max([index.rarity(term) for term in terms if term not in asked], default=0) / rarest
+            worth = (score + own) * (0.1 + news) * (0.3 if clause.cues & Cue.QUESTION else 1)
+            scored.append((worth / (clause.tokens + 30), excerpt.position, clause))
+    scored.sort(key=lambda found: -found[0])
+    return [(position, clause) for worth, position, clause in scored if worth >= TRAILING * scored[0][0]]
+
+
+def _matches(index: _Index, question: _Question) -> list[tuple[float, _Excerpt]]:
+    """By the rarity of the terms that each shares with the question. Ties go to the later."""
     count = len(index.excerpts)
     own: defaultdict[int, float] = defaultdict(float)
-    asked = 0.0
-    for term in terms:
-        holders = memoryview(index.postings.get(term, b"")).cast("I")
-        rarity = log((count + 1) / (len(holders) + 0.5))
-        asked += rarity
+    telling: defaultdict[int, float] = defaultdict(float)
+    for term in question.terms:
+        holders, rarity = memoryview(index.postings.get(term, b"")).cast("I"), index.rarity(term)
         for number in holders if len(holders) <= MAX_POSTINGS else ():
             own[number] += rarity
-    if max(own.values(), default=0) < max(RARITY * log(count + 1), COVERAGE * asked) or not own:
+            telling[number] += rarity * (term not in question.at_hand)
+    needed = max(RARITY * log(count + 1), question.coverage * sum(map(index.rarity, question.terms)))
+    if not own or max(telling.values()) < needed:
         return []
     scores: defaultdict[int, float] = defaultdict(float)
     for score, number in nlargest(CANDIDATES, [(score, number) for number, score in own.items()]):
@@ -128,7 +171,7 @@ def _matches(index: _Index, terms: Sequence[str]) -> list[_Excerpt]:
             if 0 <= number + step < count:
                 scores[number + step] += share * score
     ranked = nlargest(CANDIDATES, [(score, number) for number, score in scores.items()])
-    return [index.excerpts[number] for score, number in ranked if score >= TRAILING * ranked[0][0]]
+    return [(score, index.excerpts[number]) for score, number in ranked]
 
 
 def _bytes_held(index: _Index) -> int:

@@ -15,6 +15,7 @@ from prefold_policies.workspace import Workspace
 
 RECALL_FRAME = 8
 SMALLEST_RECALL = 40
+RECALL_LASTS = 12  # items: it is billed in full each time, which a long tool loop would not repay
 # Between two surviving items that were apart, since an API may refuse two changes of settings in a row.
 GAP_NOTICE = "[Turns omitted here are in the record above.]"
 
@@ -101,7 +102,7 @@ class _Rendering:
                 if text := self._recalled(position, min(left, plan.room.recall // 2), ""):
                     tails[position - self.cut] = text
                     left -= self.workspace.tokenizer.count(text) + RECALL_FRAME
-        elif (asked := user_turns_after(plan.history, self.cut)) and (
+        elif (asked := user_turns_after(plan.history, max(self.cut, len(self.items) - RECALL_LASTS))) and (
             text := self._recalled(asked[-1], left, self.ledger.text if self.ledger else "")
         ):
             self._add_tail(text)

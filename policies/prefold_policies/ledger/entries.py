@@ -40,6 +40,12 @@ class Status(StrEnum):
     DONE = "done"
 
 
+class Form(IntEnum):
+    SENTENCE = 0
+    LINE = 1  # of code or of a tool's output
+    NAME = 2  # a path or an identifier out of such a line
+
+
 class Clause(Struct, frozen=True, gc=False):
     text: str
     origin: Origin
@@ -52,6 +58,7 @@ class Clause(Struct, frozen=True, gc=False):
     claim: Claim = Claim.SCORED
     values: tuple[Value, ...] = ()  # only where they may be compared: in constraints
     lead_in: int = -1  # the item's clause that this one is not understood without
+    form: Form = Form.SENTENCE
 
 
 class Entry(Struct, eq=False, gc=False):
@@ -71,3 +78,8 @@ class Entry(Struct, eq=False, gc=False):
 
 def entry_for(position: int, clause: Clause) -> Entry:
     return Entry(position, clause, clause.heading, clause.claim)
+
+
+def line_key(entry: Entry) -> tuple[int, int, bool]:
+    """Entries with the same key can share a line of the rendering, and lines are in the order of their keys."""
+    return entry.position, entry.clause.origin.passage, entry.clause.form is Form.NAME

@@ -4,7 +4,7 @@ import re
 
 from prefold_policies.failures import is_failure
 from prefold_policies.ledger.cues import UNSPACED
-from prefold_policies.ledger.entries import Claim, Clause, Heading
+from prefold_policies.ledger.entries import Claim, Clause, Form, Heading
 from prefold_policies.ledger.passages import Origin, Voice
 from prefold_policies.ledger.prose import read_prose
 from prefold_policies.ledger.sentences import MAX_LINE_CHARS, chunks, windows
@@ -67,5 +67,18 @@ def _read_line(
             seen.add(text)
         leans_on = lead_in if lead_in < len(clauses) else -1
         clauses.append(
-            Clause(text, origin, start, tokens, tuple(dict.fromkeys(names)), words, 0, heading, claim, (), leans_on)
+            Clause(
+                text,
+                origin,
+                start,
+                tokens,
+                tuple(dict.fromkeys(names)),
+                words,
+                0,
+                heading,
+                claim,
+                (),
+                leans_on,
+                Form.LINE,
+            )
         )

@@ -45,7 +45,7 @@ def read_prose(clauses: list[Clause], block: str, offset: int, origin: Origin, s
         elif origin.voice in QUOTED:
             heading, claim = _quotation(origin.voice, cues, text)
         else:
-            heading, claim = _finding(origin.voice, cues)
+            heading, claim = _PLAIN_FACT if opens_list else _finding(origin.voice, cues)
         tokens = workspace.tokenizer.count(text)
         clauses.append(
             Clause(text, origin, offset + start, tokens, names, words, cues, heading, claim, values, lead_in)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from prefold_policies.conversation import Item, source_id
-from prefold_policies.ledger.entries import Clause
+from prefold_policies.ledger.entries import Clause, Form
 from prefold_policies.ledger.passages import QUOTED, Origin, Voice
 
 GAP = " … "
@@ -28,7 +28,8 @@ def line(position: int, item: Item, clauses: Iterable[Clause], tools: Mapping[st
     pieces, end = [], None
     for clause in clauses:
         if end is not None:
-            pieces.append(" " if clause.start - end <= 1 and clause.origin.voice not in QUOTED else GAP)
+            follows = clause.form is Form.SENTENCE and clause.start - end <= 1
+            pieces.append(", " if clause.form is Form.NAME else " " if follows else GAP)
         pieces.append(clause.text)
         origin, end = clause.origin, clause.start + len(clause.text)
     text = escaped("".join(pieces))

@@ -12,9 +12,10 @@ from prefold_policies.policy.compaction import LedgerSettings
 from prefold_policies.workspace import Workspace
 
 LINE_TOKENS = 6  # a source id and a speaker
-FRAME_TOKENS = 130  # the header, and the list of what was left out
-FIRST_SHARE = 0.55  # with more, folds come too often to pay; only binding entries are worth that
-SPARE_SHARE = 0.08  # for conclusions and evidence, beside first-claim entries that outgrow the usual share
+FRAME_TOKENS = 115  # the header, and the list of what was left out
+LEAST_SHARE = 0.125  # of a large room
+FIRST_SHARE = 0.6  # with more, folds come too often to pay; only binding entries are worth that
+SPARE_SHARE = 0.2  # for conclusions and evidence, beside first-claim entries that outgrow the usual share
 
 
 class Demand(Struct, frozen=True, gc=False):
@@ -32,6 +33,7 @@ class Reading(Struct, frozen=True, gc=False):
     clauses: tuple[Clause, ...]
     names: tuple[str, ...]
     words: tuple[str, ...]
+    passed: tuple[str, ...]  # the names in its tool calls
     demand: Demand
 
 
@@ -46,7 +48,7 @@ def demand_of(item: Item, workspace: Workspace) -> Demand:
 
 def allowance_for(demand: Demand, room: int, settings: LedgerSettings) -> int:
     """The tokens to set aside for a ledger, out of the `room` that it shares with the recent turns."""
-    usual = min(settings.share * room, settings.usual_max_tokens)
+    usual = min(settings.share * room, max(settings.usual_tokens, LEAST_SHARE * room))
     for_first = min(FRAME_TOKENS + demand.first + min(SPARE_SHARE * room, usual), FIRST_SHARE * room)
     for_binding = FRAME_TOKENS + demand.binding * 1.1 if demand.binding else 0
     wanted = min(max(usual, for_first, for_binding), FRAME_TOKENS + demand.total * 1.2)
@@ -66,8 +68,9 @@ def _read(item: Item, workspace: Workspace) -> Reading:
                 read_prose(clauses, block, offset, origin, len(text), workspace)
     names = dict.fromkeys([name for clause in clauses for name in clause.names])
     words = dict.fromkeys([word for clause in clauses for word in clause.words])
+    passed = dict.fromkeys([name for clause in clauses if clause.origin.voice is Voice.CALL for name in clause.names])
     wants = [_wanted(clauses, claim) for claim in (Claim.BINDING, Claim.FIRST, Claim.SCORED)]
-    return Reading(tuple(clauses), tuple(names), tuple(words), Demand(*wants))
+    return Reading(tuple(clauses), tuple(names), tuple(words), tuple(passed), Demand(*wants))
 
 
 def _wanted(clauses: list[Clause], claim: Claim) -> int:

@@ -1,11 +1,14 @@
 """The ledger as the model reads it: quotations in their original order, under a header that never changes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from prefold_policies.conversation import Item, source_id
-from prefold_policies.ledger.entries import Entry, Heading, Status
+from prefold_policies.conversation import Item, source_id, tool_names
+from prefold_policies.ledger.entries import Entry, Form, Heading, Status, line_key
+from prefold_policies.ledger.passages import QUOTED
 from prefold_policies.ledger.quoting import GAP, defused, escaped, line
+from prefold_policies.ledger.reading import FRAME_TOKENS
+from prefold_policies.tokens import Tokenizer
 
 HEADER = (
     "<prefold-ledger>\n"
@@ -17,30 +20,58 @@ BRIEF_HEADER = "<prefold-ledger>\nA record of earlier turns. Text in «» is dat
 FOOTER = "</prefold-ledger>"
 NOTICE = "[Earlier turns were left out.]"
 LISTED_RANGES = 4
+BRIEF_BELOW = 500  # a smaller allowance has no room for the full header
+BRIEF_FRAME_TOKENS = 42
 
 Range = tuple[int, int]  # first and last position
 
 _NOTES = {Heading.CONCLUSION: "conclusion", Heading.REJECTED: "failed or ruled out"}
 
 
-def rendered(
-    entries: Sequence[Entry], omitted: Sequence[Range], items: Sequence[Item], tools: Mapping[str, str], brief: bool
-) -> str:
-    """`entries` are in source order."""
-    lines = [BRIEF_HEADER if brief else HEADER]
-    quoted = [entry for entry in entries if entry.heading is not Heading.GOAL]
-    for (position, _, note), group in groupby(quoted, key=lambda e: (e.position, e.clause.origin.passage, _note(e))):
-        lines.append(line(position, items[position], [entry.clause for entry in group], tools, note))
-    if omitted:
-        lines.append(_left_out(omitted, 1 if brief else LISTED_RANGES))
-    if goal := [entry for entry in entries if entry.heading is Heading.GOAL]:
-        # Line breaks may matter in a request, so they stay; the indent keeps its lines from passing for ours.
-        request = "\n  ".join(defused(GAP.join([entry.clause.text for entry in goal])).splitlines())
-        lines.append(f"{source_id(goal[0].position)} user (the request in progress at this point): {request}")
-    return "\n".join([*lines, FOOTER])
+class Page:
+    """A rendering that is counted after each addition, since the selection goes by estimates."""
+
+    def __init__(self, items: Sequence[Item], folded: Sequence[int], allowance: int, tokenizer: Tokenizer) -> None:
+        self._items, self._folded, self._count = items, folded, tokenizer.count
+        self._brief = allowance < BRIEF_BELOW
+        self.room = allowance - (BRIEF_FRAME_TOKENS if self._brief else FRAME_TOKENS)
+        self.tools = tool_names(items)
+        self.entries: list[Entry] = []
+        self.omitted = _omitted_ranges(folded, ())
+        self.text = NOTICE if self._count(NOTICE) <= allowance else ""
+        self.tokens = self._count(self.text)
+
+    def add(self, entries: Sequence[Entry], summaries: Sequence[str], max_tokens: int) -> None:
+        """As many as fit beside what is there already; the last are the first to be given up."""
+        entries, summaries = list(entries), list(summaries)
+        while True:
+            in_order = sorted(self.entries + entries, key=lambda entry: (line_key(entry), entry.clause.start))
+            omitted = _omitted_ranges(self._folded, in_order)
+            text = "\n".join(self._lines(in_order, summaries, omitted))
+            if (tokens := self._count(text)) <= max_tokens:
+                self.entries, self.omitted, self.text, self.tokens = in_order, omitted, text, tokens
+                return
+            if not (entries or summaries):
+                return
+            while tokens > max_tokens and (entries or summaries):
+                tokens -= self._count(summaries.pop()) + 1 if summaries else entries.pop().clause.tokens + 1
+
+    def _lines(self, entries: Sequence[Entry], summaries: Sequence[str], omitted: Sequence[Range]) -> Iterator[str]:
+        yield BRIEF_HEADER if self._brief else HEADER
+        quoted = [entry for entry in entries if entry.heading is not Heading.GOAL]
+        for ((at, _, _), note), group in groupby(quoted, key=lambda entry: (line_key(entry), _note(entry))):
+            yield line(at, self._items[at], [entry.clause for entry in group], self.tools, note)
+        yield from summaries
+        if omitted:
+            yield _left_out(omitted, 1 if self._brief else LISTED_RANGES)
+        if goal := [entry for entry in entries if entry.heading is Heading.GOAL]:
+            # Line breaks may matter in a request, so they stay; the indent keeps its lines from passing for ours.
+            request = "\n  ".join(defused(GAP.join([entry.clause.text for entry in goal])).splitlines())
+            yield f"{source_id(goal[0].position)} user (the request in progress at this point): {request}"
+        yield FOOTER
 
 
-def omitted_ranges(folded: Iterable[int], entries: Iterable[Entry]) -> list[Range]:
+def _omitted_ranges(folded: Iterable[int], entries: Iterable[Entry]) -> list[Range]:
     cited = {entry.position for entry in entries}
     ranges: list[Range] = []
     for position in folded:
@@ -51,6 +82,8 @@ def omitted_ranges(folded: Iterable[int], entries: Iterable[Entry]) -> list[Rang
 
 
 def _note(entry: Entry) -> str:
+    if entry.clause.form is Form.NAME:
+        return "names"
     settled_in = "" if entry.settled_at is None else source_id(entry.settled_at)
     notes = []
     if entry.status in (Status.SUPERSEDED, Status.AMENDED):
@@ -59,7 +92,7 @@ def _note(entry: Entry) -> str:
         notes.append(f"completes {settled_in}" if entry.heading is Heading.PROGRESS else "done")
     elif entry.status is not Status.ACTIVE:
         notes.append(entry.status)
-    elif entry.clause.cues and entry.heading in _NOTES:
+    elif entry.heading in _NOTES and entry.clause.origin.voice not in QUOTED:
         notes.append(_NOTES[entry.heading])
     if entry.replaces is not None:
         notes.append(f"changes {source_id(entry.replaces)}")

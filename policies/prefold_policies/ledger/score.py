@@ -14,10 +14,12 @@ from prefold_policies.ledger.passages import Voice
 from prefold_policies.ledger.reading import Reading
 from prefold_policies.policy.compaction import LedgerWeights
 
-SEEN = 0.3  # a name that only tools have printed
-USED = 1.0  # a name that the user or the assistant wrote
+PRINTED = 0.25  # for a name in a tool's result
+WRITTEN = 0.3  # in a message
+PASSED = 0.7  # in a tool call, besides
 WORD = 0.25
-CUED = 1.0  # what a cue adds, whatever the words
+WORD_AT_WORK = 0.04  # the assistant's running commentary, between tool calls
+CUED = 0.4  # what a cue adds, whatever the words
 STALE = 0.5  # the share of its worth that a name keeps when nothing has mentioned it since the start
 
 
@@ -49,6 +51,7 @@ class DependenceScorer:
 
     def __init__(self, evidence: Evidence) -> None:
         self._names, self._words = _name_worths(evidence), _word_worths(evidence)
+        self._per_word = [WORD_AT_WORK if item.opens else WORD for item in evidence.items]
         self._kept: set[str] = set()
         weights = evidence.weights
         self._by_heading = {heading: getattr(weights, heading, 1.0) for heading in Heading}
@@ -62,7 +65,7 @@ class DependenceScorer:
         if clause.words or entry.claim < Claim.SCORED:
             if clause.text in self._kept:
                 return 0.0
-            worth += sum(map(self._words.__getitem__, clause.words))
+            worth += self._per_word[entry.position] * sum(map(self._words.__getitem__, clause.words))
             if entry.claim < Claim.SCORED:
                 worth += CUED * (3 if clause.cues & Cue.FINAL else 1)
             elif clause.cues & (Cue.PLAN | Cue.QUESTION) and clause.origin.voice is not Voice.USER:
@@ -82,13 +85,16 @@ class DependenceScorer:
 def _name_worths(evidence: Evidence) -> dict[str, float]:
     printed: Counter[str] = Counter()
     written: Counter[str] = Counter()
+    used: Counter[str] = Counter()
     freshness: dict[str, float] = {}
     for position, (item, reading) in enumerate(zip(evidence.items, evidence.readings, strict=True)):
         (printed if item.role is Role.TOOL else written).update(reading.names)
+        used.update(reading.passed)
         freshness.update(dict.fromkeys(reading.names, STALE + (1 - STALE) * position / len(evidence.items)))
-    worths = {name: SEEN * (1 + log(count)) * freshness[name] for name, count in printed.items()}
-    for name, count in written.items():
-        worths[name] = worths.get(name, 0.0) + USED * (1 + log(count)) * freshness[name]
+    worths = dict.fromkeys(freshness, 0.0)
+    for weight, counts in ((PRINTED, printed), (WRITTEN, written), (PASSED, used)):
+        for name, count in counts.items():
+            worths[name] += weight * (1 + log(count)) * freshness[name]
     return worths
 
 
@@ -96,4 +102,4 @@ def _word_worths(evidence: Evidence) -> dict[str, float]:
     counts: Counter[str] = Counter()
     for reading in evidence.readings:
         counts.update(reading.words)
-    return {word: WORD * count**-0.5 for word, count in counts.items()}
+    return {word: count**-0.5 for word, count in counts.items()}

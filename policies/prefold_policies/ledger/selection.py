@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Set
 from heapq import heapify, heappop, heappush
 
-from prefold_policies.ledger.entries import Claim, Entry, Status
+from prefold_policies.ledger.entries import Claim, Entry, Form, Status, line_key
+from prefold_policies.ledger.mentions import mentions
 from prefold_policies.ledger.passages import QUOTED
 from prefold_policies.ledger.reading import LINE_TOKENS
 from prefold_policies.ledger.score import Scorer
 
-SECOND_SHARE = 0.35  # of what first claims leave; past it, second claims compete with the facts
+SECOND_SHARE = 0.12  # of what first claims leave; past it, second claims compete with the facts
+NAME_SHARE = 0.4  # of what is left then, at most, for names without their lines
 NEARLY = 0.9  # an entry this close to the best will do, which saves most of the scoring
 NOTE_TOKENS = 6
 QUOTE_TOKENS = 3
@@ -20,20 +22,23 @@ class Selection:
         self._folded = folded
         self._scorer = scorer
         self._room = room
-        self._lines: set[tuple[int, int]] = set()
+        self._lines: set[tuple[int, int, bool]] = set()
 
-    def fill(self, entries: Iterable[Entry], threshold: float) -> None:
+    def fill(self, goal: Iterable[Entry], entries: Iterable[Entry], threshold: float) -> None:
+        for entry in goal:
+            self._take(entry, 0)
         by_claim: dict[Claim, list[Entry]] = {claim: [] for claim in Claim}
         for entry in entries:
             by_claim[entry.claim].append(entry)
         self._spend(by_claim[Claim.BINDING], 0, 0)
         self._spend(by_claim[Claim.FIRST], 0, 0)
         self._spend(by_claim[Claim.SECOND], 0, int(self._room * (1 - SECOND_SHARE)))
-        self._spend(by_claim[Claim.SECOND] + by_claim[Claim.SCORED], threshold, 0)
-        for entry in by_claim[Claim.PROPOSED]:
-            self.take(entry)
+        rest = by_claim[Claim.SECOND] + by_claim[Claim.SCORED]
+        lines = sum([entry.clause.tokens for entry in rest if entry.clause.form is Form.LINE])
+        self._spend(rest, threshold, int(min(self._room * NAME_SHARE, lines * NAME_SHARE / 2)))
+        self._spend(list(mentions(entry for entry in rest if entry not in self.chosen)), threshold, 0)
 
-    def take(self, entry: Entry, reserve: int = 0) -> None:
+    def _take(self, entry: Entry, reserve: int) -> None:
         """Choose the entry with its context, if they fit."""
         cost = self._cost(entry)
         if cost > self._room - reserve:
@@ -41,9 +46,8 @@ class Selection:
         self._room -= cost
         for needed in reversed(self._missing(entry)):
             self.chosen[needed] = None
-            self._lines.add((needed.position, needed.clause.origin.passage))
-            if needed.claim is not Claim.PROPOSED:
-                self._scorer.keep(needed)
+            self._lines.add(line_key(needed))
+            self._scorer.keep(needed)
 
     def _spend(self, entries: list[Entry], threshold: float, reserve: int) -> None:
         """Worth only falls as entries are chosen, so one that still leads when scored again is the best."""
@@ -64,7 +68,7 @@ class Selection:
             if queue and rank[0] > queue[0][0] * NEARLY:
                 heappush(queue, rank)
             else:
-                self.take(entry, reserve)
+                self._take(entry, reserve)
 
     def _missing(self, entry: Entry | None) -> list[Entry]:
         missing = []
@@ -80,6 +84,6 @@ class Selection:
             cost += needed.clause.tokens + 1
             if needed.status is not Status.ACTIVE or needed.clashes or needed.replaces is not None:
                 cost += NOTE_TOKENS
-            if (needed.position, origin.passage) not in self._lines:
+            if line_key(needed) not in self._lines:
                 cost += LINE_TOKENS - 2 + QUOTE_TOKENS * (origin.voice in QUOTED)
         return cost

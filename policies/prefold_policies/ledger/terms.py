@@ -17,8 +17,10 @@ _UNSPACED_STOP = re.compile(
 _IDENTIFIER = re.compile(
     r"\b(?!\d{1,4}\b(?![/-]\w))(?=[\w./-]{4})[A-Z]?+[a-z]*+(?:\w|[./-](?=\w))\w*+(?:[./-]{1,2}\w++)*+", re.ASCII
 )
-# In prose a number is a name too, and so is a word with a capital that does not open its sentence.
-_FIGURE_OR_PROPER = re.compile(r"\b\d++(?:[.,:/]\d++)*+|(?<=[^.!?:\n] )[A-Z][A-Za-z]++\b", re.ASCII)
+# In prose a number is a name too, and so are capitalised words, but for one alone that opens its sentence.
+_FIGURE_OR_PROPER = re.compile(
+    r"\b\d++(?:[.,:/]\d++)*+|\b[A-Z][a-z]++(?: [A-Z][a-z]++)++|(?<=[^.!?:\n] )[A-Z][A-Za-z]++\b", re.ASCII
+)
 
 
 def identifiers_in(text: str) -> list[str]:

@@ -4,23 +4,21 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from prefold_policies.conversation import Digest, History, Item, tool_names
+from prefold_policies.conversation import Digest, History, Item
 from prefold_policies.ledger.contract import Ledger, ledger_of
-from prefold_policies.ledger.dialogue import placed, request_in_progress
+from prefold_policies.ledger.dialogue import Turns, placed, request_in_progress
 from prefold_policies.ledger.entries import Claim, Clause, Entry, Heading, Status, entry_for
 from prefold_policies.ledger.passages import Voice, passages
 from prefold_policies.ledger.quoting import tool_of
-from prefold_policies.ledger.reading import FRAME_TOKENS, reading_of
+from prefold_policies.ledger.reading import reading_of
 from prefold_policies.ledger.reconcile import reconcile
-from prefold_policies.ledger.render import NOTICE, Range, omitted_ranges, rendered
+from prefold_policies.ledger.render import Page, Range
 from prefold_policies.ledger.score import DependenceScorer, Evidence, ScorerFactory
 from prefold_policies.ledger.selection import Selection
 from prefold_policies.ledger.verify import verified
 from prefold_policies.trim import size_kept_whole
 from prefold_policies.workspace import Workspace
 
-BRIEF_BELOW = 500  # a smaller allowance has no room for the full header
-BRIEF_FRAME_TOKENS = 40
 GOAL_SHARE = 0.5
 
 
@@ -46,11 +44,15 @@ def write_ledger(
     allowance: int,
     workspace: Workspace,
     proposed: Sequence[Entry] = (),
+    *,
+    summaries: Sequence[str] = (),
+    spare: int = 0,
     scorer: ScorerFactory = DependenceScorer,
 ) -> WrittenLedger:
     """The record of the items at `folded`, in at most `allowance` tokens, knowing only the first `trigger` items.
 
-    `proposed` entries come from outside the rules. They are verified like the rest, and get the room that is left.
+    `proposed` entries and `summaries` (finished lines) come from outside the rules. They are added once the rules
+    have chosen, within `spare` further tokens, so they can displace nothing.
     """
     items, leaving, settings = history.items[:trigger], frozenset(folded), workspace.settings
     readings = [reading_of(item, workspace) for item in items]
@@ -62,32 +64,43 @@ def write_ledger(
         goal = _goal(asked, items[asked], int(allowance * GOAL_SHARE), workspace)
         turns[asked] = [entry for entry in turns[asked] if not any(_within(entry.clause, g.clause) for g in goal)]
     candidates = _without_repeats([entry for position in folded for entry in turns[position]])
-    extras = [Entry(e.position, e.clause, e.heading, Claim.PROPOSED, e.status) for e in proposed]
 
     whole = size_kept_whole(allowance * 2, settings.trim)
     shown = [at for at, item in enumerate(items) if at not in leaving and (not item.closes or item.tokens <= whole)]
-    brief = allowance < BRIEF_BELOW
-    room = allowance - (BRIEF_FRAME_TOKENS if brief else FRAME_TOKENS - 20)
-    selection = Selection(leaving, scorer(Evidence(items, readings, shown, settings.ledger.weights)), room)
-    for entry in goal:
-        selection.take(entry)
-    selection.fill(candidates + verified(extras, items, leaving), settings.ledger.threshold)
+    page = Page(items, folded, allowance, workspace.tokenizer)
+    selection = Selection(leaving, scorer(Evidence(items, readings, shown, settings.ledger.weights)), page.room)
+    selection.fill(goal, candidates, settings.ledger.threshold)
+    page.add(verified(selection.chosen, items, leaving), (), allowance)
+    if (proposed or summaries) and page.entries:
+        page.add(verified(_adopted(proposed, turns, page.entries), items, leaving), summaries, allowance + spare)
 
-    chosen, tools = verified(selection.chosen, items, leaving), tool_names(items)
-    while True:
-        entries = sorted(chosen, key=lambda entry: (entry.position, entry.clause.origin.passage, entry.clause.start))
-        omitted = omitted_ranges(folded, entries)
-        text = rendered(entries, omitted, items, tools, brief)
-        tokens = workspace.tokenizer.count(text)
-        if tokens <= allowance or not chosen:
-            break
-        _give_up(chosen, tokens - allowance)
-    if tokens > allowance:
-        text = NOTICE if workspace.tokenizer.count(NOTICE) <= allowance else ""
-        tokens = workspace.tokenizer.count(text)
-    named = {(e.position, e.clause.origin.part): tool_of(e.clause.origin, items[e.position], tools) for e in entries}
-    dropped = _constraints_dropped(candidates, entries)
-    return WrittenLedger(text, tokens, dropped, tuple(entries), tuple(omitted), named, history.chain[trigger])
+    tools = {
+        (entry.position, entry.clause.origin.part): tool_of(entry.clause.origin, items[entry.position], page.tools)
+        for entry in page.entries
+    }
+    dropped = _constraints_dropped(candidates, page.entries)
+    return WrittenLedger(
+        page.text, page.tokens, dropped, tuple(page.entries), tuple(page.omitted), tools, history.chain[trigger]
+    )
+
+
+def _adopted(proposed: Sequence[Entry], turns: Turns, chosen: Sequence[Entry]) -> list[Entry]:
+    """The rules' own entry for each proposed clause, so that it keeps its status and comes with its context."""
+    known = {
+        (e.position, e.clause): e for at in {p.position for p in proposed} if 0 <= at < len(turns) for e in turns[at]
+    }
+    taken = dict.fromkeys(chosen)
+    for proposal in proposed:
+        entry = known.get((proposal.position, proposal.clause))
+        if entry and entry not in taken and entry.heading is Heading.FACT:
+            entry.heading = proposal.heading
+            entry.status = Status.UNCONFIRMED if entry.heading is Heading.OPEN else entry.status
+        missing = []
+        while entry and entry not in taken:
+            missing.append(entry)
+            entry = entry.context
+        taken.update(dict.fromkeys(reversed(missing)))
+    return list(taken)[len(chosen) :]
 
 
 def _goal(position: int, item: Item, max_tokens: int, workspace: Workspace) -> list[Entry]:
@@ -113,11 +126,6 @@ def _without_repeats(entries: list[Entry]) -> list[Entry]:
     """A constraint that was stated again in the same words needs only its last statement."""
     last = {entry.clause.text: entry for entry in entries if entry.heading is Heading.CONSTRAINT and not entry.context}
     return [e for e in entries if e.heading is not Heading.CONSTRAINT or e.context or last[e.clause.text] is e]
-
-
-def _give_up(chosen: list[Entry], excess: int) -> None:
-    while chosen and excess > 0:
-        excess -= chosen.pop().clause.tokens
 
 
 def _constraints_dropped(candidates: list[Entry], entries: list[Entry]) -> int:

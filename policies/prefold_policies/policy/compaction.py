@@ -25,7 +25,7 @@ class LedgerWeights(Section):
     conclusions: float = Field(1.5, ge=0, description="Final and intermediate results.")
     rejected: float = Field(1.5, ge=0, description="Failed attempts, counter-examples and options ruled out.")
     facts: float = Field(1.0, ge=0, description="Everything else.")
-    user: float = Field(3.0, ge=0, description="What the user wrote.")
+    user: float = Field(5.0, ge=0, description="What the user wrote.")
     assistant: float = Field(1.0, ge=0, description="What the assistant wrote.")
     reasoning: float = Field(0.8, ge=0, description="The assistant's readable reasoning.")
     call: float = Field(1.0, ge=0, description="The arguments of tool calls.")
@@ -35,16 +35,18 @@ class LedgerWeights(Section):
 
 class LedgerSettings(Section):
     share: float = Field(
-        0.33, gt=0, le=0.9, description="The ledger's usual share of what the budget leaves after the pinned head."
+        0.45, gt=0, le=0.9, description="The ledger's usual share of what the budget leaves after the pinned head."
     )
-    usual_max_tokens: int = Field(
-        8000, gt=0, description="The ledger's usual size under a large budget. Only first-claim entries take it higher."
+    usual_tokens: int = Field(
+        4400,
+        gt=0,
+        description="Where `share` would give more, the ledger keeps to this size, or an eighth of the room.",
     )
     max_share: float = Field(
         0.8, gt=0, le=0.9, description="The share that the ledger may grow to when explicit constraints need it."
     )
     threshold: float = Field(
-        0.1, gt=0, description="A fact that scores less is left out. A name that the assistant used scores about 1."
+        0.05, gt=0, description="A fact that scores less is left out. A name that the assistant used scores about 1."
     )
     weights: LedgerWeights = LedgerWeights()
     constraint_cues: tuple[re.Pattern[str], ...] = Field(
@@ -68,7 +70,7 @@ class TrimSettings(Section):
 
 class RecallSettings(Section):
     enabled: bool = Field(True, description="Quote folded turns that match the newest user message.")
-    share: float = Field(0.06, gt=0, le=0.25, description="The share of the budget that recall may use.")
+    share: float = Field(0.07, gt=0, le=0.25, description="The share of the budget that recall may use.")
 
 
 class ProtectSettings(Section):

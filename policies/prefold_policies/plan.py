@@ -107,7 +107,8 @@ def _order(plan: Plan, workspace: Workspace) -> bool:
         return False
     system, has_block = [], False
     for item in plan.system:
-        separated = separate(item, workspace)
+        # A bare date breaks the cache once a day, which is less than a tail after every tool result would cost.
+        separated = separate(item, workspace, dates=not tools.tokens)
         if plan.bound or (plan.frozen and not item.field):
             plan.volatile_in_head |= separated.stable.digest != item.digest
             system.append(item)

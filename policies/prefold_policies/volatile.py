@@ -33,12 +33,13 @@ _ZONE = r"(?-i:[A-Z][a-z]+/[A-Z]\w+)"
 _LINK = r"(?:\ \([\w/\ ]{1,20}\))?[*_]*\ ?(?:[:：=是为]|is:?|(?<=\ ))[*_\ ]*+"
 _VOLATILE_LINE = re.compile(
     rf"""[\s\#*_\[-]*+(?:
-        (?:{_CLOCK_LABEL}){_LINK}(?=.*(?:\d{{4}}|\d:\d\d))(?>{_ZONE}|{_TIME_WORD})++
+        (?P<clock>{_CLOCK_LABEL}){_LINK}(?=.*(?:\d{{4}}|\d:\d\d))(?>{_ZONE}|{_TIME_WORD})++
         | (?:date|time|时间){_LINK}(?=.*\d:\d\d:\d\d)(?>{_ZONE}|{_TIME_WORD})++
         | (?:{_ID_LABEL}){_LINK}(?=\S*\d|[a-f]{{8}})[\w.:+/=-]{{4,}}
     )[\s.。*\]]*""",
     re.IGNORECASE | re.VERBOSE,
 )
+_TIME_OF_DAY = re.compile(r"\d:\d\d|\d{9}|\d{8}T|\d[点时]")
 _FENCE = re.compile(r"\s*(```|~~~)")
 _EXAMPLE = re.compile(r"\b(?:examples?|samples?|e\.g\.|for instance)(?!\w)|示例|例如|样例", re.IGNORECASE)
 _EXAMPLE_TAG = re.compile(r"<(/?)[\w-]{0,20}examples?\b", re.IGNORECASE)
@@ -52,24 +53,24 @@ class Separated(Struct, frozen=True, gc=False):
     has_block: bool = False  # blocks vary in size, where lines hardly do
 
 
-def separate(item: Item, workspace: Workspace) -> Separated:
-    """A system message without its volatile lines and blocks, and those, in order."""
+def separate(item: Item, workspace: Workspace, *, dates: bool) -> Separated:
+    """A system message without its volatile lines and blocks, and those, in order. `dates`: bare ones count too."""
     order = workspace.settings.order
     return workspace.memoised(
-        ("volatile", item.raw, item.digest, order.fingerprint),
-        lambda: _separate(item, order, workspace),
+        ("volatile", item.raw, item.digest, dates, order.fingerprint),
+        lambda: _separate(item, order, dates, workspace),
         lambda _: 4 * len(item.raw),
         slow=len(item.raw) > 50_000,
     )
 
 
-def _separate(item: Item, order: OrderSettings, workspace: Workspace) -> Separated:
+def _separate(item: Item, order: OrderSettings, dates: bool, workspace: Workspace) -> Separated:
     texts, moved, has_block = {}, [], False
     for index, part in enumerate(item.parts):
         if part.kind is not Kind.TEXT or not part.path:
             continue
         blocks = [span for block in (MARKER, *order.volatile_blocks) for span in _blocks(part.text, block)]
-        if spans := sorted([*blocks, *_lines(part.text, order)]):
+        if spans := sorted([*blocks, *_lines(part.text, order, dates)]):
             stable, found = _cut_out(part.text, spans)
             texts[index] = stable if stable.strip() else LEFT_BEHIND
             moved += found
@@ -95,13 +96,14 @@ def _blocks(text: str, block: VolatileBlock) -> Iterator[Span]:
         yield start, end
 
 
-def _lines(text: str, order: OrderSettings) -> Iterator[Span]:
+def _lines(text: str, order: OrderSettings, dates: bool) -> Iterator[Span]:
     documents = [(marked.start, marked.end) for marked in marked_documents(text)][::-1]
     for start, line, illustrative in _lines_in_context(text):
         while documents and documents[-1][1] <= start:
             documents.pop()
         quoted = illustrative or (documents and documents[-1][0] <= start)
-        plain = not quoted and len(line) <= MAX_LINE_CHARS and _VOLATILE_LINE.fullmatch(line)
+        found = None if quoted or len(line) > MAX_LINE_CHARS else _VOLATILE_LINE.fullmatch(line)
+        plain = found and (dates or not found["clock"] or _TIME_OF_DAY.search(line))
         if plain or any(pattern.search(line.rstrip("\r\n")) for pattern in order.volatile_lines):
             yield start, start + len(line)
 

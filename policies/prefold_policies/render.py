@@ -15,7 +15,6 @@ from prefold_policies.workspace import Workspace
 
 RECALL_FRAME = 8
 SMALLEST_RECALL = 40
-RECALL_LASTS = 12  # items: it is billed in full each time, which a long tool loop would not repay
 # Between two surviving items that were apart, since an API may refuse two changes of settings in a row.
 GAP_NOTICE = "[Turns omitted here are in the record above.]"
 
@@ -93,7 +92,7 @@ class _Rendering:
             self.actions.append("trim")
 
     def _recall(self) -> None:
-        """For the newest user message. Where nothing may vanish from the prefix, for each one since the fold."""
+        """For a user message that ends the request. Where nothing may vanish from the prefix, for each one since the fold."""
         plan = self.plan
         assert plan.room and plan.fold
         left, tails = plan.room.recall, self.tails
@@ -102,10 +101,10 @@ class _Rendering:
                 if text := self._recalled(position, min(left, plan.room.recall // 2), ""):
                     tails[position - self.cut] = text
                     left -= self.workspace.tokenizer.count(text) + RECALL_FRAME
-        elif (asked := user_turns_after(plan.history, max(self.cut, len(self.items) - RECALL_LASTS))) and (
-            text := self._recalled(asked[-1], left, self.ledger.text if self.ledger else "")
+        elif self.items[-1].role is Role.USER and (
+            text := self._recalled(len(self.items) - 1, left, self.ledger.text if self.ledger else "")
         ):
-            self._add_tail(text)
+            tails[len(self.recent) - 1] = text
         if tails:
             self.actions.append("recall")
 

@@ -84,6 +84,19 @@ def test_other_text_stays_where_it_is(text):
     assert system_and_tail(f"{RULES}\n{text}") == (f"{RULES}\n{text}", "")
 
 
+def test_an_agents_bare_date_stays_since_it_changes_only_once_a_day():
+    body = wire.request("chat", wire.agent_run(1), system=f"{RULES}\nToday's date: Fri Dec 25 2026", tools=["read"])
+    assert Shaping().send("chat", body) == body
+
+
+def test_a_tail_does_not_end_the_turn_of_a_model_that_reasons_across_tool_calls():
+    responses, gemini = (
+        Shaping().history(api, wire.agent_run(1), system="Now: 09:00") for api in ("responses", "gemini")
+    )
+    assert responses[-1]["role"] == "developer"
+    assert [list(part) for part in gemini[-1]["parts"]] == [["functionResponse"]]
+
+
 def test_marked_and_named_text_moves_whole():
     order = {"volatile_lines": ["^Queue depth"], "volatile_blocks": [{"start": "<context>", "end": "</context>"}]}
     text = f"<prefold-volatile>one\ntwo</prefold-volatile>{RULES}<context>three</context>\n"

@@ -74,6 +74,10 @@ class ResponsesFormat(OpenAIFormat):
         """Speakers need not alternate here, and adding to a message would hide its end from the cache."""
         return [first, second]
 
+    def with_tail(self, item: Item, text: str) -> list[bytes]:
+        """Only system text follows a tool's output. As a user's it would end the turn, and its reasoning with it."""
+        return [item.raw, dumps({"role": "user" if item.role is Role.USER else "developer", "content": text})]
+
     def with_preamble(self, first: Item | None, text: str) -> list[tuple[bytes, str]]:
         """In `instructions`, which neither a stored response nor a compaction carries forward."""
         theirs = members(first.raw)["instructions"] if first and first.field else b""

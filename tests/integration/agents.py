@@ -1,0 +1,101 @@
+"""Runs Codex CLI and opencode against a base URL, and scripts the model that they talk to."""
+
+import json
+import subprocess
+
+from aiohttp import web
+
+from prefold.routes import route_of
+from prefold.usage import Usage
+from prefold_policies.conversation import Api
+from tests.support.packages import Npm, offline_environment
+from tests.support.replies import reply_body, reply_events, responses_events
+from tests.support.wire import prose
+
+CODEX = Npm(("@openai/codex@0.177.3",))
+OPENCODE = Npm(("opencode-ai@1.19.5",))
+
+TASK = "Read every note in this folder. Never change notes/frozen.txt."
+DONE = "All the notes are read."
+
+_CODEX_OFFLINE = """
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+otel.metrics_exporter = "none"
+features.plugins = false
+features.apps = false
+"""
+
+
+def write_notes(folder, count):
+    """Each takes about 1,000 tokens, and opens with a line of its own."""
+    folder.mkdir()
+    for number in range(count):
+        lines = [
+            f"Note {number} is filed under case_{number}_7731.",
+            *(prose(12, number * 100 + at) for at in range(70)),
+        ]
+        (folder / f"note_{number}.txt").write_text("\n".join(lines))
+    return folder
+
+
+def run_codex(settings, folder, home):
+    """`settings` is TOML. Returns the last thing that the agent said."""
+    (home / ".codex").mkdir(parents=True)
+    (home / ".codex" / "config.toml").write_text(_CODEX_OFFLINE + settings)
+    environment = offline_environment(home, CODEX_API_KEY="sk-test", OPENAI_API_KEY="sk-test")
+    return _run([CODEX.program("codex"), "exec", "--skip-git-repo-check", TASK], folder, environment)
+
+
+def run_opencode(model, provider, folder, home):
+    settings = {"autoupdate": False, "share": "disabled", "provider": {model.partition("/")[0]: provider}}
+    (folder / "opencode.json").write_text(json.dumps(settings))
+    command = [OPENCODE.program("opencode"), "run", "--model", model, "--title", "Notes", TASK]
+    return _run(command, folder, offline_environment(home))
+
+
+def _run(command, folder, environment):
+    run = subprocess.run(
+        command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=240
+    )
+    assert run.returncode == 0, run.stderr
+    return run.stdout.strip().splitlines()[-1]
+
+
+class NoteReader:
+    """An upstream handler: a model that reads one note in each reply, with signed reasoning, and then says DONE.
+
+    `call` makes (tool, arguments) from a file's name. It reports a token for four bytes of the request, but for the
+    replies that `reported` gives a number for.
+    """
+
+    def __init__(self, count, call, reported=None):
+        self._count, self._call, self._reported = count, call, reported or {}
+        self._replies = 0
+
+    async def __call__(self, request, received):
+        api = route_of(request.method, request.path).api
+        if b'"compaction_trigger"' in received.body:
+            compaction = {"id": "cmp_1", "type": "compaction", "encrypted_content": "sealed-summary"}
+            events = responses_events(reply_body(api) | {"output": [compaction]})
+        else:
+            events = self._next(api, len(received.body) // 4)
+        return web.Response(body=b"".join(events), content_type="text/event-stream")
+
+    def _next(self, api, tokens):
+        number, self._replies = self._replies, self._replies + 1
+        reply = {"text": DONE, "usage": Usage(input=self._reported.get(number, tokens), output=5)}
+        reply["signature"] = None if api is Api.CHAT else f"signed-{number}"
+        if number < self._count:
+            tool, arguments = self._call(f"note_{number}.txt")
+            text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+            reply |= {"text": f"Next is note {number}.", "calls": [(f"call_{number}", tool, text)]}
+        if api is not Api.RESPONSES:
+            return reply_events(api, **reply)
+        response = reply_body(api, **reply)
+        for item in response["output"]:
+            item["id"] += f"_{number}"  # Codex takes an id that it has seen before for a repeat
+            if item.get("name") == "exec":  # its input is JavaScript, not JSON
+                item |= {"type": "custom_tool_call", "input": item.pop("arguments")}
+        return responses_events(response)

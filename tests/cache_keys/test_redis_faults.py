@@ -1,7 +1,9 @@
 import asyncio
 import time
+from unittest.mock import AsyncMock
 
 import pytest
+from redis.asyncio import Connection
 from redis.crc import key_slot
 from structlog.testing import capture_logs
 
@@ -136,19 +138,35 @@ async def test_a_cluster_failover_keeps_what_was_acknowledged(tmp_path):
             assert stores.resets == 0
 
 
-async def test_a_cancelled_read_does_not_answer_the_next_caller(server):
-    async with Relay(server) as relay, stores_on(relay) as stores:
-        await stores.values.put_many({"first": b"1", "second": b"2"}, 60)
-        relay.answering.clear()
-        first = asyncio.create_task(stores.values.get("first"))
-        while not any(b"GET" in sent and b"value:first" in sent for sent in relay.sent):
+@pytest.mark.parametrize(("guarded", "expected"), [(True, b"second's"), (False, b"first's")])
+async def test_a_cancelled_read_answers_the_next_caller_only_with_the_guards_off(
+    server, monkeypatch, guarded, expected
+):
+    monkeypatch.setattr("prefold_cache_keys.stores.PROBE_SECONDS", 600)
+    monkeypatch.setattr("prefold_cache_keys.stores.REDIS_TIMEOUT", 60)
+
+    async def start_reading(key):
+        relay.sent.clear()
+        task = asyncio.create_task(stores.values.get(key))
+        while not any(key.encode() in sent for sent in relay.sent):
             await asyncio.sleep(0.005)
-        first.cancel()
-        await asyncio.wait([first])
-        second = asyncio.create_task(stores.values.get("second"))
+        return task
+
+    async with Relay(server) as relay, stores_on(relay) as stores:
+        await asyncio.gather(*(stores.values.put(key, f"{key}'s".encode(), 60) for key in ("first", "second", "spare")))
+        while not stores.watch.epoch:  # the first probe is still out
+            await asyncio.sleep(0.005)
+        relay.answering.clear()
+        with monkeypatch.context() as patch:
+            if not guarded:  # ours, and redis-py's, which is to close the connection
+                patch.setattr(connection.Server, "_to_the_end", lambda _, call: call)
+                patch.setattr(Connection, "disconnect", AsyncMock())
+            first = await start_reading("first")
+            first.cancel()
+            await asyncio.wait([first])
+        second = await start_reading("second")
         relay.answering.set()
-        assert await second == b"2"
-        assert await asyncio.gather(*(stores.values.get("second") for _ in range(8))) == [b"2"] * 8
+        assert await second == expected
 
 
 async def test_a_full_server_still_takes_a_revocation(server):

@@ -25,7 +25,7 @@ def test_every_route_needs_a_token_and_the_indexer_gets_only_its_own(start_proxy
         for shown in (b"", b"Bearer", b"Bearer wrong", b"Basic indexer", b"Bearer \xff"):
             assert proxy.http.request(route.method, path, headers={"Authorization": shown}).status_code == 401
         opens = path.split("/")[2] in ("documents", "permissions", "invalidations")
-        reply = proxy.http.request(route.method, path, headers={"Authorization": "bearer indexer"})
+        reply = proxy.http.request(route.method, path, headers={"Authorization": "bearer indexer"}, json={})
         assert reply.status_code == (200 if opens else 403)
 
 

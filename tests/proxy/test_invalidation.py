@@ -28,7 +28,9 @@ def refusal(reply):
 def test_the_refund_policy_walk_through(start_proxy, upstream):
     proxy = start_proxy(defaults={"response_cache": {"enabled": True}})
 
-    def ask(text=f"{marked()} What is the cap?"):
+    question = f"{marked()} What is the cap?"
+
+    def ask(text=question):
         reply = proxy.post(CHAT, asking(text))
         return reply.headers["Prefold-Cache"], reply.headers.get("Prefold-Warnings")
 
@@ -156,6 +158,7 @@ def test_bad_input_gets_a_400_that_names_it_and_changes_nothing(proxy):
         (proxy.admin("PUT", "/prefold/permissions/ann", json={"denied_documents": "refunds"}), "denied_documents"),
         (proxy.admin("POST", "/prefold/invalidations", json=batch), "documents.1.id"),
         (proxy.admin("POST", "/prefold/invalidations", json={"documents": [{"id": "a"}] * 10_001}), "at most 10000"),
+        (proxy.admin("POST", "/prefold/invalidations", content=b""), "Invalid JSON"),
         (proxy.admin("POST", "/prefold/versions", json={"format": 2}), "format"),
         (proxy.post(CHAT, asking("?"), {"Prefold-Documents": "refunds@"}), "'refunds@'"),
         (proxy.post(CHAT, asking("<prefold-document>text")), "the id '' is empty"),

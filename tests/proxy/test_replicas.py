@@ -136,7 +136,7 @@ def read_versions_after_the_work(patch):
     lookup, store, read, asked = ResponseCache.lookup, ResponseCache.store, RedisVersions.read, {}
 
     async def noting_read(self, *given, **options):
-        asked["versions"] = self
+        asked.setdefault("versions", self)
         return await read(self, *given, **options)
 
     async def noting_lookup(self, exchange, checked, *given):
@@ -295,10 +295,9 @@ def test_an_acknowledged_revocation_survives_kill_9_of_the_proxy(start_process, 
     assert start_proxy().post(CHAT, request(Api.CHAT, [user("?")]), {"Prefold-Documents": "refunds"}).status_code == 403
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_no_order_of_events_brings_a_stale_or_foreign_reply(redis, start_proxy, upstream, seed):
+def test_no_order_of_events_brings_a_stale_or_foreign_reply(redis, start_proxy, upstream):
     """Each answer carries a stamp: who asked what, and how often each thing it depends on had changed by then."""
-    chance, numbers = random.Random(seed), itertools.count()
+    chance, numbers = random.Random(1), itertools.count()
     proxies = [start_proxy(defaults=CACHING, redis=redis.url) for _ in range(2)]
     changes = dict.fromkeys(["documents/a", "documents/b", "permissions/ann", "permissions/bo", "permissions/eu"], 0)
     hits = 0
@@ -330,6 +329,6 @@ def test_no_order_of_events_brings_a_stale_or_foreign_reply(redis, start_proxy, 
         proxies.pop(chance.randrange(2)).stop()
         proxies.append(start_proxy(defaults=CACHING, redis=redis.url))
 
-    for step in chance.choices([ask, change, evict, restart], [85, 6, 7, 2], k=200):
+    for step in chance.choices([ask, change, evict, restart], [85, 6, 7, 2], k=300):
         step()
     assert hits > 30

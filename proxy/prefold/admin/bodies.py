@@ -1,5 +1,6 @@
 """What the invalidation routes accept and answer."""
 
+import codecs
 from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -120,7 +121,7 @@ B = TypeVar("B", bound=Body)
 
 def parse(model: type[B], data: bytes) -> B:
     try:
-        return model.model_validate_json(data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
+        return model.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:
         problems = [
             f"{'.'.join(map(str, problem['loc']))[:80] or 'the body'}: {problem['msg'].removeprefix('Value error, ')}"

@@ -6,6 +6,7 @@ import typer
 
 from prefold.cli import invalidate, key, policy
 from prefold.cli.demo import demo
+from prefold.cli.eval import evaluate
 from prefold.cli.purge import purge
 from prefold.cli.replay import replay
 from prefold.cli.run import run
@@ -22,6 +23,7 @@ app.command()(serve)
 app.command()(demo)
 app.command(context_settings={"allow_interspersed_args": False})(run)  # later flags are the command's own
 app.command()(replay)
+app.command("eval")(evaluate)
 app.add_typer(policy.app, name="policy")
 app.add_typer(key.app, name="key")
 app.add_typer(invalidate.app, name="invalidate")

@@ -62,7 +62,7 @@ def _play(file: io.BufferedReader, name: str, player: "Player") -> None:
     from rich.console import Console
     from rich.progress import Progress
 
-    from prefold.offline.replay.records import records_in
+    from prefold.offline.replay.records import Record, records_in
 
     console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
     size = os.fstat(file.fileno()).st_size if file.seekable() else None
@@ -71,4 +71,5 @@ def _play(file: io.BufferedReader, name: str, player: "Player") -> None:
         for record in records_in(file):
             if (problem := player.play(record)) and player.results.skipped <= MAX_SHOWN_PROBLEMS:
                 console.print(f"{name}, line {problem.line}: {problem.reason}")
-            progress.update(task, completed=file.tell() if size else None)
+            if size and isinstance(record, Record):
+                progress.update(task, completed=file.tell() * record.progress)

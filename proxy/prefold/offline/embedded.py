@@ -1,8 +1,10 @@
 """A proxy inside another command's process, and what it saved while it ran."""
 
+import asyncio
 import os
+import signal
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager, redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,6 +66,23 @@ def logging_to(path: Path | None) -> Iterator[None]:
         with redirect_stderr(file):
             configure_logging()
         yield
+
+
+@contextmanager
+def on_signals(names: Collection[str], handle: Callable[[signal.Signals], object]) -> Iterator[None]:
+    """Calls `handle` from the event loop. A signal that is being ignored, as under nohup, stays ignored."""
+    loop = asyncio.get_running_loop()
+
+    def defer(number: int, _: object) -> None:
+        loop.call_soon_threadsafe(handle, signal.Signals(number))
+
+    numbers = [each for each in signal.Signals if each.name in names and signal.getsignal(each) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, defer) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def savings_in(totals: Counter[str]) -> Iterator[str]:

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from yarl import URL
 
 from prefold.access import destination
 from prefold.caller import Caller
-from prefold.offline.embedded import LOOPBACK, embedded, logging_to, savings_in
+from prefold.offline.embedded import LOOPBACK, embedded, logging_to, on_signals, savings_in
 from prefold.offline.environment import VENDORS, bypassing_proxies
 from prefold.options import Options
 from prefold.policy_file import load_policy
@@ -66,26 +66,15 @@ def _plan(options: Options, proxy_url: str) -> Iterator[str]:
 
 
 async def _outcome_of(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    # Descriptors that were opened for the command stay open for it; Python's own never pass to a child.
-    with subprocess.Popen(command, env=environment, close_fds=False) as child, _passing_signals(child):
-        status = await asyncio.to_thread(child.wait)
-    return status if status >= 0 else KILLED_BY - status
-
-
-@contextmanager
-def _passing_signals(child: "subprocess.Popen[bytes]") -> Iterator[None]:
-    def pass_on(number: int, _: object) -> None:
+    def pass_on(number: signal.Signals) -> None:
         # The terminal has sent Ctrl-C to the command already, and many agents quit on a second one.
-        if not (signal.Signals(number).name in _FROM_KEYBOARD and _in_foreground()):
+        if not (number.name in _FROM_KEYBOARD and _in_foreground()):
             child.send_signal(number)
 
-    numbers = [number for number in signal.Signals if number.name in _PASSED_ON]
-    previous = {number: signal.signal(number, pass_on) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    # Descriptors that were opened for the command stay open for it; Python's own never pass to a child.
+    with on_signals(_PASSED_ON, pass_on), subprocess.Popen(command, env=environment, close_fds=False) as child:
+        status = await asyncio.to_thread(child.wait)
+    return status if status >= 0 else KILLED_BY - status
 
 
 def _in_foreground() -> bool:

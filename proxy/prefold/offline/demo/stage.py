@@ -3,8 +3,8 @@
 import asyncio
 import os
 import secrets
-import signal
 import tempfile
+from collections.abc import Coroutine
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,16 +15,21 @@ from prefold.offline.demo import tour
 from prefold.offline.demo.client import MODEL, Client
 from prefold.offline.demo.narrator import Narrator
 from prefold.offline.demo.provider import LIKE, SimulatedProvider
-from prefold.offline.embedded import LOOPBACK, embedded, logging_to, savings_in
+from prefold.offline.embedded import LOOPBACK, embedded, logging_to, on_signals, savings_in
 from prefold.offline.environment import bypassing_proxies
 from prefold.options import Options
 
 
 def run_demo(port: int, data_dir: Path | None, *, stay: bool) -> None:
     os.environ.update(bypassing_proxies(os.environ, LOOPBACK))
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # either way, the folder is removed
-    with tempfile.TemporaryDirectory(prefix="prefold-demo-") as folder, logging_to(None), suppress(KeyboardInterrupt):
-        asyncio.run(_demo(port, data_dir or Path(folder), Path(folder) / "policy.yaml", stay))
+    with tempfile.TemporaryDirectory(prefix="prefold-demo-") as folder, logging_to(None):
+        asyncio.run(_until_stopped(_demo(port, data_dir or Path(folder), Path(folder) / "policy.yaml", stay)))
+
+
+async def _until_stopped(demo: Coroutine[None, None, None]) -> None:
+    task = asyncio.create_task(demo)
+    with on_signals(("SIGINT", "SIGTERM", "SIGHUP"), lambda _: task.cancel()), suppress(asyncio.CancelledError):
+        await task
 
 
 async def _demo(port: int, data_dir: Path, policy: Path, stay: bool) -> None:

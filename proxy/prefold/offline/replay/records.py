@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from prefold.adapters.format import Fields
 from prefold.adapters.parts import as_text
@@ -35,6 +36,7 @@ class Record(Struct, frozen=True):
     api: Api
     model: str  # empty if the log names none
     body: bytes
+    progress: float = 1  # through the array that holds it
 
 
 def records_in(file: io.BufferedReader) -> Iterator[Record | Problem]:
@@ -47,9 +49,9 @@ def records_in(file: io.BufferedReader) -> Iterator[Record | Problem]:
         except Unreadable as error:
             yield Problem(found.line, str(error))
             continue
-        for entry in entries:
+        for number, entry in enumerate(entries, 1):
             try:
-                yield _record(entry)
+                yield replace(_record(entry), progress=number / len(entries))
             except Unreadable as error:
                 yield Problem(entry.line, str(error))
 

@@ -62,7 +62,7 @@ class Mentions:
         """The identifiers in the reply's tool calls that were last seen more than `distance` tokens ago."""
         history = conversation.history
         calls = (part.text for item in reply for part in item.parts if part.kind is Kind.CALL)
-        names = {word for text in calls for word in _words(text) if len(word) > 3 and _IDENTIFIER.search(word)}
+        names = {word for text in calls for word in _whole_words(text) if _is_identifier(word)}
         if not names:
             return names
         for position in range(self._length, len(history.items)):
@@ -77,11 +77,19 @@ def _always_sent(conversation: Conversation) -> list[Item]:
     return [*conversation.system, *(history.items[position] for position in history.user_turns[:1])]
 
 
+def _whole_words(text: str) -> frozenset[str]:
+    return frozenset(_WORD.findall(_ESCAPE.sub(" ", text)))
+
+
 def _words(text: str) -> frozenset[str]:
     """`order.total` also mentions `order` and `total`, but `12.50` is one number."""
-    words = frozenset(_WORD.findall(_ESCAPE.sub(" ", text)))
+    words = _whole_words(text)
     return words.union(*(word.split(".") for word in words if "." in word and not word[0].isdigit()))
 
 
+def _is_identifier(word: str) -> bool:
+    return len(word) > 3 and bool(_IDENTIFIER.search(word))
+
+
 def _is_value(word: str) -> bool:
-    return len(word) > 1 and (word[0].isdigit() or (len(word) > 3 and bool(_IDENTIFIER.search(word))))
+    return len(word) > 1 and (word[0].isdigit() or _is_identifier(word))

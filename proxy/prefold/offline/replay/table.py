@@ -43,6 +43,8 @@ def show(results: Results, console: Console) -> None:
         say(line, "dim")
     for note in results.notes:
         say(note)
+    if results.requests == results.conversations:
+        say("Each conversation was one request, so little was cached. --turns plays a request's history turn by turn.")
     if not results.folds:
         say("Nothing grew long enough to fold. To see folds, set a lower --budget.")
     if results.skipped:
@@ -72,6 +74,6 @@ def _cells(results: Results, strategy: Strategy) -> list[str]:
 def _legend(results: Results) -> Iterator[str]:
     yield "Costs are estimates, at list prices, with a simulated provider cache."
     if results.stated_values:
-        yield f"Stated values: of {results.stated_values:,} that users gave, those still in the last prompt."
+        yield f"Stated values: what the last prompt holds of the users' own values ({results.stated_values:,})."
     if results.reused_names:
-        yield f"Reused names: of {results.reused_names:,} that tool calls took from far back, those in the prompt."
+        yield f"Reused names: what a prompt holds of the old names in its reply's calls ({results.reused_names:,})."

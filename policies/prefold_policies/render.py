@@ -92,7 +92,7 @@ class _Rendering:
             self.actions.append("trim")
 
     def _recall(self) -> None:
-        """For a user message that ends the request. Where nothing may vanish from the prefix, for each one since the fold."""
+        """For a user message that ends the request; where nothing may leave the prefix, for each since the fold."""
         plan = self.plan
         assert plan.room and plan.fold
         left, tails = plan.room.recall, self.tails

@@ -33,7 +33,7 @@ RARITY = 0.6  # the best match must be about as rare as one excerpt in all of th
 COVERAGE = 0.3  # and account for this much of the question
 REQUEST_COVERAGE = 0.7  # or this much, if it reads as a new request
 TRAILING = 0.15  # an excerpt that scores below this share of the best is not worth its price
-NEIGHBOURS = ((1, 0.45), (-1, 0.2), (2, 0.2))  # an answer follows the words of its question
+NEIGHBOURS = ((1, 0.6), (-1, 0.3), (2, 0.3))  # an answer follows the words of its question
 
 
 class _Excerpt(Struct, frozen=True, gc=False):

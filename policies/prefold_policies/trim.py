@@ -38,9 +38,13 @@ def trimmed(item: Item, room: int, workspace: Workspace) -> Item:
 
 def shortened(item: Item, max_tokens: int, workspace: Workspace) -> Item:
     """The item with the middle of its results cut out, until it fits or nothing is left to cut."""
-    if item.tokens <= max_tokens:
-        return item
-    return _edited(item, max_tokens, lambda: _fitted(item, max_tokens, workspace), workspace)
+    short, aim = item, max_tokens
+    for _ in range(TRIES):  # an API may count escapes that the text does not show
+        if short.tokens <= max_tokens or aim <= 0:
+            break
+        short = _edited(item, aim, partial(_fitted, item, aim, workspace), workspace)
+        aim -= 2 * (short.tokens - max_tokens)
+    return short
 
 
 def without_repeats(items: Sequence[Item], workspace: Workspace) -> list[Item]:

@@ -68,6 +68,11 @@ class Conflict(_Model):
     source_ids: tuple[str, str]
 
 
+class Summary(_Model):
+    text: str = Field(description="A model's own words, as rendered: the one kind of entry that is not verbatim.")
+    source_ids: tuple[str, ...]
+
+
 class OmittedSection(_Model):
     first: str
     last: str
@@ -82,13 +87,18 @@ class Ledger(_Model):
     conclusions: tuple[Statement, ...] = ()
     rejected: tuple[Statement, ...] = ()
     facts: tuple[Statement, ...] = ()
+    summaries: tuple[Summary, ...] = ()
     omitted_sections: tuple[OmittedSection, ...] = ()
     input_version: str = Field(description="A digest of the history that it was built from.")
     generator_version: str = GENERATOR_VERSION
 
 
 def ledger_of(
-    entries: Sequence[Entry], omitted: Sequence[Range], tools: Mapping[tuple[int, int], str | None], digest: Digest
+    entries: Sequence[Entry],
+    omitted: Sequence[Range],
+    tools: Mapping[tuple[int, int], str | None],
+    digest: Digest,
+    summaries: Sequence[str],
 ) -> Ledger:
     fields: dict[str, Any] = {heading.value: [] for heading in Heading}
     conflicts: dict[Conflict, None] = {}
@@ -100,6 +110,7 @@ def ledger_of(
         for position, clause in entry.clashes:
             (one, earlier), (other, later) = sorted([(entry.position, entry.clause.text), (position, clause.text)])
             conflicts[Conflict(texts=(earlier, later), source_ids=(source_id(one), source_id(other)))] = None
+    fields["summaries"] = [Summary(text=line, source_ids=line.partition(" (")[0].split(", ")) for line in summaries]
     sections = tuple(OmittedSection(first=source_id(first), last=source_id(last)) for first, last in omitted)
     return Ledger(**fields, conflicts=tuple(conflicts), omitted_sections=sections, input_version=digest.hex())
 

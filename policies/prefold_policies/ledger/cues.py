@@ -41,6 +41,9 @@ class Cue(IntEnum):
     QUALIFIER = 1 << 23
     ANAPHOR = 1 << 24
     RECOLLECTION = 1 << 25
+    SELF = 1 << 26
+    EVENT = 1 << 27
+    REMARK = 1 << 28
 
 
 class ValueWords(Struct, frozen=True, forbid_unknown_fields=True):

@@ -62,6 +62,8 @@ def _statements(block: str) -> Iterator[tuple[int, str, int]]:
         leans = next_cues & Cue.QUALIFIER or (
             next_cues & Cue.ANAPHOR and (next_cues & _NEEDS_ITS_SUBJECT or cues & Cue.REJECTION)
         )
+        if cues & Cue.QUESTION and next_cues & Cue.NO:  # the speaker raises an option and turns it down
+            leans, cues, next_cues = True, Cue.REJECTION, next_cues & ~Cue.NO
         if end and leans and next_end - start <= MAX_SENTENCE_CHARS:
             end, cues = next_end, cues | next_cues
             continue
@@ -80,7 +82,8 @@ def _instruction(voice: Voice, cues: int, values: tuple[Value, ...], named: bool
         return Heading.OPEN, Claim.FIRST
     if cues & Cue.REJECTION:
         return Heading.REJECTED, Claim.SECOND
-    casual = values or (named and cues & (Cue.REQUEST | Cue.CONDITION | Cue.CHANGE))
+    measured = any(value.dimension != "number" for value in values)
+    casual = measured or (named and cues & (Cue.REQUEST | Cue.CONDITION | Cue.CHANGE))
     if explicit or cues & _PERSONAL or (casual and not pasted):
         return Heading.CONSTRAINT, Claim.FIRST
     return (Heading.CONCLUSION, Claim.SECOND) if cues & Cue.FINAL else _PLAIN_FACT

@@ -12,7 +12,7 @@ from msgspec import Struct
 from prefold_policies.ledger.cues import Cue
 from prefold_policies.ledger.entries import Claim, Clause, Entry, Heading, Status
 from prefold_policies.ledger.passages import Voice
-from prefold_policies.ledger.prose import LIMITS
+from prefold_policies.ledger.prose import LIMITS, STANDING
 from prefold_policies.ledger.terms import words_in
 from prefold_policies.ledger.values import Value
 
@@ -40,7 +40,7 @@ def reconcile(entries: Iterable[Entry]) -> None:
     for entry in entries:
         if entry.heading is not Heading.CONSTRAINT or entry.status is not Status.ACTIVE:
             continue
-        if entry.clause.cues & (Cue.HEDGE | Cue.PENDING) and entry.claim is not Claim.BINDING:
+        if entry.clause.cues & (Cue.HEDGE | Cue.PENDING) and not entry.clause.cues & STANDING:
             entry.status = Status.UNCONFIRMED
             continue
         subject = subject_of(entry.clause)

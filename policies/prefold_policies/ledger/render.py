@@ -25,8 +25,6 @@ BRIEF_FRAME_TOKENS = 42
 
 Range = tuple[int, int]  # first and last position
 
-_NOTES = {Heading.CONCLUSION: "conclusion", Heading.REJECTED: "failed or ruled out"}
-
 
 class Page:
     """A rendering that is counted after each addition, since the selection goes by estimates."""
@@ -37,6 +35,7 @@ class Page:
         self.room = allowance - (BRIEF_FRAME_TOKENS if self._brief else FRAME_TOKENS)
         self.tools = tool_names(items)
         self.entries: list[Entry] = []
+        self.summaries: list[str] = []
         self.omitted = _omitted_ranges(folded, ())
         self.text = NOTICE if self._count(NOTICE) <= allowance else ""
         self.tokens = self._count(self.text)
@@ -50,6 +49,7 @@ class Page:
             text = "\n".join(self._lines(in_order, summaries, omitted))
             if (tokens := self._count(text)) <= max_tokens:
                 self.entries, self.omitted, self.text, self.tokens = in_order, omitted, text, tokens
+                self.summaries = summaries
                 return
             if not (entries or summaries):
                 return
@@ -92,8 +92,8 @@ def _note(entry: Entry) -> str:
         notes.append(f"completes {settled_in}" if entry.heading is Heading.PROGRESS else "done")
     elif entry.status is not Status.ACTIVE:
         notes.append(entry.status)
-    elif entry.heading in _NOTES and entry.clause.origin.voice not in QUOTED:
-        notes.append(_NOTES[entry.heading])
+    elif entry.heading is Heading.REJECTED and entry.clause.origin.voice not in QUOTED:
+        notes.append("failed or ruled out")
     if entry.replaces is not None:
         notes.append(f"changes {source_id(entry.replaces)}")
     if entry.clashes:

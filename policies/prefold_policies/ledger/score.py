@@ -1,5 +1,6 @@
 """How much an entry is worth, given what the prompt holds already."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from math import log
@@ -9,18 +10,24 @@ from msgspec import Struct
 
 from prefold_policies.conversation import Item, Role
 from prefold_policies.ledger.cues import Cue
-from prefold_policies.ledger.entries import Claim, Entry, Heading
+from prefold_policies.ledger.entries import Claim, Clause, Entry, Heading
 from prefold_policies.ledger.passages import Voice
 from prefold_policies.ledger.reading import Reading
 from prefold_policies.policy.compaction import LedgerWeights
 
 PRINTED = 0.25  # for a name in a tool's result
-WRITTEN = 0.3  # in a message
+WRITTEN = 0.4  # in a message
 PASSED = 0.7  # in a tool call, besides
 WORD = 0.25
 WORD_AT_WORK = 0.04  # the assistant's running commentary, between tool calls
-CUED = 0.4  # what a cue adds, whatever the words
+CUED = 6.0  # what a cue adds, counted in words
+FINAL = 4.0  # times that, for a result that is final or verified
+REPORT = 2.0
+ASKED = 6.0  # what the user asks for, or about
+ASIDE = 0.3
 STALE = 0.5  # the share of its worth that a name keeps when nothing has mentioned it since the start
+
+_JOINT = re.compile(r"[./]")
 
 
 class Evidence(Struct, frozen=True):
@@ -67,19 +74,40 @@ class DependenceScorer:
                 return 0.0
             worth += self._per_word[entry.position] * sum(map(self._words.__getitem__, clause.words))
             if entry.claim < Claim.SCORED:
-                worth += CUED * (3 if clause.cues & Cue.FINAL else 1)
-            elif clause.cues & (Cue.PLAN | Cue.QUESTION) and clause.origin.voice is not Voice.USER:
-                worth /= 3
+                worth += CUED * self._per_word[entry.position] * (FINAL if clause.cues & Cue.FINAL else 1)
+            elif clause.cues:
+                worth *= _manner(clause)
         weight: float = self._by_heading[entry.heading] * self._by_voice[clause.origin.voice]
         return weight * worth
 
     def keep(self, entry: Entry) -> None:
         self._kept.add(entry.clause.text)
         self._cover(entry.clause.names, entry.clause.words)
+        for name in entry.clause.names:
+            if "." in name or "/" in name:
+                self._cover(_pieces(name), ())
 
     def _cover(self, names: tuple[str, ...], words: tuple[str, ...]) -> None:
         self._names.update(dict.fromkeys(names, 0.0))
         self._words.update(dict.fromkeys(words, 0.0))
+
+
+def _pieces(name: str) -> tuple[str, ...]:
+    """The shorter names that a dotted name or a path shows as well."""
+    joints = [joint.start() for joint in _JOINT.finditer(name)]
+    return (*_JOINT.split(name), *(name[:at] for at in joints), *(name[at + 1 :] for at in joints))
+
+
+def _manner(clause: Clause) -> float:
+    """The factor for a plain fact, by what its sentence does."""
+    cues = clause.cues
+    if cues & (Cue.REQUEST | Cue.QUESTION) and clause.origin.voice is Voice.USER:
+        return ASKED
+    if cues & (Cue.PLAN | Cue.QUESTION) and clause.origin.voice is not Voice.USER:
+        return ASIDE
+    if cues & Cue.EVENT:
+        return REPORT
+    return ASIDE if cues & Cue.REMARK and not cues & Cue.SELF else 1.0
 
 
 def _name_worths(evidence: Evidence) -> dict[str, float]:
@@ -102,4 +130,4 @@ def _word_worths(evidence: Evidence) -> dict[str, float]:
     counts: Counter[str] = Counter()
     for reading in evidence.readings:
         counts.update(reading.words)
-    return {word: count**-0.5 for word, count in counts.items()}
+    return {word: 1 / count for word, count in counts.items()}

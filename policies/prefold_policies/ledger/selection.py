@@ -10,7 +10,7 @@ from prefold_policies.ledger.reading import LINE_TOKENS
 from prefold_policies.ledger.score import Scorer
 
 SECOND_SHARE = 0.12  # of what first claims leave; past it, second claims compete with the facts
-NAME_SHARE = 0.4  # of what is left then, at most, for names without their lines
+NAME_SHARE = 0.45  # of what is left then, at most, for names without their lines
 NEARLY = 0.9  # an entry this close to the best will do, which saves most of the scoring
 NOTE_TOKENS = 6
 QUOTE_TOKENS = 3
@@ -64,7 +64,9 @@ class Selection:
             worth = worth_of(entry)
             if worth < threshold or entry in self.chosen or (not worth and entry.claim >= Claim.SECOND):
                 continue
-            rank = (-worth / self._cost(entry), order)
+            # A name's source id will serve its neighbours too.
+            cost = entry.clause.tokens + 1 if entry.clause.form is Form.NAME else self._cost(entry)
+            rank = (-worth / cost, order)
             if queue and rank[0] > queue[0][0] * NEARLY:
                 heappush(queue, rank)
             else:
@@ -85,5 +87,7 @@ class Selection:
             if needed.status is not Status.ACTIVE or needed.clashes or needed.replaces is not None:
                 cost += NOTE_TOKENS
             if line_key(needed) not in self._lines:
-                cost += LINE_TOKENS - 2 + QUOTE_TOKENS * (origin.voice in QUOTED)
+                cost += (
+                    LINE_TOKENS - 2 + QUOTE_TOKENS * (origin.voice in QUOTED) + 2 * (needed.clause.form is Form.NAME)
+                )
         return cost

@@ -30,11 +30,12 @@ class WrittenLedger(Struct, frozen=True):
     omitted: tuple[Range, ...] = ()
     tools: Mapping[tuple[int, int], str | None] = {}  # by position and part
     input_version: Digest = Digest(b"")
+    summaries: tuple[str, ...] = ()
 
     @property
     def ledger(self) -> Ledger:
         """Built anew on each use, since most folds are never audited."""
-        return ledger_of(self.entries, self.omitted, self.tools, self.input_version)
+        return ledger_of(self.entries, self.omitted, self.tools, self.input_version, self.summaries)
 
 
 def write_ledger(
@@ -71,7 +72,7 @@ def write_ledger(
     selection = Selection(leaving, scorer(Evidence(items, readings, shown, settings.ledger.weights)), page.room)
     selection.fill(goal, candidates, settings.ledger.threshold)
     page.add(verified(selection.chosen, items, leaving), (), allowance)
-    if (proposed or summaries) and page.entries:
+    if proposed or summaries:
         page.add(verified(_adopted(proposed, turns, page.entries), items, leaving), summaries, allowance + spare)
 
     tools = {
@@ -80,7 +81,14 @@ def write_ledger(
     }
     dropped = _constraints_dropped(candidates, page.entries)
     return WrittenLedger(
-        page.text, page.tokens, dropped, tuple(page.entries), tuple(page.omitted), tools, history.chain[trigger]
+        page.text,
+        page.tokens,
+        dropped,
+        tuple(page.entries),
+        tuple(page.omitted),
+        tools,
+        history.chain[trigger],
+        tuple(page.summaries),
     )
 
 

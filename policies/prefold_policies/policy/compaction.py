@@ -13,7 +13,7 @@ class FoldSettings(Section):
         "prefold", description="`vendor` asks the provider to compact, where it offers that, instead of folding."
     )
     trigger: float = Field(1.0, gt=0, le=1, description="Fold when the prompt passes this share of the budget.")
-    depth: float = Field(0.5, gt=0, lt=1, description="Fold down to about this share of the budget.")
+    depth: float = Field(0.45, gt=0, lt=1, description="Fold down to about this share of the budget.")
 
 
 class LedgerWeights(Section):
@@ -25,7 +25,7 @@ class LedgerWeights(Section):
     conclusions: float = Field(1.5, ge=0, description="Final and intermediate results.")
     rejected: float = Field(1.5, ge=0, description="Failed attempts, counter-examples and options ruled out.")
     facts: float = Field(1.0, ge=0, description="Everything else.")
-    user: float = Field(5.0, ge=0, description="What the user wrote.")
+    user: float = Field(2.5, ge=0, description="What the user wrote.")
     assistant: float = Field(1.0, ge=0, description="What the assistant wrote.")
     reasoning: float = Field(0.8, ge=0, description="The assistant's readable reasoning.")
     call: float = Field(1.0, ge=0, description="The arguments of tool calls.")
@@ -70,7 +70,7 @@ class TrimSettings(Section):
 
 class RecallSettings(Section):
     enabled: bool = Field(True, description="Quote folded turns that match the newest user message.")
-    share: float = Field(0.07, gt=0, le=0.25, description="The share of the budget that recall may use.")
+    share: float = Field(0.08, gt=0, le=0.25, description="The share of the budget that recall may use.")
 
 
 class ProtectSettings(Section):

@@ -1,0 +1,39 @@
+"""Reads a transcript through a real adapter, and folds it directly or through the whole of shaping."""
+
+import json
+
+from prefold.routes import route_of
+from prefold_policies.conversation import Api
+from prefold_policies.ledger import write_ledger
+from prefold_policies.workspace import Workspace
+from tests.support import wire
+from tests.support.shaping import Shaping
+
+
+def read(turns, api=Api.CHAT, **defaults):
+    """The history, and a workspace with an empty memo."""
+    shaping = Shaping(**defaults)
+    adapter, route = shaping.adapters[api], route_of("POST", wire.PATHS[api])
+    content = json.dumps(wire.request(api, turns)).encode()
+    split = adapter.splitter.split(content, adapter.splitter.find_beginning(content))
+    policy = shaping.policy.resolve("default", None, "gpt-5.4", api)
+    reader = adapter.reader(policy.profile.vocabulary)
+    history = adapter.read(split, route, "gpt-5.4", policy.profile.vocabulary).history
+    return history, Workspace(policy.settings, reader.tokenizer, reader, shaping.memo)
+
+
+def folded(turns, allowance=2000, *, kept=0, **defaults):
+    """The ledger of all but the first turn and the last `kept`."""
+    history, workspace = read(turns, **defaults)
+    length = len(history.items)
+    return write_ledger(history, range(1, length - kept), length, allowance, workspace)
+
+
+def chat(*said):
+    """A greeting, which is pinned, then the user and the assistant by turns: the first of `said` is m3."""
+    speakers = (wire.user, wire.assistant)
+    return [speakers[at % 2](text) for at, text in enumerate(("Hello.", "Hello.", *said))]
+
+
+def looked_up(text, number=0, tool="lookup"):
+    return [wire.assistant("", [(f"c{number}", tool, {"page": number})]), wire.results((f"c{number}", tool, text))]

@@ -140,6 +140,7 @@ class Traits(Struct, frozen=True, gc=False):
     reasons: bool = False  # signed reasoning is on
     drops_stale_reasoning: bool = True  # the vendor can discard, rather than refuse, what no longer matches its prefix
     server_held: bool = False
+    starts_thread: bool = False  # the vendor will hold the history from here on, under this reply's id
     asks_compaction: bool = False
     compaction_minimum: int | None = None  # the lowest size at which the vendor would compact this request
     ignores_compacted: bool = False  # the vendor reads nothing that precedes its compaction item

@@ -76,7 +76,7 @@ class ResponseCache:
         control = ",".join(request.headers.getall("Cache-Control", ())).lower()
         if "no-store" in control:
             return _ended(exchange, "bypass", Reason.NO_STORE)
-        if exchange.conversation and exchange.conversation.server_held:
+        if (conversation := exchange.conversation) and (conversation.server_held or conversation.traits.starts_thread):
             return _ended(exchange, "bypass", Reason.SERVER_HISTORY)
         if checked.snapshot is None:
             return _ended(exchange, "bypass", Reason.STORE_DOWN)

@@ -185,6 +185,12 @@ def test_a_wrapped_gemini_count_is_shaped_too(start_proxy, upstream):
         assert upstream.last.json == {"generateContentRequest": upstream.requests[0].json | named}
 
 
+def test_the_reply_that_starts_a_thread_is_never_reused(start_proxy, upstream):
+    proxy = start_proxy(defaults={"response_cache": {"enabled": True}})
+    body = wire.request("messages", RUN[:1], thread={"type": "create"})
+    assert [proxy.post(MESSAGES, body).headers["Prefold-Cache"] for _ in range(2)] == ["bypass", "bypass"]
+
+
 class BindingClaude:
     """Signs thinking over all that precedes it, and refuses a mismatch unless asked to drop the block."""
 

@@ -44,13 +44,14 @@ class MessagesFormat(PromptFormat):
 
     def traits(self, fields: Fields, route: Route, last: Item | None) -> Traits:
         thinking = as_dict(fields.value("thinking")).get("type")
-        asks_compaction = bool(fields.value("compaction"))
+        thread = as_dict(fields.value("thread")).get("type")
         return Traits(
             output_limit=as_count(fields.value("max_tokens")),
             reasons=thinking != "disabled",
             drops_stale_reasoning=thinking not in ("disabled", "between_tools"),
-            server_held=_continues_thread(fields),
-            asks_compaction=asks_compaction,
+            server_held=thread == "continue",
+            starts_thread=thread == "create",
+            asks_compaction=bool(fields.value("compaction")),
             compaction_minimum=COMPACTION_MINIMUM,
             ignores_compacted=True,
             final_mark=next(iter(marks_in({"cache_control": fields.value("cache_control")})), None),
@@ -114,10 +115,6 @@ class MessagesFormat(PromptFormat):
             return array_of(kept or self.blocks(b'"(thinking omitted)"'))
 
         return edited(raw, ("content",), unsigned)
-
-
-def _continues_thread(fields: Fields) -> bool:
-    return as_dict(fields.value("thread")).get("type") == "continue"
 
 
 def _marked(block: bytes, lifetime: str) -> bytes:

@@ -55,9 +55,10 @@ class Package:
     def install(self):
         if not self.installed:
             shutil.rmtree(self.folder, ignore_errors=True)
+            self.folder.mkdir(parents=True)
             for command in self._commands():
                 assert shutil.which(command[0]), f"{command[0]} is needed to install {self.requirements[0]}"
-                subprocess.run(command, check=True, stdout=sys.stderr)
+                subprocess.run(command, check=True, cwd=self.folder, stdout=sys.stderr)
             self._receipt.write_text("\n".join(self.requirements))
 
     @property
@@ -97,9 +98,35 @@ class Npm(Package):
 
 
 class Conda(Package):
+    @property
+    def _programs(self):
+        return self.folder / "env" / "bin"
+
     def _commands(self):
         channel = ["--override-channels", "--channel", "conda-forge"]
-        yield ["micromamba", "create", "--yes", "--quiet", "--prefix", self.folder, *channel, *self.requirements]
+        yield [
+            "micromamba",
+            "create",
+            "--yes",
+            "--quiet",
+            "--prefix",
+            self.folder / "env",
+            *channel,
+            *self.requirements,
+        ]
+
+
+class Deb(Package):
+    """Unpacked, not installed: no service starts, and no root is needed."""
+
+    @property
+    def _programs(self):
+        return self.folder / "usr" / "bin"
+
+    def _commands(self):
+        yield ["apt-get", "download", "--quiet", *self.requirements]
+        for archive in self.folder.glob("*.deb"):
+            yield ["dpkg-deb", "--extract", archive, self.folder]
 
 
 LITELLM = Pip(("litellm[proxy]==1.108.22",))

@@ -1,4 +1,7 @@
-"""What each request cost and saved, and why its prefix broke. Only accountant, metrics and shared_trails do I/O."""
+"""What each request cost and saved, and why its prefix broke.
+
+`Books` does the reckoning, with no I/O. `Accountant` feeds it, and passes on its entries.
+"""
 
 from prefold.accounting.accountant import Accountant
 

@@ -6,7 +6,8 @@ from prefold.accounting.breaks import Break, Cause, advice_for, break_between
 from prefold.accounting.figures import Figures
 from prefold.accounting.predecessors import Predecessor, Search, Trails, search_for
 from prefold.accounting.prices import Tariff, tariff_of
-from prefold.accounting.savings import Comparison, Estimate, estimate_unseen, repeat_of
+from prefold.accounting.reuse import Reuse
+from prefold.accounting.savings import Estimate, Evidence, estimate_by_size, estimate_repeat
 from prefold.accounting.trail import trail_of
 from prefold.exchange import Exchange
 from prefold.routes import Purpose
@@ -58,8 +59,8 @@ class Books:
             tariff = tariff_of(
                 (policy.priced_as or exchange.model)[:MAX_MODEL_NAME], exchange.started, policy.profile.price
             )
-            direct = repeat_of(usage, policy.profile) if exchange.cache == "hit" else usage
-            entry.estimate = Estimate(direct, direct)
+            is_hit = exchange.cache == "hit"
+            entry.estimate = estimate_repeat(usage, policy.profile) if is_hit else Estimate(usage, usage)
         if search:
             # Most short requests open a conversation and go on untouched, which leaves nothing to compare.
             if search.earlier or search.trail.changed or search.trail.observed:
@@ -74,20 +75,21 @@ class Books:
         exchange, trail, usage = entry.exchange, search.trail, entry.exchange.usage
         assert exchange.policy and exchange.conversation
         if exchange.conversation.server_held:  # it has only the newest turns, which identify nothing
-            entry.estimate = usage and estimate_unseen(usage, trail)
+            entry.estimate = estimate_by_size(usage, trail) if usage else None
             return
-        predecessor = self.trails.predecessor(search)
-        sibling = None if predecessor else self.trails.sibling(search)
-        comparison = Comparison(search, predecessor, sibling, exchange.policy.profile)
-        found = predecessor and break_between(predecessor, trail)
-        entry.estimate = usage and comparison.estimate(usage, broke=found is not None)
-        if predecessor and entry.estimate and entry.estimate.expired:
-            found = Break(Cause.EXPIRED, f"nowhere, after a pause of {trail.time - predecessor.trail.time:.0f} s")
+        profile, predecessor = exchange.policy.profile, self.trails.predecessor(search)
+        found, lost = break_between(predecessor, trail) if predecessor else None, None
+        if usage:
+            sibling = None if predecessor else self.trails.sibling(search)
+            reuse = Reuse(search, predecessor, sibling, profile.token_factor)
+            evidence = Evidence(reuse, usage, profile, broke=found is not None)
+            if predecessor and evidence.expired:
+                found = Break(Cause.EXPIRED, f"nowhere, after a pause of {trail.time - predecessor.trail.time:.0f} s")
+            entry.estimate, lost = evidence.estimate(), evidence.tokens_lost() if found else None
         if predecessor and found:
-            tokens = comparison.tokens_lost(usage) if usage else None
-            cost = tariff.miss_cost(usage, tokens or 0) if tariff and usage else None
+            cost = tariff.miss_cost(usage, lost or 0) if tariff and usage else None
             advice = advice_for(found.cause, bool(exchange.shaped and exchange.shaped.volatile_in_head))
-            entry.miss = Miss(found.cause, found.at, advice, predecessor.trail.request_id, tokens, cost)
+            entry.miss = Miss(found.cause, found.at, advice, predecessor.trail.request_id, lost, cost)
         if trail.fold.trigger and not trail.observed:
             _count_fold(entry.figures, search, predecessor)
 

@@ -26,7 +26,7 @@ ADVICE = {
         "or between <prefold-volatile> and </prefold-volatile>."
     ),
     Cause.TOOLS_CHANGED: "Send the same tools on every turn, and narrow the choice with tool_choice.",
-    Cause.HISTORY_EDITED: "The client changed or dropped an earlier turn. Only append, and let prefold keep the budget.",
+    Cause.HISTORY_EDITED: "An earlier turn was changed or dropped. Only append, and let prefold keep the budget.",
     Cause.MODEL_CHANGED: "Each model has a cache of its own. Keep a conversation on one model.",
     Cause.POLICY_CHANGED: (
         "The policy or the budget changed mid-conversation. Make policy changes together, at a quiet hour, "

@@ -4,6 +4,8 @@ import structlog
 
 from prefold.accounting.books import Entry
 
+ATOMIC_WRITE = 4096  # bytes; a pipe may mix a longer write with another worker's
+
 _FROM_RECORD = (
     *("traceparent", "tenant", "api", "model", "status", "error", "observed", "tokens_received", "tokens_sent"),
     *("actions", "warnings", "failed_open", "added_ms", "total_ms"),
@@ -25,7 +27,7 @@ class RequestLog:
     def add(self, entry: Entry, record: dict[str, object]) -> None:
         exchange, figures = entry.exchange, entry.figures
         line = {name: value for name in _FROM_RECORD if (value := record[name])}
-        if usage := exchange.usage:
+        if (usage := exchange.usage) and exchange.cache != "hit":
             line["input_tokens"], line["output_tokens"] = usage.input, usage.output
             line["cache_read_tokens"] = usage.cache_read
         if entry.priced:
@@ -38,10 +40,10 @@ class RequestLog:
         self._log.info("request", id=exchange.id, **line)
 
     def write(self) -> None:
-        if self._lines:
-            text = "\n".join(self._lines)
-            self._lines.clear()
-            self._stream.info(text)
+        lines, self._lines[:] = self._lines[:], []
+        step = max(1, ATOMIC_WRITE // (1 + max(map(len, lines), default=0)))
+        for start in range(0, len(lines), step):
+            self._stream.info("\n".join(lines[start : start + step]))
 
 
 def _to_microdollars(dollars: float) -> float:

@@ -75,6 +75,13 @@ def test_a_discount_that_the_client_would_get_anyway_is_no_saving(proxy, upstrea
     assert record["usage"]["cache_read"]
 
 
+def test_a_server_that_caches_short_prompts_gives_the_client_that_discount_too(proxy, upstream):
+    upstream.reply = {"usage": Usage(1000, 950)}
+    record = ask(proxy, [user("Hello.")], tools=["b", "a"])
+    assert record["actions"]
+    assert record["direct_usage"] == record["usage"]
+
+
 def test_the_write_after_a_fold_shows_as_a_loss(start_proxy, upstream):
     proxy, upstream.reply = start_proxy(budget=6000), CachingProvider()
     records = [ask(proxy, turns, "messages", **MARKS) for turns in growing(agent_run(8, words=800))]

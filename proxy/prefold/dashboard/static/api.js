@@ -17,7 +17,9 @@ export class Refused extends Error {
 export async function get(path, query = {}) {
   const given = Object.entries(query).filter(([, value]) => value);
   const bytes = String.fromCharCode(...new TextEncoder().encode(token.get())); // fetch refuses other characters
-  const response = await fetch(`${path}?${new URLSearchParams(given)}`, { headers: { Authorization: `Bearer ${bytes}` } });
+  const response = await fetch(`${path}?${new URLSearchParams(given)}`, {
+    headers: { Authorization: `Bearer ${bytes}` },
+  });
   if (response.ok) return response.json();
   const body = await response.json().catch(() => ({}));
   throw new Refused(response.status, body.error?.message ?? `The proxy answered ${response.status}.`);

@@ -48,7 +48,10 @@ async function load() {
 function draw(summary, listed, tenant) {
   const names = new Set(["", ...summary.tenants, tenant]);
   if (document.activeElement !== byId("tenant")) {
-    fill("tenant", [...names].map((name) => element("option", { value: name, selected: name === tenant }, name || "All tenants")));
+    fill(
+      "tenant",
+      [...names].map((name) => element("option", { value: name, selected: name === tenant }, name || "All tenants")),
+    );
   }
   drawSummary(summary);
   drawRequests(listed.requests);
@@ -99,7 +102,10 @@ window.onhashchange = followAddress;
 setInterval(() => token.get() && !document.hidden && !byId("request").open && load(), REFRESH_MS);
 
 const base = new URL("..", location).href.slice(0, -1);
-fill("base-urls", `export OPENAI_BASE_URL=${base}/v1\nexport ANTHROPIC_BASE_URL=${base}\nexport GOOGLE_GEMINI_BASE_URL=${base}`);
+fill(
+  "base-urls",
+  `export OPENAI_BASE_URL=${base}/v1\nexport ANTHROPIC_BASE_URL=${base}\nexport GOOGLE_GEMINI_BASE_URL=${base}`,
+);
 setTheme(localStorage.getItem(THEME_KEY) ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light"));
 if (token.get()) load().then(followAddress);
 else signOut();

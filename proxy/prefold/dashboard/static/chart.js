@@ -3,7 +3,13 @@ import { compact, moment, money, roundMoney } from "./format.js";
 
 const MEASURES = {
   cost: { title: "Cost over time", direct: "direct_cost_usd", actual: "cost_usd", show: money, tick: roundMoney },
-  tokens: { title: "Input tokens over time", direct: "direct_input_tokens", actual: "input_tokens", show: compact, tick: compact },
+  tokens: {
+    title: "Input tokens over time",
+    direct: "direct_input_tokens",
+    actual: "input_tokens",
+    show: compact,
+    tick: compact,
+  },
 };
 const GRID_LINES = 4;
 const DAY = { month: "short", day: "numeric" };
@@ -12,7 +18,7 @@ const CLOCK = { hour: "2-digit", minute: "2-digit" };
 export function drawChart({ steps, step_seconds: stepSeconds, totals }) {
   const measure = totals.direct_cost_usd ? MEASURES.cost : MEASURES.tokens;
   const top = roundUp(Math.max(...steps.flatMap((step) => [step[measure.direct] ?? 0, step[measure.actual] ?? 0])));
-  const ticks = Array.from({ length: GRID_LINES + 1 }, (_, line) => measure.tick((top * line) / GRID_LINES));
+  const ticks = Array.from({ length: GRID_LINES + 1 }, (_, line) => measure.tick((top * line) / GRID_LINES, top));
   const readout = classed("p", "readout quiet");
   const labelEvery = steps.length === 30 ? 5 : 4;
 
@@ -33,8 +39,16 @@ export function drawChart({ steps, step_seconds: stepSeconds, totals }) {
   columns.forEach((column, index) => (column.tabIndex = index === columns.length - 1 ? 0 : -1));
 
   byId("chart-title").textContent = measure.title;
-  const grid = classed("div", "grid", ticks.map((tick) => element("div", {}, element("span", {}, tick))));
-  fill("chart", classed("div", "plot", grid, element("div", { className: "columns", onkeydown: walk }, columns)), readout);
+  const grid = classed(
+    "div",
+    "grid",
+    ticks.map((tick) => element("div", {}, element("span", {}, tick))),
+  );
+  fill(
+    "chart",
+    classed("div", "plot", grid, element("div", { className: "columns", onkeydown: walk }, columns)),
+    readout,
+  );
 }
 
 function walk({ key, target }) {

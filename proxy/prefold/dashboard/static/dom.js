@@ -29,7 +29,11 @@ export function table(columns, rows) {
     "table",
     {},
     element("thead", {}, element("tr", {}, titles)),
-    element("tbody", {}, rows.map((row) => element("tr", {}, cells(row)))),
+    element(
+      "tbody",
+      {},
+      rows.map((row) => element("tr", {}, cells(row))),
+    ),
   );
 }
 

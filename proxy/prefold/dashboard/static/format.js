@@ -9,11 +9,16 @@ export const count = (value) => (value === null ? NONE : whole(value ?? 0));
 
 export const compact = (value) => short(value ?? 0);
 
-export const roundMoney = dollars({ notation: "compact", maximumSignificantDigits: 3 });
+const [roundDollars, roundCents] = [
+  dollars({ notation: "compact", maximumSignificantDigits: 3 }),
+  dollars({ maximumFractionDigits: 5 }),
+];
+
+export const roundMoney = (value, top) => (top >= 12 ? roundDollars(value) : roundCents(value));
 
 export function money(value = 0) {
   if (Math.abs(value) < 1e-9) return cents(0);
-  return Math.abs(value) < 0.1 ? fractions(value) : cents(value);
+  return Math.abs(value) < 0.01 ? fractions(value) : cents(value);
 }
 
 export const percent = (part = 0, total = 0) => (total ? `${Math.round((100 * part) / total)}%` : NONE);
@@ -22,4 +27,5 @@ export const plural = (number = 0, noun) => `${count(number)} ${noun}${number ==
 
 export const words = (code) => code[0].toUpperCase() + code.slice(1).replaceAll("_", " ");
 
-export const moment = (seconds, options) => new Date(seconds * 1000).toLocaleString("en", { hourCycle: "h23", ...options });
+export const moment = (seconds, options) =>
+  new Date(seconds * 1000).toLocaleString("en", { hourCycle: "h23", ...options });

@@ -1,13 +1,19 @@
 import { get } from "./api.js";
 import { badge, byId, classed, element, fill, quiet, sized, table } from "./dom.js";
-import { NONE, count, moment, money, plural, words } from "./format.js";
+import { count, moment, money, plural, words } from "./format.js";
 
 const PARTS = { head: "Head", ledger: "Ledger", recent: "Recent turns", tail: "Volatile tail" };
 
 export async function openRequest(id) {
   const path = `requests/${encodeURIComponent(id)}`;
   const content = await get(path).then(
-    (request) => [prefixBreak(request.prefix_break), prompt(request), usage(request), ledger(request, path), facts(request)],
+    (request) => [
+      prefixBreak(request.prefix_break),
+      prompt(request),
+      usage(request),
+      ledger(request, path),
+      facts(request),
+    ],
     (error) => classed("p", "notice", error.message),
   );
   fill("request-title", "Request ", element("code", {}, id));
@@ -19,13 +25,18 @@ const section = (title, ...children) => element("section", {}, element("h3", {},
 
 function prefixBreak(found) {
   if (!found) return null;
-  const before = element("a", { href: `#${new URLSearchParams({ request: found.previous_request })}` }, "the request before");
+  const before = element(
+    "a",
+    { href: `#${new URLSearchParams({ request: found.previous_request })}` },
+    "the request before",
+  );
   const cost = found.cost_usd ? `, for ${money(found.cost_usd)}` : "";
+  const billed = found.tokens > 0 && ` ${plural(found.tokens, "token")} billed again${cost}.`;
   return classed(
     "section",
     "note",
     element("h3", {}, `The prefix broke: ${words(found.cause).toLowerCase()}`),
-    element("p", {}, "First difference from ", before, `: ${found.at}.`, found.tokens > 0 && ` ${plural(found.tokens, "token")} billed again${cost}.`),
+    element("p", {}, "First difference from ", before, `: ${found.at}.`, billed),
     element("p", {}, found.advice),
   );
 }
@@ -37,11 +48,20 @@ function prompt({ prompt: shape, tokens_received: received, observed }) {
   const whole = Math.max(total, shape.budget ?? 0);
   const against = shape.budget ? `against a budget of ${count(shape.budget)}` : "with no budget";
   const folded = shape.folds ? `, and has been folded ${plural(shape.folds, "time")}` : "";
+  const history = `${plural(shape.turns, "turn")} and ${plural(received, "token")}${folded}`;
   return section(
     observed ? "Prompt, had the policy been enforced" : "Prompt",
-    quiet(`${plural(total, "token")} ${against}. The client's history has ${plural(shape.turns, "turn")} and ${plural(received, "token")}${folded}.`),
-    classed("div", "meter layout", parts.map((part) => sized(classed("i", part), "width", shape.layout[part] / whole))),
-    classed("ul", "legend", parts.map((part) => element("li", {}, classed("i", part), `${PARTS[part]} ${count(shape.layout[part])}`))),
+    quiet(`${plural(total, "token")} ${against}. The client's history has ${history}.`),
+    classed(
+      "div",
+      "meter layout",
+      parts.map((part) => sized(classed("i", part), "width", shape.layout[part] / whole)),
+    ),
+    classed(
+      "ul",
+      "legend",
+      parts.map((part) => element("li", {}, classed("i", part), `${PARTS[part]} ${count(shape.layout[part])}`)),
+    ),
   );
 }
 
@@ -54,7 +74,11 @@ function usage(request) {
       ? ["Enforced, estimated", request.enforced_usage, request.cost?.enforced_usd]
       : ["Direct, estimated", request.direct_usage, request.cost?.direct_usd],
   ];
-  const tokens = ["input", "cache_read", "cache_write", "output"].map((name) => [words(name), (row) => count(row[1][name]), "number"]);
+  const tokens = ["input", "cache_read", "cache_write", "output"].map((name, index) => [
+    words(name),
+    (row) => count(row[1][name]),
+    index < 2 ? "number" : "number wide",
+  ]);
   const cost = ["Cost", (row) => (request.cost ? money(row[2]) : "unknown"), "number"];
   return section("Usage", classed("div", "scrolls", table([["Basis", (row) => row[0]], ...tokens, cost], rows)));
 }
@@ -62,7 +86,10 @@ function usage(request) {
 function ledger(request, path) {
   if (!request.prompt?.layout.ledger) return null;
   if (!request.ledger) {
-    const why = "ledger" in request ? "Its text was purged, or rests on a withheld document." : "Its text is stored only where the policy sets audit.store_text.";
+    const why =
+      "ledger" in request
+        ? "Its text was purged, or rests on a withheld document."
+        : "Its text is stored only where the policy sets audit.store_text.";
     return section("Ledger", quiet(why));
   }
   const headings = Object.entries(request.ledger).filter(([, entries]) => Array.isArray(entries) && entries.length);
@@ -70,7 +97,11 @@ function ledger(request, path) {
     "Ledger",
     headings.flatMap(([heading, entries]) => [
       element("h4", {}, words(heading)),
-      classed("ul", "entries", entries.map((entry) => ledgerEntry(entry, path))),
+      classed(
+        "ul",
+        "entries",
+        entries.map((entry) => ledgerEntry(entry, path)),
+      ),
     ]),
   );
 }
@@ -80,20 +111,31 @@ function ledgerEntry(entry, path) {
   const text = entry.text ?? entry.texts?.join(" ⇄ ") ?? `Turns ${entry.first} to ${entry.last}`;
   const shown = element("div");
   const buttons = [...new Set(entry.source_ids ?? [entry.first, entry.last])].map((source) =>
-    element("button", { className: "source", ariaLabel: `Source ${source}`, ariaExpanded: "false", onclick: toggle }, source),
+    element(
+      "button",
+      { className: "source", ariaLabel: `Source ${source}`, ariaExpanded: "false", onclick: toggle },
+      source,
+    ),
   );
 
   async function toggle({ target }) {
     const opens = target.ariaExpanded === "false";
     buttons.forEach((button) => (button.ariaExpanded = String(opens && button === target)));
-    shown.replaceChildren(...(opens ? await sourceOf(`${path}/sources/${encodeURIComponent(target.textContent)}`, text) : []));
+    shown.replaceChildren(
+      ...(opens ? await sourceOf(`${path}/sources/${encodeURIComponent(target.textContent)}`, text) : []),
+    );
     const mark = shown.querySelector("mark");
     if (mark) mark.parentElement.scrollTop = mark.offsetTop - 48;
   }
 
   const status = entry.status && entry.status !== "active" && badge(entry.status, "warn");
   const speaker = entry.speaker && classed("span", "quiet", `${entry.tool ?? entry.speaker}: `);
-  return element("li", {}, classed("div", "card-top", element("p", {}, speaker, text, " ", status), classed("span", "sources", buttons)), shown);
+  return element(
+    "li",
+    {},
+    classed("div", "card-top", element("p", {}, speaker, text, " ", status), classed("span", "sources", buttons)),
+    shown,
+  );
 }
 
 async function sourceOf(path, quote) {
@@ -122,10 +164,14 @@ function facts(request) {
     "Blocked tools": request.blocked_tools,
     "Failed open in": request.failed_open,
     "Response cache": [request.response_cache, request.response_cache_reason],
-    Timing: [milliseconds("added_ms", "added"), milliseconds("first_byte_ms", "to the first byte"), milliseconds("total_ms", "in all")],
+    Timing: [
+      milliseconds("added_ms", "added"),
+      milliseconds("first_byte_ms", "to the first byte"),
+      milliseconds("total_ms", "in all"),
+    ],
     Traceparent: request.traceparent,
   };
-  const given = Object.entries(rows).map(([name, values]) => [name, [values].flat().filter(Boolean).join(", ") || NONE]);
-  const pairs = given.filter(([, text]) => text !== NONE).flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]);
+  const given = Object.entries(rows).map(([name, values]) => [name, [values].flat().filter(Boolean).join(", ")]);
+  const pairs = given.flatMap(([name, text]) => (text ? [element("dt", {}, name), element("dd", {}, text)] : []));
   return section("Details", element("dl", {}, pairs));
 }

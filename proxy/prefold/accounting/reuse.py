@@ -1,0 +1,69 @@
+"""How much of a prompt should be in the provider's cache, judged by the requests before it. Sizes are estimates."""
+
+from msgspec import Struct
+
+from prefold.accounting.breaks import first_withheld
+from prefold.accounting.predecessors import Predecessor, Search
+from prefold.accounting.trail import Trail
+
+MARK_SLACK = 1.1  # a read that ends this near a mark is taken to have ended at it
+
+
+class Prompt(Struct, frozen=True, gc=False):
+    """A prompt as the provider's cache sees it."""
+
+    tokens: int
+    readable: float  # the prefix that is in the cache
+    marked: int | None = None  # the prefix up to its last cache mark; None if the model needs no marks
+
+
+class Reuse:
+    """One request beside the one before it or, for a new conversation, beside the last with the same head."""
+
+    def __init__(self, search: Search, predecessor: Predecessor | None, sibling: Trail | None, factor: float) -> None:
+        self.trail, self.predecessor = search.trail, predecessor
+        self._search, self._factor = search, factor
+        before = predecessor.trail if predecessor else sibling
+        self._before = before if before and before.model == self.trail.model else None
+
+    @property
+    def keeps_head(self) -> bool:
+        """As far as we know, the client sent these tools and this system text last time too."""
+        return self._before is None or self.trail.client.same_as(self._before.client)
+
+    @property
+    def new_tokens(self) -> int:
+        """The model's last reply and what follows it."""
+        return self._tokens_from(self._search.earlier_length)
+
+    def shaped(self) -> Prompt:
+        trail, before, predecessor = self.trail, self._before, self.predecessor
+        stable = trail.layout.total - trail.layout.tail
+        readable = trail.shaped.tokens_shared(before.shaped) if before else 0
+        if predecessor and before and trail.shaped.same_as(before.shaped) and trail.fold == before.fold:
+            withheld = first_withheld(predecessor, trail)
+            kept = predecessor.kept if withheld is None else max(0, withheld)
+            if kept >= trail.fold.cut:
+                readable = stable - self._tokens_from(kept)
+        return Prompt(trail.layout.total, readable, None if trail.marks is None else stable)
+
+    def shared_by_client(self, *, tidy: bool) -> float:
+        """A tidy client keeps its head as stable as prefold does."""
+        trail, before = self.trail, self._before
+        if before is None:
+            return 0
+        if not (self.keeps_head or (tidy and trail.shaped.same_as(before.shaped))):
+            return trail.client.tokens_shared(before.client)
+        return trail.tokens - self._tokens_from(self.predecessor.kept) if self.predecessor else trail.client.tokens
+
+    def received(self, shared: float, *, tidy: bool) -> Prompt:
+        """A model that caches only at marks reads no further than the client has marked. A tidy client marks all."""
+        trail, marks = self.trail, self.trail.marks
+        if marks is None or tidy:
+            return Prompt(trail.tokens, shared, None if marks is None else trail.tokens)
+        written = self.predecessor.trail.marks if self.predecessor else [at for at in marks if at < trail.tokens]
+        reach = max((at for at in written or () if at <= shared * MARK_SLACK), default=0) if marks else 0
+        return Prompt(trail.tokens, reach if shared > reach * MARK_SLACK else shared, max(marks, default=0))
+
+    def _tokens_from(self, position: int) -> int:
+        return int(self._search.history.tokens(position) * self._factor)

@@ -1,0 +1,80 @@
+"""Whatever a client sends and a provider reports, the books stay possible. They run here with no server."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import astuple
+
+from prefold.accounting.books import Books
+from prefold.caller import Caller
+from prefold.exchange import Exchange
+from prefold.routes import route_of
+from prefold.usage import Usage
+from prefold_policies.conversation import Api, Conversation, History, Item, Role, Tools, Traits, digest_of
+from prefold_policies.models import profile_of
+from prefold_policies.policy.effective import EffectivePolicy
+from prefold_policies.policy.settings import Settings
+from prefold_policies.shaped import Layout, Shaped
+from prefold_policies.withhold import Standing
+
+MODEL = "claude-haiku-4-5"
+POLICY = EffectivePolicy(Settings(), profile_of(MODEL))
+
+
+def item(role, name, tokens):
+    return Item(b"", role, (), digest_of(name.encode()), tokens)
+
+
+@st.composite
+def usages(draw):
+    read, write, fresh = (draw(st.sampled_from([0, 3000, 50_000])) for _ in range(3))
+    return Usage(read + write + fresh, read, write, draw(st.sampled_from([0, write])), 10)
+
+
+@st.composite
+def exchanges(draw):
+    turns, api = draw(st.sampled_from([1, 3, 5, 7])), draw(st.sampled_from([Api.CHAT, Api.MESSAGES]))
+    edited = draw(st.integers(0, 20))
+    roles = [Role.ASSISTANT if at % 2 else Role.USER for at in range(turns)]
+    history = History().extended([item(role, f"{at}{at == edited}", 40_000) for at, role in enumerate(roles)])
+    system = (item(Role.SYSTEM, draw(st.sampled_from("aab")), 5000),)
+    traits = Traits(final_mark=draw(st.sampled_from([None, "", "1h"])), server_held=draw(st.integers(0, 9)) == 9)
+    cut = draw(st.integers(0, turns - 1))
+    layout = Layout(5500, 900 * bool(cut), 44_000 * (turns - cut), 0)
+    changed = bool(cut) or draw(st.booleans())
+    shaped = Shaped(
+        system, b"", (), changed, layout, None, digest_of(system[0].digest), Standing(), cut=cut, trigger=cut
+    )
+    return Exchange(
+        *(
+            str(draw(st.uuids())),
+            draw(st.sampled_from([0, 10, 9000])),
+            0,
+            "POST",
+            route_of("POST", "/v1/messages"),
+            api,
+        ),
+        caller=Caller("default", "key"),
+        model=MODEL,
+        policy=POLICY,
+        conversation=Conversation(api, MODEL, system, Tools(), history, traits),
+        shaped=shaped,
+        observed=draw(st.booleans()),
+        status=200,
+        usage=draw(st.none() | usages()),
+    )
+
+
+@settings(max_examples=80)
+@given(st.lists(exchanges(), min_size=2, max_size=4))
+def test_every_estimate_is_a_usage_that_a_provider_could_report(sequence):
+    books = Books()
+    for exchange in sequence:
+        entry = books.enter(exchange, books.search(exchange))
+        assert min(astuple(entry.figures)) >= 0, "a counter cannot fall"
+        assert (entry.estimate is None) == (exchange.usage is None)
+        for usage in filter(None, astuple(entry.estimate)[:3] if entry.estimate else ()):
+            assert min(astuple(usage)) >= 0
+            assert usage.long_cache_write <= usage.cache_write <= usage.input - usage.cache_read
+            assert usage.input <= POLICY.profile.window or exchange.conversation.server_held
+        if exchange.observed:
+            assert entry.figures.direct_cost_usd == entry.figures.cost_usd

@@ -69,6 +69,8 @@ class Evidence:
             shared = read
         elif self._is_cold:
             shared = min(shared, read)
+        elif not (trail.fold.trigger or self._has_same_turns):
+            shared = max(shared, read)  # what survived the break for us came from some other request
         elif is_stable and read and not reuse.predecessor:
             shared = trail.tokens - reuse.new_tokens  # as if we had seen the request before
         return reuse.received(shared, tidy=tidy)

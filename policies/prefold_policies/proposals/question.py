@@ -12,7 +12,7 @@ from prefold_policies.policy.extraction import ExtractionSettings
 
 BATCHES_IN_A_BUDGET = 6  # a fold keeps more of the newest turns than that, so the open batch is seldom folded
 SMALLEST_BATCH = 100
-MAX_ENTRIES = 12
+MAX_ENTRIES, TOKENS_FOR_AN_ENTRY = 12, 50
 MAX_BATCHES, MAX_BATCH_ITEMS = 256, 200
 MAX_QUOTED_CHARS, MAX_BATCH_CHARS = 2000, 160_000
 
@@ -78,13 +78,12 @@ def question(history: History, batch: range, settings: ExtractionSettings) -> tu
     return INSTRUCTIONS + (WITH_SUMMARY if settings.summaries else WITHOUT_SUMMARY), lines
 
 
-def answer_schema(batch: range) -> dict[str, Any]:
+def answer_schema(history: History, batch: range) -> dict[str, Any]:
+    most = min(MAX_ENTRIES, 1 + history.tokens(batch.start, batch.stop) // TOKENS_FOR_AN_ENTRY)
     text, source = {"type": "string"}, {"type": "string", "enum": list(map(source_id, batch))}
     entry = _object(source=source, quote=text, type={"type": "string", "enum": list(EntryType)})
     summary = _object(sources={"type": "array", "items": source, "maxItems": len(batch)}, text=text)
-    return _object(
-        entries={"type": "array", "items": entry, "maxItems": min(MAX_ENTRIES, 2 * len(batch))}, summary=summary
-    )
+    return _object(entries={"type": "array", "items": entry, "maxItems": most}, summary=summary)
 
 
 def _object(**properties: object) -> dict[str, Any]:

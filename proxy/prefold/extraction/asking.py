@@ -11,7 +11,7 @@ def request_for(history: History, batch: range, workspace: Workspace) -> tuple[d
     """The request, and about how many tokens it has. It sets no temperature, which reasoning models refuse."""
     settings = workspace.settings.extraction
     instructions, turns = question(history, batch, settings)
-    schema = {"name": "ledger_entries", "strict": True, "schema": answer_schema(batch)}
+    schema = {"name": "ledger_entries", "strict": True, "schema": answer_schema(history, batch)}
     request: dict[str, object] = {
         "model": settings.model,
         "messages": [{"role": "system", "content": instructions}, {"role": "user", "content": turns}],

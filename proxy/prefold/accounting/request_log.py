@@ -1,5 +1,7 @@
 """One log line for each request. It leaves out the principal and the documents, since no purge reaches a log."""
 
+from typing import Any
+
 import structlog
 
 from prefold.accounting.books import Entry
@@ -12,21 +14,20 @@ _FROM_RECORD = (
 )
 
 
-class _Lines(list[str]):
-    """Stands in for the stream, where a write for each line would cost more than making the line."""
-
-    info = list.append
-
-
 class RequestLog:
+    """Runs structlog's processors itself and writes lines in groups, which is cheaper than a logger's call for each."""
+
     def __init__(self) -> None:
-        self._lines = _Lines()
-        self._log = structlog.wrap_logger(self._lines).bind()
-        self._stream = structlog.get_config()["logger_factory"]()
+        config = structlog.get_config()
+        self._processors, self._stream = config["processors"], config["logger_factory"]()
+        self._lines: list[str] = []
 
     def add(self, entry: Entry, record: dict[str, object]) -> None:
         exchange, figures = entry.exchange, entry.figures
-        line = {name: value for name in _FROM_RECORD if (value := record[name])}
+        line: Any = {"event": "request", "id": exchange.id}
+        for name in _FROM_RECORD:
+            if value := record[name]:
+                line[name] = value
         if (usage := exchange.usage) and exchange.cache != "hit":
             line["input_tokens"], line["output_tokens"] = usage.input, usage.output
             line["cache_read_tokens"] = usage.cache_read
@@ -37,10 +38,15 @@ class RequestLog:
             line["response_cache"] = exchange.cache
         if entry.miss:
             line["prefix_break"] = str(entry.miss.cause)
-        self._log.info("request", id=exchange.id, **line)
+        try:
+            for process in self._processors:
+                line = process(self._stream, "info", line)
+        except structlog.DropEvent:
+            return
+        self._lines.append(line)
 
     def write(self) -> None:
-        lines, self._lines[:] = self._lines[:], []
+        lines, self._lines = self._lines, []
         step = max(1, ATOMIC_WRITE // (1 + max(map(len, lines), default=0)))
         for start in range(0, len(lines), step):
             self._stream.info("\n".join(lines[start : start + step]))

@@ -88,6 +88,7 @@ def test_a_logged_url_names_the_api_and_the_model():
         (b"42", "no `messages`"),
         (b'{"role": "user", "content": "Hello"}', "single message"),
         (b'{"model": "text-embedding-3-small", "input": "Hello"}', "not one for a reply"),
+        (b'[{"role": "user", "content": "Hello"}, {"role": "Assistant", "content": "Hi"}]', "`role`"),
         (b'{"messages": []}', "no user message"),
         (b'{"messages": "Hello"}', "shape"),
     ],

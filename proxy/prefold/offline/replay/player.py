@@ -8,7 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefold.accounting.prices import tariff_of
-from prefold.adapters.rawjson import Unreadable
+from prefold.adapters.parts import as_dict
+from prefold.adapters.rawjson import Unreadable, loads
 from prefold.adapters.registry import make_adapters
 from prefold.errors import Refusal
 from prefold.offline.baselines import drop_half, sliding_window
@@ -81,6 +82,8 @@ class Player:
         policy = self._policy.resolve(self._tenant, None, model, api)
         split = adapter.splitter.split(record.body, adapter.splitter.find_beginning(record.body))
         whole = adapter.read(split, Route(Purpose.GENERATE, "POST", "", "", api), model, policy.profile.vocabulary)
+        if any(map(_has_unknown_role, (*whole.system, *whole.history.items))):
+            raise Unreadable("a message's `role` is not one that its API knows, such as `user` or `assistant`")
         if not any(item.role in (Role.USER, Role.TOOL) for item in whole.history.items):
             raise Unreadable(f"`{adapter.format.history_field}` holds no user message and no tool result")
         if not (self._model or record.model):
@@ -162,6 +165,11 @@ class Player:
 
     def _note(self, note: str) -> None:
         self.results.notes[note] = None
+
+
+def _has_unknown_role(item: Item) -> bool:
+    """The proxy would pass such a message on unread. In a log it is a misspelling, and would skew every figure."""
+    return item.role is Role.SYSTEM and as_dict(loads(item.raw)).get("role") not in (None, "system", "developer")
 
 
 def _request_ends(items: Sequence[Item]) -> Iterator[int]:

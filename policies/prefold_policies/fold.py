@@ -66,9 +66,10 @@ def fold_again(history: History, room: Room, last: Fold, trigger: int, workspace
     )
 
 
-def _recall_reserve(history: History, room: Room, length: int) -> int:
+def _recall_reserve(history: History, room: Room, since: int, length: int) -> int:
+    """Recall needs its room only while there is a user's message to recall for."""
     turns = history.user_turns
-    return room.recall if bisect_left(turns, length) > bisect_left(turns, room.start) else 0
+    return room.recall if bisect_left(turns, length) > bisect_left(turns, max(since, room.start)) else 0
 
 
 def _next_trigger(history: History, room: Room, fold: Fold, until: int) -> int:
@@ -78,7 +79,9 @@ def _next_trigger(history: History, room: Room, fold: Fold, until: int) -> int:
     for length in range(bisect_right(history.ends, unreserved - reserve, fold.trigger + 1), until + 1):
         last = history.items[length - 1]
         could_be_sent = length == until or (history.settled[length] and not last.continues)
-        if could_be_sent and history.ends[length] > unreserved - min(reserve, _recall_reserve(history, room, length)):
+        if could_be_sent and history.ends[length] > unreserved - min(
+            reserve, _recall_reserve(history, room, fold.trigger - 1, length)
+        ):
             return length
     return 0
 
@@ -91,7 +94,7 @@ class _Folding:
         self.items = history.items
         self.settings = workspace.settings
         self.tool_names = tool_names(self.items[last.cut : trigger])
-        reserve = _recall_reserve(history, room, trigger)
+        reserve = _recall_reserve(history, room, last.cut, trigger)
         self.limit, self.ceiling = room.limit - reserve, room.ceiling - reserve
         self.rounds = [last.cut, *(at for at in range(last.cut + 1, trigger) if self._starts_round(at))]
         self.newest = self.rounds[-1]

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from prefold_policies.conversation import Item, Role
 from prefold_policies.ledger.cues import Cue
-from prefold_policies.ledger.entries import Claim, Entry, Heading, Status, entry_for
+from prefold_policies.ledger.entries import Claim, Entry, Heading, Status
 from prefold_policies.ledger.passages import Voice
 from prefold_policies.ledger.reading import Reading
 
@@ -16,8 +16,7 @@ Turns = list[list[Entry]]  # by position
 
 
 def placed(items: Sequence[Item], readings: Sequence[Reading]) -> Turns:
-    turns = [_entries(position, reading) for position, reading in enumerate(readings)]
-    _link_results(items, turns)
+    turns = _turns(items, readings)
     answers = []
     asked_at = [position for position, item in enumerate(items) if item.role is Role.USER]
     for asked, following in pairwise([*asked_at, len(items)]):
@@ -25,9 +24,10 @@ def placed(items: Sequence[Item], readings: Sequence[Reading]) -> Turns:
         _mark_done(turns[asked], reply, opens_history=asked == asked_at[0])
         if following < len(items):
             answers += _settle(reply, _spoken(turns[following], Voice.USER))
-    reported = [entry for turn in turns for entry in turn if entry.heading in (Heading.OPEN, Heading.PROGRESS)]
+    headings = (Heading.OPEN, Heading.PROGRESS)
+    reported = [entry for turn in turns for entry in turn if entry.heading in headings]
     _close_resolved(reported)
-    for heading in (Heading.OPEN, Heading.PROGRESS):
+    for heading in headings:
         _promote([entry for entry in reported if entry.heading is heading])
     _promote(answers)
     return turns
@@ -46,24 +46,20 @@ def request_in_progress(items: Sequence[Item], readings: Sequence[Reading]) -> i
     return None
 
 
-def _entries(position: int, reading: Reading) -> list[Entry]:
-    entries = [entry_for(position, clause) for clause in reading.clauses]
-    for entry in entries:
-        if entry.clause.lead_in >= 0:
-            entry.context = entries[entry.clause.lead_in]
-    return entries
-
-
-def _link_results(items: Sequence[Item], turns: Turns) -> None:
-    """A line of a result is evidence only beside the call that produced it."""
+def _turns(items: Sequence[Item], readings: Sequence[Reading]) -> Turns:
+    """A clause is read with its lead-in, and a line of a result with the call that produced it."""
+    turns: Turns = []
     calls: dict[str, Entry] = {}
-    for item, turn in zip(items, turns, strict=True):
-        for entry in turn if item.opens or item.closes else ():
-            origin = entry.clause.origin
-            if entry.context is None and origin.voice is Voice.CALL:
-                calls[item.parts[origin.part].ref] = entry
-            elif entry.context is None and item.closes:
-                entry.context = calls.get(item.parts[origin.part].ref)
+    for position, (item, reading) in enumerate(zip(items, readings, strict=True)):
+        causes = [calls.get(part.ref) if item.closes else None for part in item.parts]
+        turn: list[Entry] = []
+        for clause in reading.clauses:
+            context = turn[clause.lead_in] if clause.lead_in >= 0 else causes[clause.origin.part]
+            turn.append(Entry(position, clause, clause.heading, clause.claim, context=context))
+            if context is None and item.opens and clause.origin.voice is Voice.CALL:
+                calls[item.parts[clause.origin.part].ref] = turn[-1]
+        turns.append(turn)
+    return turns
 
 
 def _spoken(turn: list[Entry], voice: Voice) -> list[Entry]:

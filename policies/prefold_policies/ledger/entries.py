@@ -46,6 +46,9 @@ class Form(IntEnum):
     NAME = 2  # a path or an identifier out of such a line
 
 
+_NAME = Form.NAME  # an enum's members are slow to look up
+
+
 class Clause(Struct, frozen=True, gc=False):
     text: str
     origin: Origin
@@ -76,10 +79,6 @@ class Entry(Struct, eq=False, gc=False):
     clashes: "tuple[tuple[int, Clause], ...]" = ()
 
 
-def entry_for(position: int, clause: Clause) -> Entry:
-    return Entry(position, clause, clause.heading, clause.claim)
-
-
 def line_key(entry: Entry) -> tuple[int, int, bool]:
     """Entries with the same key can share a line of the rendering, and lines are in the order of their keys."""
-    return entry.position, entry.clause.origin.passage, entry.clause.form is Form.NAME
+    return entry.position, entry.clause.origin.passage, entry.clause.form is _NAME

@@ -1,27 +1,33 @@
 """For the paths and identifiers whose lines do not fit: the name alone, and the message that holds it."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import groupby
+from operator import attrgetter
 
 from prefold_policies.ledger.entries import Claim, Clause, Entry, Form, Heading
+from prefold_policies.ledger.score import Scorer
 
-CHARS_PER_TOKEN = 4.2
+CHARS_PER_TOKEN = 5.2
+SMALLEST_TOKENS = 3  # of a name with its comma, as a rule
 
-_RANGE_END = re.compile(r"\d{1,4}[a-z]")  # such as 120p, which means nothing out of its line
+_POSITION = attrgetter("position")
 
 
-def mentions(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """One entry for each name. Messages with the most lines come first, so that few source ids serve for all."""
-    lines = [entry for entry in entries if entry.clause.form is Form.LINE]
-    by_message = [list(group) for _, group in groupby(lines, key=lambda entry: entry.position)]
-    seen = set()
-    for message in sorted(by_message, key=len, reverse=True):
-        for entry in message:
-            line = entry.clause
-            for name in line.names:
-                if name not in seen and not _RANGE_END.fullmatch(name):
-                    seen.add(name)
-                    start, tokens = line.start + line.text.index(name), int(len(name) / CHARS_PER_TOKEN) + 1
-                    clause = Clause(name, line.origin, start, tokens, (name,), form=Form.NAME)
-                    yield Entry(entry.position, clause, Heading.FACT, Claim.SCORED)
+def mentions(lines: Iterable[Entry], scorer: Scorer, room: int) -> list[Entry]:
+    """Entries for the names most worth having. Each cites its longest message, so that few source ids serve for all."""
+    by_message = sorted([list(group) for _, group in groupby(sorted(lines, key=_POSITION), key=_POSITION)], key=len)
+    holders = {name: entry for message in by_message for entry in message for name in entry.clause.names}
+    ranked = sorted(holders, key=lambda name: -scorer.worth_of_name(name) / (len(name) + 8))
+    # The end of a range, such as 120p, means nothing out of its line.
+    return [
+        _mention(name, holders[name])
+        for name in ranked[: room // SMALLEST_TOKENS]
+        if not name[:-1].isdecimal() or name.isdecimal()
+    ]
+
+
+def _mention(name: str, holder: Entry) -> Entry:
+    line = holder.clause
+    start, tokens = line.start + line.text.index(name), int(len(name) / CHARS_PER_TOKEN) + 1
+    clause = Clause(name, line.origin, start, tokens, (name,), form=Form.NAME)
+    return Entry(holder.position, clause, Heading.FACT, Claim.SCORED)

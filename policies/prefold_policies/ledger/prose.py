@@ -39,6 +39,7 @@ def read_prose(clauses: list[Clause], block: str, offset: int, origin: Origin, s
         values: tuple[Value, ...] = ()
         if origin.voice in AUTHORITIES:
             values = values_in(text)
+            names = tuple(dict.fromkeys([*names, *(value.span for value in values)]))
             if any(cue.search(text) for cue in workspace.settings.ledger.constraint_cues):
                 cues = (cues | Cue.RULE) & ~Cue.QUESTION
             heading, claim = _instruction(origin.voice, cues, values, bool(names), size > PASTED_FROM_CHARS)
@@ -46,7 +47,9 @@ def read_prose(clauses: list[Clause], block: str, offset: int, origin: Origin, s
             heading, claim = _quotation(origin.voice, cues, text)
         else:
             heading, claim = _PLAIN_FACT if opens_list else _finding(origin.voice, cues)
-        tokens = workspace.tokenizer.count(text)
+        # Most of what others say is never chosen, so an estimate will do where one is reliable.
+        estimated = origin.voice not in AUTHORITIES and text.isascii()
+        tokens = len(text) // 5 + len(names) + 1 if estimated else workspace.tokenizer.count(text)
         clauses.append(
             Clause(text, origin, offset + start, tokens, names, words, cues, heading, claim, values, lead_in)
         )
@@ -86,7 +89,10 @@ def _instruction(voice: Voice, cues: int, values: tuple[Value, ...], named: bool
     casual = measured or (named and cues & (Cue.REQUEST | Cue.CONDITION | Cue.CHANGE))
     if explicit or cues & _PERSONAL or (casual and not pasted):
         return Heading.CONSTRAINT, Claim.FIRST
-    return (Heading.CONCLUSION, Claim.SECOND) if cues & Cue.FINAL else _PLAIN_FACT
+    if cues & Cue.FINAL:
+        return Heading.CONCLUSION, Claim.SECOND
+    wanted = cues & Cue.REQUEST or (named and not cues & Cue.REMARK)
+    return (Heading.FACT, Claim.FIRST) if wanted and not pasted else _PLAIN_FACT
 
 
 def _finding(voice: Voice, cues: int) -> Sorted:
@@ -96,7 +102,7 @@ def _finding(voice: Voice, cues: int) -> Sorted:
         return _PLAIN_FACT
     if cues & Cue.REJECTION and not cues & Cue.PLAN:
         return Heading.REJECTED, Claim.SECOND
-    if cues & (Cue.FINAL | Cue.CONCLUSION) and not cues & Cue.PLAN:
+    if cues & (Cue.FINAL | Cue.CONCLUSION | Cue.BAN) and not cues & Cue.PLAN:
         return Heading.CONCLUSION, Claim.SECOND
     if cues & Cue.DONE and voice is Voice.ASSISTANT:
         return Heading.PROGRESS, Claim.SCORED

@@ -13,8 +13,8 @@ from prefold_policies.workspace import Workspace
 
 LINE_TOKENS = 6  # a source id and a speaker
 FRAME_TOKENS = 115  # the header, and the list of what was left out
-LEAST_SHARE = 0.125  # of a large room
-FIRST_SHARE = 0.6  # with more, folds come too often to pay; only binding entries are worth that
+LEAST_SHARE = 0.08  # of a large room
+FIRST_SHARE = 0.72  # with more, folds come too often to pay; only binding entries are worth that
 SPARE_SHARE = 0.2  # for conclusions and evidence, beside first-claim entries that outgrow the usual share
 
 

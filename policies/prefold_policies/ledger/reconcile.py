@@ -77,6 +77,8 @@ def _changes(old: _Stated, new: _Stated) -> bool:
     same_subject = 2 * shared > fewest and (old.names <= new.names or new.names <= old.names)
     if now.cues & Cue.CONDITION and not was.cues & Cue.CONDITION:
         return False  # an exception leaves the rule standing
+    if shared == 1 and old.entry.claim is not Claim.BINDING and new.entry.position - old.entry.position > NEARBY:
+        return False  # one word in common with a passing request of long ago is chance
     if value := _differing(was, now):
         quoted = any(other.reading == value.reading for other in now.values)
         nearby = not new.subject and new.entry.position - old.entry.position <= NEARBY

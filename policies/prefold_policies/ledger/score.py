@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import chain
 from math import log
 from typing import Protocol
 
@@ -18,15 +19,17 @@ from prefold_policies.policy.compaction import LedgerWeights
 PRINTED = 0.25  # for a name in a tool's result
 WRITTEN = 0.4  # in a message
 PASSED = 0.7  # in a tool call, besides
-WORD = 0.25
+WORD = 0.3
 WORD_AT_WORK = 0.04  # the assistant's running commentary, between tool calls
 CUED = 6.0  # what a cue adds, counted in words
-FINAL = 4.0  # times that, for a result that is final or verified
+CASUAL = 0.05  # among first claims, it is what an entry adds that matters
+FINAL = 24.0  # for a result that is final or verified
 REPORT = 2.0
 ASKED = 6.0  # what the user asks for, or about
 ASIDE = 0.3
 STALE = 0.5  # the share of its worth that a name keeps when nothing has mentioned it since the start
 
+_FIRST, _SCORED = Claim.FIRST, Claim.SCORED  # looked up once: this is the innermost loop of a fold
 _JOINT = re.compile(r"[./]")
 
 
@@ -42,6 +45,9 @@ class Evidence(Struct, frozen=True):
 class Scorer(Protocol):
     def worth(self, entry: Entry) -> float:
         """Must not rise after a call to `keep`."""
+
+    def worth_of_name(self, name: str) -> float:
+        """Of a path or an identifier alone."""
 
     def keep(self, entry: Entry) -> None:
         """The entry will be in the ledger."""
@@ -64,38 +70,35 @@ class DependenceScorer:
         self._by_heading = {heading: getattr(weights, heading, 1.0) for heading in Heading}
         self._by_voice = {voice: getattr(weights, voice, 1.0) for voice in Voice}
         for position in evidence.shown:
-            self._cover(evidence.readings[position].names, evidence.readings[position].words)
+            self._names.update(dict.fromkeys(evidence.readings[position].names, 0.0))
+            self._words.update(dict.fromkeys(evidence.readings[position].words, 0.0))
 
     def worth(self, entry: Entry) -> float:
         clause = entry.clause
         worth = sum(map(self._names.__getitem__, clause.names), 0.0)
-        if clause.words or entry.claim < Claim.SCORED:
+        if clause.words or entry.claim is not _SCORED:
             if clause.text in self._kept:
                 return 0.0
             worth += self._per_word[entry.position] * sum(map(self._words.__getitem__, clause.words))
-            if entry.claim < Claim.SCORED:
-                worth += CUED * self._per_word[entry.position] * (FINAL if clause.cues & Cue.FINAL else 1)
+            if entry.claim is not _SCORED:
+                cued = CASUAL if entry.claim is _FIRST else FINAL if clause.cues & Cue.FINAL else CUED
+                worth += cued * self._per_word[entry.position]
             elif clause.cues:
                 worth *= _manner(clause)
         weight: float = self._by_heading[entry.heading] * self._by_voice[clause.origin.voice]
         return weight * worth
 
+    def worth_of_name(self, name: str) -> float:
+        return self._names[name]
+
     def keep(self, entry: Entry) -> None:
         self._kept.add(entry.clause.text)
-        self._cover(entry.clause.names, entry.clause.words)
+        for word in entry.clause.words:
+            self._words[word] = 0.0
         for name in entry.clause.names:
-            if "." in name or "/" in name:
-                self._cover(_pieces(name), ())
-
-    def _cover(self, names: tuple[str, ...], words: tuple[str, ...]) -> None:
-        self._names.update(dict.fromkeys(names, 0.0))
-        self._words.update(dict.fromkeys(words, 0.0))
-
-
-def _pieces(name: str) -> tuple[str, ...]:
-    """The shorter names that a dotted name or a path shows as well."""
-    joints = [joint.start() for joint in _JOINT.finditer(name)]
-    return (*_JOINT.split(name), *(name[:at] for at in joints), *(name[at + 1 :] for at in joints))
+            self._names[name] = 0.0
+            for joint in _JOINT.finditer(name):  # a dotted name or a path shows its start and its end as well
+                self._names[name[: joint.start()]] = self._names[name[joint.end() :]] = 0.0
 
 
 def _manner(clause: Clause) -> float:
@@ -111,23 +114,18 @@ def _manner(clause: Clause) -> float:
 
 
 def _name_worths(evidence: Evidence) -> dict[str, float]:
-    printed: Counter[str] = Counter()
-    written: Counter[str] = Counter()
-    used: Counter[str] = Counter()
-    freshness: dict[str, float] = {}
-    for position, (item, reading) in enumerate(zip(evidence.items, evidence.readings, strict=True)):
-        (printed if item.role is Role.TOOL else written).update(reading.names)
-        used.update(reading.passed)
-        freshness.update(dict.fromkeys(reading.names, STALE + (1 - STALE) * position / len(evidence.items)))
-    worths = dict.fromkeys(freshness, 0.0)
-    for weight, counts in ((PRINTED, printed), (WRITTEN, written), (PASSED, used)):
-        for name, count in counts.items():
-            worths[name] += weight * (1 + log(count)) * freshness[name]
+    readings, length = evidence.readings, len(evidence.readings)
+    from_tool = [item.role is Role.TOOL for item in evidence.items]
+    printed = (reading.names for reading, tool in zip(readings, from_tool, strict=True) if tool)
+    written = (reading.names for reading, tool in zip(readings, from_tool, strict=True) if not tool)
+    last_at = {name: position for position, reading in enumerate(readings) for name in reading.names}
+    worths = dict.fromkeys(last_at, 0.0)
+    for weight, mentions in ((PRINTED, printed), (WRITTEN, written), (PASSED, (r.passed for r in readings))):
+        for name, count in Counter(chain.from_iterable(mentions)).items():
+            worths[name] += weight * (1 + log(count)) * (STALE + (1 - STALE) * last_at[name] / length)
     return worths
 
 
 def _word_worths(evidence: Evidence) -> dict[str, float]:
-    counts: Counter[str] = Counter()
-    for reading in evidence.readings:
-        counts.update(reading.words)
+    counts = Counter(chain.from_iterable(reading.words for reading in evidence.readings))
     return {word: 1 / count for word, count in counts.items()}

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from prefold_policies.conversation import Digest, History, Item
+from prefold_policies.conversation import Digest, History, Item, Role
 from prefold_policies.ledger.contract import Ledger, ledger_of
 from prefold_policies.ledger.dialogue import Turns, placed, request_in_progress
-from prefold_policies.ledger.entries import Claim, Clause, Entry, Heading, Status, entry_for
+from prefold_policies.ledger.entries import Claim, Clause, Entry, Form, Heading, Status
 from prefold_policies.ledger.passages import Voice, passages
 from prefold_policies.ledger.quoting import tool_of
 from prefold_policies.ledger.reading import reading_of
@@ -20,6 +20,9 @@ from prefold_policies.trim import size_kept_whole
 from prefold_policies.workspace import Workspace
 
 GOAL_SHARE = 0.5
+
+_LINE = Form.LINE
+_INSTRUCTING = (Role.USER, Role.SYSTEM)
 
 
 class WrittenLedger(Struct, frozen=True):
@@ -58,7 +61,7 @@ def write_ledger(
     items, leaving, settings = history.items[:trigger], frozenset(folded), workspace.settings
     readings = [reading_of(item, workspace) for item in items]
     turns = placed(items, readings)
-    reconcile(entry for turn in turns for entry in turn)
+    reconcile(entry for item, turn in zip(items, turns, strict=True) if item.role in _INSTRUCTING for entry in turn)
 
     goal: list[Entry] = []
     if (asked := request_in_progress(items, readings)) is not None and asked in leaving:
@@ -122,7 +125,7 @@ def _goal(position: int, item: Item, max_tokens: int, workspace: Workspace) -> l
             if span := text[start:end].strip():
                 size = workspace.tokenizer.count(span) + span.count("\n") + 8
                 clause = Clause(span, origin, text.index(span, start), size, heading=Heading.GOAL, claim=Claim.BINDING)
-                entries.append(entry_for(position, clause))
+                entries.append(Entry(position, clause, clause.heading, clause.claim))
     return entries
 
 
@@ -131,17 +134,21 @@ def _within(inner: Clause, outer: Clause) -> bool:
 
 
 def _without_repeats(entries: list[Entry]) -> list[Entry]:
-    """A constraint that was stated again in the same words needs only its last statement."""
-    last = {entry.clause.text: entry for entry in entries if entry.heading is Heading.CONSTRAINT and not entry.context}
-    return [e for e in entries if e.heading is not Heading.CONSTRAINT or e.context or last[e.clause.text] is e]
+    """Only the last of the entries that say the same: in the same words, or in lines with the same names."""
+    last: dict[object, Entry] = {}
+    for entry in entries:
+        clause = entry.clause
+        if clause.form is _LINE and not clause.words:
+            last[clause.names] = entry
+        else:
+            last[clause.text, clause.origin.voice, entry.context] = entry
+    return list(last.values())
 
 
 def _constraints_dropped(candidates: list[Entry], entries: list[Entry]) -> int:
-    kept = set(entries)
+    kept, constraint = set(entries), Heading.CONSTRAINT
     return sum(
-        entry.heading is Heading.CONSTRAINT
-        and entry.claim <= Claim.FIRST
-        and entry.status not in (Status.SUPERSEDED, Status.DONE)
-        and entry not in kept
+        entry.claim <= Claim.FIRST and entry.status not in (Status.SUPERSEDED, Status.DONE) and entry not in kept
         for entry in candidates
+        if entry.heading is constraint
     )

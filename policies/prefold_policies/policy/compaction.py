@@ -35,12 +35,12 @@ class LedgerWeights(Section):
 
 class LedgerSettings(Section):
     share: float = Field(
-        0.45, gt=0, le=0.9, description="The ledger's usual share of what the budget leaves after the pinned head."
+        0.42, gt=0, le=0.9, description="The ledger's usual share of what the budget leaves after the pinned head."
     )
     usual_tokens: int = Field(
-        4400,
+        4200,
         gt=0,
-        description="Where `share` would give more, the ledger keeps to this size, or an eighth of the room.",
+        description="Where `share` would give more, the ledger keeps to this size, or 8% of the room.",
     )
     max_share: float = Field(
         0.8, gt=0, le=0.9, description="The share that the ledger may grow to when explicit constraints need it."

@@ -22,7 +22,7 @@ SCRIPTS = {
         "policy": "Refunds are capped at 500 EUR. Claims are accepted within 30 days. "
         "Gift cards are excluded, unless they arrived damaged. This policy takes effect on 1 March 2027.",
         "terms": ["500 EUR", "30 days", "unless they arrived damaged", "1 March 2027"],
-        "words": "river module parcel signal orbit canvas thread harbor lantern matrix pebble meadow copper violin".split(),
+        "words": "river module parcel signal orbit canvas thread harbor lantern matrix pebble meadow copper violin",
         "joint": " ",
     },
     "zh": {
@@ -36,7 +36,7 @@ SCRIPTS = {
         "evasion": "这件事回头再议。",
         "policy": "退款上限为500元。申请须在30天内提出。礼品卡除外，除非送达时已损坏。本政策自2027年3月1日起生效。",
         "terms": ["500元", "30天", "除非送达时已损坏", "2027年3月1日"],
-        "words": "河流 模块 包裹 信号 轨道 画布 线程 港口 灯笼 矩阵 卵石 草地 黄铜 提琴".split(),
+        "words": "河流 模块 包裹 信号 轨道 画布 线程 港口 灯笼 矩阵 卵石 草地 黄铜 提琴",
         "joint": "",
     },
 }
@@ -48,7 +48,7 @@ def after_ten_folds(language):
     script, chooser = SCRIPTS[language], random.Random(1)
 
     def chatter(exchanges):
-        said = (script["joint"].join(chooser.choices(script["words"], k=30)) for _ in range(2 * exchanges))
+        said = (script["joint"].join(chooser.choices(script["words"].split(), k=30)) for _ in range(2 * exchanges))
         return [(wire.user, wire.assistant)[at % 2](text) for at, text in enumerate(said)]
 
     def exchange(asked, answered=None):

@@ -86,11 +86,11 @@ def tls_context() -> ssl.SSLContext:
 
 
 @lru_cache(maxsize=256)
-def proxy_for(origin: URL) -> URL | None:
+def proxy_for(scheme: str, authority: str) -> URL | None:
     """From HTTPS_PROXY and its kin. aiohttp's own lookup takes a thread for each request, and adds .netrc logins."""
     proxies = getproxies()
-    proxy = proxies.get(origin.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(f"{origin.host}:{origin.port}"):
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(authority):
         return None
     return URL(proxy if "://" in proxy else f"http://{proxy}")
 

@@ -1,8 +1,8 @@
 """The door for every proxied request: it opens the exchange, answers refusals, and hands it to accounting."""
 
 import asyncio
+import random
 import re
-import secrets
 import time
 
 import structlog
@@ -77,7 +77,7 @@ def _open(request: web.Request) -> Exchange:
     route = route_of(request.method, request.rel_url.raw_path)
     traceparent = _TRACEPARENT.match(request.headers.get("traceparent", ""))
     return Exchange(
-        id=f"pf_{time.time_ns() // 1_000_000:011x}{secrets.token_hex(7)}",  # sorts by time, which keeps indexes cheap
+        id=f"pf_{time.time_ns() // 1_000_000:011x}{random.getrandbits(56):014x}",  # sorts by time, which keeps indexes cheap
         started=time.time(),
         clock=time.perf_counter(),
         method=request.method,

@@ -143,7 +143,7 @@ class Upstream:
                     headers=headers,
                     allow_redirects=False,
                     auto_decompress=decode,
-                    proxy=proxy_for(url.origin()),
+                    proxy=proxy_for(url.scheme, url.raw_authority),
                 )
             except (aiohttp.ClientError, TimeoutError) as error:
                 if session is self._fresh or not _never_left(error):

@@ -54,7 +54,7 @@ class Page:
             if not (entries or summaries):
                 return
             while tokens > max_tokens and (entries or summaries):
-                tokens -= self._count(summaries.pop()) + 1 if summaries else entries.pop().clause.tokens + 1
+                tokens -= self._count(summaries.pop()) + 1 if summaries else entries.pop().clause.tokens + 3
 
     def _lines(self, entries: Sequence[Entry], summaries: Sequence[str], omitted: Sequence[Range]) -> Iterator[str]:
         yield BRIEF_HEADER if self._brief else HEADER

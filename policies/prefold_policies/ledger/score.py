@@ -18,16 +18,17 @@ from prefold_policies.policy.compaction import LedgerWeights
 
 PRINTED = 0.25  # for a name in a tool's result
 WRITTEN = 0.4  # in a message
-PASSED = 0.7  # in a tool call, besides
+PASSED = 1.1  # in a tool call, besides
 WORD = 0.3
 WORD_AT_WORK = 0.04  # the assistant's running commentary, between tool calls
+WORD_RETURNED = 0.08  # a tool's output, unless it is a marked document
 CUED = 6.0  # what a cue adds, counted in words
 CASUAL = 0.05  # among first claims, it is what an entry adds that matters
 FINAL = 24.0  # for a result that is final or verified
 REPORT = 2.0
 ASKED = 6.0  # what the user asks for, or about
 ASIDE = 0.3
-STALE = 0.5  # the share of its worth that a name keeps when nothing has mentioned it since the start
+STALE = 0.3  # the share of its worth that a name keeps when nothing has mentioned it since the start
 
 _FIRST, _SCORED = Claim.FIRST, Claim.SCORED  # looked up once: this is the innermost loop of a fold
 _JOINT = re.compile(r"[./]")
@@ -64,7 +65,7 @@ class DependenceScorer:
 
     def __init__(self, evidence: Evidence) -> None:
         self._names, self._words = _name_worths(evidence), _word_worths(evidence)
-        self._per_word = [WORD_AT_WORK if item.opens else WORD for item in evidence.items]
+        self._per_word = list(map(_worth_of_a_word, evidence.items))
         self._kept: set[str] = set()
         weights = evidence.weights
         self._by_heading = {heading: getattr(weights, heading, 1.0) for heading in Heading}
@@ -99,6 +100,12 @@ class DependenceScorer:
             self._names[name] = 0.0
             for joint in _JOINT.finditer(name):  # a dotted name or a path shows its start and its end as well
                 self._names[name[: joint.start()]] = self._names[name[joint.end() :]] = 0.0
+
+
+def _worth_of_a_word(item: Item) -> float:
+    if item.opens:
+        return WORD_AT_WORK
+    return WORD_RETURNED if item.closes and not item.documents else WORD
 
 
 def _manner(clause: Clause) -> float:

@@ -17,7 +17,7 @@ _UNSPACED_STOP = re.compile(
 _IDENTIFIER = re.compile(
     r"\b(?!\d{1,4}\b(?![/-]\w))(?=[\w./-]{4})[A-Z]?+[a-z]*+(?:\w|[./-](?=\w))\w*+(?:[./-]{1,2}\w++)*+", re.ASCII
 )
-# In prose a number is a name too, and so are capitalised words, but for one alone that opens a sentence or follows a comma.
+# In prose, numbers and capitalised words are names too, but not a lone word that opens a sentence or follows a comma.
 _FIGURE_OR_PROPER = re.compile(
     r"\b\d++(?:[.,:/]\d++)*+|\b[A-Z][a-z]++(?: [A-Z][a-z]++)++|(?<=[^.!?:,\n] )[A-Z][A-Za-z]++\b", re.ASCII
 )

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, count, takewhile
 
+import aiohttp
 import uvloop
 
 from benchmarks.rig.contenders import BUDGET, PEERS, PREFOLD, PROVIDER, RELAY, Contender
@@ -62,6 +63,7 @@ class Bench:
             result = await self.measure(proxy)
         if contender.has_workers:
             async with started(contender, upstream, workers=2) as proxy:
+                await proxy.wait_until_idle()
                 result.throughput[2] = await self._flood(proxy)
         return result
 
@@ -125,28 +127,36 @@ def _throughput_cells(result: Result) -> list[str]:
     return [f"{result.throughput[workers]:,.0f}" if workers in result.throughput else "" for workers in (1, 2)]
 
 
-async def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    peers = parser.add_mutually_exclusive_group()
-    peers.add_argument("--install-peers", action="store_true", help="install missing peers into .cache; needs npm")
-    peers.add_argument("--no-peers", action="store_true", help="measure only the relay and prefold")
-    parser.add_argument("--share", type=float, default=1, help="of the usual number of requests, such as 0.1 or 3")
-    arguments = parser.parse_args()
-
-    contenders = [RELAY, PREFOLD]
-    for peer in () if arguments.no_peers else PEERS:
-        if arguments.install_peers:
+def _installed_peers(*, install: bool) -> Iterator[Contender]:
+    for peer in PEERS:
+        if install:
             peer.package.install()
         if peer.package.installed:
-            contenders.append(peer)
+            yield peer
         else:
             print(f"{peer.name} is left out: --install-peers installs it", file=sys.stderr)
 
+
+async def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--install-peers", action="store_true", help="install missing peers into .cache; needs npm")
+    choice.add_argument("--no-peers", action="store_true", help="measure only the relay and prefold")
+    parser.add_argument("--share", type=float, default=1, help="of the usual number of requests, such as 0.1 or 3")
+    arguments = parser.parse_args()
+
+    peers = [] if arguments.no_peers else list(_installed_peers(install=arguments.install_peers))
     print_machine()
     bench = Bench(arguments.share)
     async with started(PROVIDER) as provider:
         direct = await bench.measure(provider)
-        report(direct, [await bench.contest(contender, provider.url) for contender in contenders])
+        results = [await bench.contest(contender, provider.url) for contender in (RELAY, PREFOLD)]
+        for peer in peers:
+            try:
+                results.append(await bench.contest(peer, provider.url))
+            except (RuntimeError, aiohttp.ClientError) as error:
+                print(f"\n{peer.name} is left out, because it failed: {error}")
+    report(direct, results)
 
 
 if __name__ == "__main__":

@@ -60,7 +60,9 @@ def _litellm(place: Place) -> list[object]:
     }
     (path := place.folder / "litellm.yaml").write_text(json.dumps(settings))
     where = ["--host", "127.0.0.1", "--port", place.port]
-    return [LITELLM.program("litellm"), "--config", path, *where, "--num_workers", place.workers]
+    # By default a worker that takes five seconds to start is killed.
+    workers = ["--num_workers", place.workers, "--timeout_worker_healthcheck", 120]
+    return [LITELLM.program("litellm"), "--config", path, *where, *workers]
 
 
 def _cliff(place: Place) -> list[object]:

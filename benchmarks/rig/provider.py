@@ -7,6 +7,7 @@ import asyncio
 import json
 import re
 import sys
+from itertools import cycle, islice
 
 import uvloop
 from aiohttp import web
@@ -18,7 +19,8 @@ PAUSE_SECONDS = 0.001
 
 _STREAMS = re.compile(rb'"stream": ?true')
 _WHOLE = json.dumps(reply_body("chat", text="A word. " * 30)).encode()
-_OPENING, _, _WORD, *_CLOSING = reply_events("chat", text="A word")
+# The words differ, because LiteLLM ends a stream that repeats itself.
+_OPENING, *_WORDS, _FINISH, _USAGE, _DONE = reply_events("chat", text="Here is yet another word")
 
 
 async def answer(request: web.Request) -> web.StreamResponse:
@@ -27,11 +29,11 @@ async def answer(request: web.Request) -> web.StreamResponse:
     pause = float(request.headers.get("X-Pause", PAUSE_SECONDS))
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
-    await response.write(_OPENING + _WORD)
-    for _ in range(int(request.headers.get("X-Events", EVENTS))):
+    await response.write(_OPENING + _WORDS[-1])
+    for word in islice(cycle(_WORDS), int(request.headers.get("X-Events", EVENTS))):
         await asyncio.sleep(pause)
-        await response.write(_WORD)
-    await response.write_eof(b"".join(_CLOSING))
+        await response.write(word)
+    await response.write_eof(_FINISH + _USAGE + _DONE)
     return response
 
 

@@ -19,7 +19,7 @@ from benchmarks.rig.contenders import KEY, Contender, Place
 from benchmarks.rig.loads import question
 from tests.support.packages import ROOT, offline_environment
 
-START_SECONDS = 300
+START_SECONDS = 120
 SETTLE_SECONDS = 1.5  # for work that a proxy puts off until after its reply
 MIB = 2**20
 
@@ -56,7 +56,15 @@ class Running:
 
     async def settled_cpu_seconds(self) -> float:
         await asyncio.sleep(SETTLE_SECONDS)
-        return sum(sum(process.cpu_times()[:4]) for process in self._tree())
+        return self._cpu_seconds()
+
+    async def wait_until_idle(self) -> None:
+        """The first worker to answer may not be the last to start."""
+        deadline = time.perf_counter() + START_SECONDS
+        while time.perf_counter() < deadline:
+            before = self._cpu_seconds()
+            if await self.settled_cpu_seconds() - before < SETTLE_SECONDS / 10:
+                return
 
     def resident_mib(self) -> float:
         return sum(process.memory_info().rss for process in self._tree()) / MIB
@@ -72,6 +80,9 @@ class Running:
                 return
             await asyncio.sleep(0.02)
         raise RuntimeError(f"{self.name} did not start:\n{(self.folder / 'log').read_text()[-2000:]}")
+
+    def _cpu_seconds(self) -> float:
+        return sum(sum(process.cpu_times()[:4]) for process in self._tree())
 
     def _tree(self) -> list[psutil.Process]:
         root = psutil.Process(self._process.pid)

@@ -32,7 +32,7 @@ def read_prose(clauses: list[Clause], block: str, offset: int, origin: Origin, s
         opens_list = text.endswith((":", "："))
         if not (names or words or opens_list or cues & _WORTH_KEEPING_BARE):
             continue
-        if lead_in >= 0 and (lead_in == len(clauses) - 1 or _BULLET.match(text)):
+        if lead_in >= 0 and not opens_list and (lead_in == len(clauses) - 1 or _BULLET.match(text)):
             cues |= clauses[lead_in].cues & (STANDING | Cue.REJECTION | Cue.CONCLUSION | Cue.FINAL)
         else:
             lead_in = -1

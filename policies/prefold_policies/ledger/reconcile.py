@@ -116,7 +116,7 @@ def _mark_superseded(old: Entry, new: Entry) -> None:
     if not holds_more:
         old.claim = max(old.claim, Claim.FIRST)
     if not subject_of(new.clause):
-        new.context = old
+        new.context = old if subject_of(old.clause) else old.context  # the one that says what it is about
 
 
 def _mark_clash(old: Entry, new: Entry) -> None:

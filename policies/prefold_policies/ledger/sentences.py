@@ -12,7 +12,7 @@ MAX_LINE_CHARS = 160
 Piece = tuple[int, str]
 
 _BREAK = re.compile(
-    r"""[.!?]++["'”’)*]{0,3}(?=\s)|[。！？；]++[”’）]?|[!?](?=[^\x00-\x7f])|;(?=\s)"""
+    r"""[.!?](?<![.!?]{2})[.!?]*+["'”’)*]{0,3}(?=\s)|[。！？；]++[”’）]?|[!?](?=[^\x00-\x7f])|;(?=\s)"""
     r"|\n(?![a-z])"  # a line that starts in lower case goes on with a wrapped sentence
 )
 _ABBREVIATED = re.compile(

@@ -14,7 +14,7 @@ from prefold_policies.policy.compaction import TrimSettings
 from prefold_policies.workspace import Workspace
 
 REPEAT_NOTICE = "[The same result as that of {call}, below.]"
-SMALLEST_REPEAT = 40  # tokens; a pointer to less saves nothing
+SMALLEST_REPEAT = 200  # characters; a pointer to less saves nothing
 SHORTEST_RUN = 4  # of log lines
 MAX_LINE_CHARS = 400  # a longer line is cut like a paragraph
 MAX_JSON_DEPTH = 8
@@ -30,7 +30,7 @@ def size_kept_whole(room: int, settings: TrimSettings) -> int:
 
 def trimmed(item: Item, room: int, workspace: Workspace) -> Item:
     """The form that an older item takes at a fold."""
-    if not item.closes or item.tokens < SMALLEST_REPEAT:
+    if not item.closes or len(item.raw) < SMALLEST_REPEAT:
         return item
     lean = _edited(item, "runs", lambda: _rewritten(item, _without_runs), workspace)
     return shortened(lean, size_kept_whole(room, workspace.settings.trim), workspace)
@@ -57,7 +57,7 @@ def without_repeats(items: Sequence[Item], workspace: Workspace) -> list[Item]:
             part = item.parts[index]
             if text in last_copies and not item.documents:
                 pointers[index] = REPEAT_NOTICE.format(call=last_copies[text])
-            elif workspace.tokenizer.count(text[: 20 * SMALLEST_REPEAT]) >= SMALLEST_REPEAT:
+            elif len(text) >= SMALLEST_REPEAT:
                 last_copies[text] = f"call {part.ref}" if part.ref else "a later call"
         lean.append(workspace.editor.with_texts(item, pointers) if pointers else item)
     return lean[::-1]

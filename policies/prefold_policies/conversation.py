@@ -11,6 +11,7 @@ Digest = NewType("Digest", bytes)
 JsonPath = tuple[str | int, ...]
 
 NO_DIGEST = Digest(b"")
+_NO_CALLS: frozenset[str] = frozenset()
 
 
 def digest_of(data: bytes) -> Digest:
@@ -50,6 +51,11 @@ class Survival(Enum):
     FREEZES = auto()  # a vendor's compaction: nothing up to here may change
 
 
+class DocumentRef(Struct, frozen=True, gc=False):
+    id: str
+    version: str | None = None
+
+
 class Part(Struct, frozen=True, gc=False):
     kind: Kind
     text: str = ""
@@ -57,11 +63,7 @@ class Part(Struct, frozen=True, gc=False):
     tool: str = ""
     ref: str = ""  # the call id, or a fingerprint of what we cannot read
     tokens: int = 0
-
-
-class DocumentRef(Struct, frozen=True, gc=False):
-    id: str
-    version: str | None = None
+    enclosed: tuple[DocumentRef, ...] = ()  # documents marked inside an opaque part, which we cannot withhold
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -96,17 +98,21 @@ class History(Struct, frozen=True, gc=False):
     chain: tuple[Digest, ...] = (NO_DIGEST,)
     ends: tuple[int, ...] = (0,)  # tokens
     settled: tuple[bool, ...] = (True,)  # every tool call has its answer
-    waiting: frozenset[str] = frozenset()
+    waiting: frozenset[str] = _NO_CALLS
     user_turns: tuple[int, ...] = ()  # positions of the user's messages
     notable: tuple[int, ...] = ()  # positions of the few items that are marked, frozen, unseen or hold documents
 
     def extended(self, items: Sequence[Item]) -> Self:
         link, end, waiting = self.chain[-1], self.ends[-1], self.waiting
+        speaker = self.items[-1].role if self.items else None
         chain, ends, settled, notable = [], [], [], []
         for position, item in enumerate(items, len(self.items)):
             link, end = digest_of(link + item.digest), end + item.tokens
+            if item.role is Role.USER or (item.role is Role.ASSISTANT and speaker is Role.TOOL):
+                waiting = _NO_CALLS  # the conversation has moved on, so a call still unanswered will stay so
             if item.opens or item.closes:
                 waiting = waiting.union(item.opens).difference(item.closes)
+            speaker = item.role
             if item.marks or item.documents or item.unseen or item.survival is Survival.FREEZES:
                 notable.append(position)
             chain.append(link)

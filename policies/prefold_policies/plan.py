@@ -16,6 +16,7 @@ from prefold_policies.withhold import Standing, outdated_notices, withhold
 from prefold_policies.workspace import Workspace
 
 PINNED_USER_MESSAGES = 3  # agents send their environment and rules as user messages ahead of the task
+MAX_GREETING_ITEMS = 8
 TAIL_FRAME = 24  # tokens around the tail
 TAIL_STEP = 64
 
@@ -97,7 +98,7 @@ def _withhold(plan: Plan, workspace: Workspace) -> None:
 
 
 def _order(plan: Plan, workspace: Workspace) -> bool:
-    """Returns whether a block, rather than only lines, moved to the tail."""
+    """Returns whether the tail needs room for blocks, and not only for lines."""
     order, tools = plan.policy.settings.order, plan.original.tools
     # A conversation may have begun without us. Sorting its tools is safe only if stale reasoning can be dropped.
     if order.tools and tools.canonical != tools.raw and (plan.original.traits.drops_stale_reasoning or not plan.bound):
@@ -105,11 +106,13 @@ def _order(plan: Plan, workspace: Workspace) -> bool:
         plan.actions += ("order_tools",)
     if not order.volatile:
         return False
-    system, has_block = [], False
+    system, has_block = [], bool(order.volatile_blocks)
+    # The vendor would keep a tail in the history that it holds, or sign reasoning over it.
+    immovable = plan.bound or plan.original.server_held
     for item in plan.system:
         # A bare date breaks the cache once a day, which is less than a tail after every tool result would cost.
         separated = separate(item, workspace, dates=not tools.tokens)
-        if plan.bound or (plan.frozen and not item.field):
+        if immovable or (plan.frozen and not item.field):
             plan.volatile_in_head |= separated.stable.digest != item.digest
             system.append(item)
         else:
@@ -119,7 +122,7 @@ def _order(plan: Plan, workspace: Workspace) -> bool:
     if tuple(system) != plan.system:
         plan.system = tuple(system)
         plan.actions += ("move_volatile",)
-    return has_block
+    return has_block and not immovable
 
 
 def _instruct(plan: Plan, workspace: Workspace) -> None:
@@ -151,7 +154,10 @@ def _find_cut(plan: Plan, has_block: bool, workspace: Workspace) -> None:
     outside = conversation.tools.tokens + conversation.schema_tokens + total_tokens(plan.system)
     plan.excused = _excused(plan, limit - outside)
     tail = sum(map(workspace.tokenizer.count, plan.moved)) + len(plan.moved) + TAIL_FRAME if plan.moved else 0
-    if outside + history.tokens() - plan.excused + tail <= limit * plan.policy.settings.fold.trigger:
+    settings = plan.policy.settings
+    # Where we remove stale reasoning ourselves, a fold must apply from the very request that triggers it.
+    folds_early = settings.extraction.model and plan.bound and not conversation.traits.drops_stale_reasoning
+    if outside + history.tokens() - plan.excused + tail <= limit * settings.fold.trigger and not folds_early:
         return
     start = _pinned(history, plan.frozen)
     head = outside + history.tokens(0, start) - plan.excused
@@ -159,7 +165,8 @@ def _find_cut(plan: Plan, has_block: bool, workspace: Workspace) -> None:
         limit = budget.window_share or 0
         if head + tail >= limit:
             return
-    room = _room(plan, start, limit, head + _tail_reserve(tail, has_block, limit - head))
+    block_share = settings.order.volatile_share if has_block else 0
+    room = _room(plan, start, limit, head + _tail_reserve(tail, block_share, limit - head))
     length = len(history.items)
     if not conversation.traits.asks_compaction:
         fold = find_fold(history, room, workspace, until=length)
@@ -186,10 +193,10 @@ def _room(plan: Plan, start: int, limit: int, taken: int) -> Room:
     return Room(start, left, ceiling, target, recall, plan.policy.profile.signs_current_turn, spare)
 
 
-def _tail_reserve(tail: int, has_block: bool, left: int) -> int:
+def _tail_reserve(tail: int, block_share: float, left: int) -> int:
     """Rounded up coarsely, because the cuts would move with every change in it."""
-    step = max(left // 4, 1) if has_block else TAIL_STEP
-    reserve = (tail // step + 1) * step if tail or has_block else 0
+    step = max(int(left * block_share), TAIL_STEP)
+    reserve = (tail // step + 1) * step if tail or block_share else 0
     return reserve if reserve <= left * 3 // 4 else tail
 
 
@@ -206,7 +213,7 @@ def _excused(plan: Plan, left: int) -> int:
 def _pinned(history: History, frozen: int) -> int:
     """How many items belong to the head: what is frozen, or else all up to the first task."""
     items, end = history.items, frozen
-    if not frozen and history.user_turns:
+    if not frozen and history.user_turns and _opens_conversation(history, history.user_turns[0]):
         end = history.user_turns[0] + 1
         for position in history.user_turns[1:PINNED_USER_MESSAGES]:
             if all(item.role is Role.SYSTEM for item in items[end:position]):
@@ -217,6 +224,11 @@ def _pinned(history: History, frozen: int) -> int:
     ):
         end += 1
     return end
+
+
+def _opens_conversation(history: History, position: int) -> bool:
+    """A greeting may come before the first task. A user who first speaks after real work has set none."""
+    return position < MAX_GREETING_ITEMS and not any(item.opens for item in history.items[:position])
 
 
 def _follows_compaction(before: Item, item: Item) -> bool:

@@ -1,6 +1,6 @@
 """The second half of shaping: trim, ledger, recall, cache marks, and the final count."""
 
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -123,13 +123,14 @@ class _Rendering:
         editable = range(len(self.items) - 1, max(self.plan.frozen, self.cut) - 1, -1)
         settled = self.plan.history.settled
         hosts = (at for at in editable if self.items[at].role in (Role.USER, Role.TOOL) and settled[at + 1])
-        index = next(hosts, len(self.items)) - self.cut
+        last_spoken = (at + 1 for at in editable if self.items[at].role is not Role.SYSTEM)
+        index = next(chain(hosts, last_spoken), editable.stop + 1) - self.cut
         self.tails[index] = f"{self.tails[index]}\n\n{text}" if index in self.tails else text
 
     def _drop_reasoning(self) -> None:
         """Reasoning about withheld text goes once its turn is over; stale reasoning, if the vendor would refuse it."""
         plan = self.plan
-        until = plan.tainted if user_turns_after(plan.history, plan.tainted) else 0
+        until = min(plan.tainted, plan.history.user_turns[-1]) if plan.history.user_turns else 0
         if not plan.original.traits.drops_stale_reasoning:
             # Nothing tells which reasoning came before a change to the head, or to a document's standing.
             undated = plan.policy.preamble or plan.standing or "cap_results" in plan.actions
@@ -177,10 +178,10 @@ class _Rendering:
         """Returns the tokens that they add."""
         added = 0
         for index, text in sorted(self.tails.items(), reverse=True):
-            host = self.recent[index : index + 1]
+            host = [item for item in self.recent[index : index + 1] if item.role is not Role.SYSTEM]
             extended = self.editor.with_tail(host[0], text) if host else (self.editor.user_message(text),)
             added += total_tokens(extended) - total_tokens(host)
-            self.recent[index : index + 1] = extended
+            self.recent[index : index + len(host)] = extended
         return added
 
     def _assembled(self) -> tuple[Item, ...]:

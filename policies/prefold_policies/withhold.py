@@ -102,5 +102,7 @@ def _edited(item: Item, standing: Standing, editor: Editor, frozen: bool) -> Ite
     changed = {index: text for index, text in texts.items() if text != item.parts[index].text}
     edited = editor.with_texts(item, changed) if changed else item
     for document in withheld.intersection(edited.documents):
-        raise CannotWithhold(document, "it precedes a vendor's compaction" if frozen else "it is in a tool call")
+        raise CannotWithhold(
+            document, "it precedes a vendor's compaction" if frozen else "prefold may not edit its item"
+        )
     return edited

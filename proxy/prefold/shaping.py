@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace as replace_in_dataclass
 from functools import partial
 from typing import TypeVar
@@ -19,6 +18,7 @@ from prefold.exchange import Exchange
 from prefold.logs import describe
 from prefold_policies.budget import budget_for
 from prefold_policies.conversation import Conversation
+from prefold_policies.ledger import WrittenLedger
 from prefold_policies.memo import Memo
 from prefold_policies.plan import Plan, plan_prompt
 from prefold_policies.policy.effective import EffectivePolicy
@@ -31,6 +31,7 @@ from prefold_policies.workspace import Cold, Workspace
 
 THREADS = 4
 QUICK_BYTES = 65_536  # new bytes that can be read and counted without holding up other requests
+QUICK_BODY_BYTES = 2**20
 QUICK_ITEMS = 5000
 MAX_UNKNOWN_MODELS = 100
 
@@ -68,9 +69,7 @@ class Shaper:
         if not (policy.profile.window or policy.settings.budget.max_input_tokens):
             self._report_unknown(exchange.model)
         try:
-            if findings_for:
-                return await self._shape_with_model(exchange, policy, standing, findings_for)
-            return await self._shape(exchange, policy, standing)
+            return await self._shape(exchange, policy, standing, findings_for)
         except CannotWithhold as error:
             raise Refusal(403, "document_revoked", str(error)) from None
         except Exception as error:
@@ -86,41 +85,29 @@ class Shaper:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def _shape(self, exchange: Exchange, policy: EffectivePolicy, standing: Standing) -> Shaped:
-        conversation, caller = exchange.conversation, exchange.caller
-        assert conversation and caller
-        reader = self.adapters[conversation.api].reader(policy.profile.vocabulary)
-
-        def shape(*, warm_only: bool) -> Shaped:
-            workspace = Workspace(policy.settings, reader.tokenizer, reader, self._folds, warm_only)
-            plan = plan_prompt(conversation, policy, standing, caller.budget, workspace)
-            return render_prompt(plan, ledger_for(plan, workspace), workspace)
-
-        if len(conversation.history.items) <= QUICK_ITEMS:
-            try:
-                return shape(warm_only=True)
-            except Cold:
-                pass
-        return await self._in_thread(partial(shape, warm_only=False))
-
-    async def _shape_with_model(
-        self, exchange: Exchange, policy: EffectivePolicy, standing: Standing, findings_for: FindingsFor
+    async def _shape(
+        self, exchange: Exchange, policy: EffectivePolicy, standing: Standing, findings_for: FindingsFor | None = None
     ) -> Shaped:
-        """The same steps, with a look at what is stored for the cut between them."""
         conversation, caller = exchange.conversation, exchange.caller
         assert conversation and caller
         reader = self.adapters[conversation.api].reader(policy.profile.vocabulary)
-        workspace = Workspace(policy.settings, reader.tokenizer, reader, self._folds)
+        quick = _edits_are_quick(conversation, exchange.body_bytes, standing)
+        workspace = Workspace(policy.settings, reader.tokenizer, reader, self._folds, warm_only=quick)
+        plan = await self._run(partial(plan_prompt, conversation, policy, standing, caller.budget), workspace)
+        write_ledger: Callable[[Plan, Workspace], WrittenLedger | None] = ledger_for
+        if findings_for:
+            write_ledger = partial(ledger_with, await findings_for(plan, replace(workspace, warm_only=False)))
+        return await self._run(
+            lambda workspace: render_prompt(plan, write_ledger(plan, workspace), workspace), workspace
+        )
 
-        async def run(step: Callable[[Workspace], T]) -> T:
-            if len(conversation.history.items) <= QUICK_ITEMS:
-                with suppress(Cold):
-                    return step(replace(workspace, warm_only=True))
-            return await self._in_thread(partial(step, workspace))
-
-        plan = await run(partial(plan_prompt, conversation, policy, standing, caller.budget))
-        findings = await findings_for(plan, workspace)
-        return await run(lambda workspace: render_prompt(plan, ledger_with(findings, plan, workspace), workspace))
+    async def _run(self, step: Callable[[Workspace], T], workspace: Workspace) -> T:
+        if workspace.warm_only:
+            try:
+                return step(workspace)
+            except Cold:
+                workspace = replace(workspace, warm_only=False)
+        return await self._in_thread(partial(step, workspace))
 
     def _report_unknown(self, model: str) -> None:
         if model not in self._unknown_models and len(self._unknown_models) < MAX_UNKNOWN_MODELS:
@@ -131,6 +118,15 @@ class Shaper:
 
     def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+
+def _edits_are_quick(conversation: Conversation, body_bytes: int, standing: Standing) -> bool:
+    """An edited item is read and counted again. Nothing raises `Cold` for that, so it must be small."""
+    if body_bytes <= QUICK_BYTES:
+        return True
+    if standing or body_bytes > QUICK_BODY_BYTES or len(conversation.history.items) > QUICK_ITEMS:
+        return False
+    return all(len(item.raw) <= QUICK_BYTES for item in conversation.system)
 
 
 def fail_open(exchange: Exchange, step: str, error: Exception) -> None:

@@ -124,3 +124,23 @@ def test_a_large_output_limit_brings_the_fold_forward(start_proxy):
 def test_an_unknown_model_is_never_folded_without_a_budget(proxy):
     reply = proxy.post(CHAT, wire.request("chat", wire.agent_run(200), model="in-house"))
     assert reply.headers["Prefold-Actions"] == "none"
+
+
+def test_a_call_that_was_never_answered_does_not_stop_folding():
+    interrupted = [wire.assistant(calls=[("lost", "read", {})]), wire.user("Stop that. Go on.")]
+    shaping, run = Shaping(2000), wire.agent_run(60)
+    shaping.history("chat", [*run[:5], *interrupted, *run[5:]])
+    assert shaping.shaped.layout.total <= 2000
+
+
+def test_an_asynchronous_call_waits_through_folds_for_its_output():
+    call = {"type": "function_call", "call_id": "slow", "name": "build", "arguments": "{}", "async": True}
+    shaping, run = Shaping(2000), wire.agent_run(60)
+    assert call in shaping.history("responses", [*run[:5], call, *run[5:], wire.results(("slow", "build", "ok"))])
+    assert shaping.shaped.layout.total <= 2000
+
+
+def test_a_user_who_first_speaks_late_pins_nothing():
+    shaping = Shaping(2000)
+    shaping.history("chat", [*wire.agent_run(60)[1:], wire.user("How is it going?")], system="Fix the build.")
+    assert shaping.shaped.layout.total <= 2000

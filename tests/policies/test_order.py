@@ -125,7 +125,7 @@ def test_only_the_end_of_the_prompt_follows_the_clock(api, turns, rest):
 
 def test_retrieved_context_of_changing_size_does_not_move_the_cuts():
     shaping, cuts = Shaping(4000), set()
-    for words in (20, 300, 90, 600):
+    for words in (0, 20, 300, 90, 1000):
         shaping.history("chat", wire.agent_run(60), system=f"{RULES}<prefold-volatile>{wire.prose(words)}")
         assert shaping.shaped.layout.total <= 4000
         cuts.add(shaping.shaped.cut)
@@ -140,3 +140,15 @@ def test_where_reasoning_is_bound_a_volatile_line_is_reported_and_left(api, mode
     assert shaping.shaped.warnings == ("volatile_head",)
     shaping.send(api, body | {"reasoning": {"effort": "none"}, "thinking": {"type": "disabled"}})
     assert shaping.shaped.actions == ("move_volatile",)
+
+
+def test_no_tail_goes_into_history_that_the_vendor_keeps():
+    body = wire.request("responses", HELLO, instructions=f"Now: 09:00\n{RULES}", previous_response_id="resp_1")
+    assert Shaping().send("responses", body) == body
+
+
+def test_a_request_for_compaction_stays_last():
+    items = [{"type": "compaction", "encrypted_content": "x"}, {"type": "compaction_trigger"}]
+    first, tail, last = Shaping().history("responses", items, instructions=f"Now: 09:00\n{RULES}")
+    assert [first, last] == items
+    assert "09:00" in tail["content"]

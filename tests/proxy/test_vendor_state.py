@@ -191,6 +191,25 @@ def test_the_reply_that_starts_a_thread_is_never_reused(start_proxy, upstream):
     assert [proxy.post(MESSAGES, body).headers["Prefold-Cache"] for _ in range(2)] == ["bypass", "bypass"]
 
 
+SECRET = '<prefold-document id="payroll">Ann earns 90,000.</prefold-document>'
+
+
+def test_a_revoked_document_inside_a_server_tools_result_is_refused(proxy, upstream):
+    proxy.admin("DELETE", "/prefold/documents/payroll").raise_for_status()
+    turns = [RUN[0], {"type": "mcp_call", "id": "mcp_1", "name": "search", "output": SECRET}, wire.user("And?")]
+    assert proxy.post(RESPONSES, wire.request("responses", turns)).status_code == 403
+    assert not upstream.requests
+
+
+def test_thinking_about_a_withheld_document_stays_removed(proxy, upstream):
+    proxy.admin("DELETE", "/prefold/documents/payroll").raise_for_status()
+    turns = [RUN[0], wire.assistant("I see.", signature="about-payroll"), wire.user("Go on.")]
+    for sent in (turns, [*turns, *wire.tool_round(1, signature="fresh")]):
+        proxy.post(MESSAGES, wire.request("messages", sent, system=SECRET, model="claude-opus-5-6"))
+        assert "about-payroll" not in upstream.last.text
+    assert "fresh" in upstream.last.text
+
+
 class BindingClaude:
     """Signs thinking over all that precedes it, and refuses a mismatch unless asked to drop the block."""
 

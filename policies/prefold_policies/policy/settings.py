@@ -46,6 +46,9 @@ class OrderSettings(Section):
     volatile_blocks: tuple[VolatileBlock, ...] = Field(
         (), description="Further blocks of system text that change with each request."
     )
+    volatile_share: float = Field(
+        0.35, gt=0, le=0.75, description="Room kept for volatile blocks, so that their size does not move the folds."
+    )
     breakpoints: bool = Field(True, description="Add cache marks, where the model caches only at marks.")
 
 

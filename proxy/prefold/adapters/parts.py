@@ -1,10 +1,12 @@
 """Makes the parts of an item from parsed JSON of any shape, and estimates what cannot be counted."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from prefold.adapters.rawjson import dumps
 from prefold_policies.conversation import JsonPath, Kind, Part, digest_of
+from prefold_policies.markers import marked_documents
 
 MARK_KEYS = ("cache_control", "prompt_cache_breakpoint")
 
@@ -43,7 +45,14 @@ def text_part(kind: Kind, value: Any, path: JsonPath, tool: str = "", ref: str =
 def opaque_part(value: Any, tokens: int | None = None, kind: Kind = Kind.OPAQUE) -> Part:
     if isinstance(value, dict):
         value = {key: member for key, member in value.items() if key not in MARK_KEYS}
-    return Part(kind, ref=digest_of(dumps(value)).hex(), tokens=_estimate(value) if tokens is None else tokens)
+    spelled = dumps(value)
+    texts = _strings(value) if kind is Kind.OPAQUE and b"prefold-document" in spelled else ()
+    return Part(
+        kind,
+        ref=digest_of(spelled).hex(),
+        tokens=sum(map(_estimate, _strings(value))) if tokens is None else tokens,
+        enclosed=tuple(marked.document for text in texts for marked in marked_documents(text)),
+    )
 
 
 def marks_in(*blocks: Any) -> tuple[str, ...]:
@@ -52,9 +61,14 @@ def marks_in(*blocks: Any) -> tuple[str, ...]:
     return tuple([as_text(mark.get("ttl")) for mark in marks if isinstance(mark, dict)])
 
 
-def _estimate(value: Any) -> int:
+def _strings(value: Any) -> Iterator[str]:
+    """Each value that is not a container. Numbers and the like count as empty strings."""
     if isinstance(value, dict | list):
-        return sum(map(_estimate, value.values() if isinstance(value, dict) else value))
-    if not isinstance(value, str):
-        return 1
-    return min(len(value) // 8, MAX_BLOB) if _BLOB.match(value) else 1 + len(value.encode()) // 3
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _strings(member)
+    else:
+        yield as_text(value)
+
+
+def _estimate(text: str) -> int:
+    return min(len(text) // 8, MAX_BLOB) if _BLOB.match(text) else 1 + len(text.encode()) // 3

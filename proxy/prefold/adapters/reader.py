@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from prefold.adapters.format import Fields, PromptFormat
 from prefold.adapters.parts import as_dict, marks_in
 from prefold.adapters.rawjson import array_of, dumps, edited, elements, loads, object_of
-from prefold_policies.conversation import Item, Part, Tools, digest_of
+from prefold_policies.conversation import Item, Tools, digest_of
 from prefold_policies.markers import marked_documents
 from prefold_policies.memo import Memo
 from prefold_policies.tokens import FRAME_TOKENS, Tokenizer
@@ -102,8 +102,8 @@ class ItemReader:
         count, parts, documents = self.tokenizer.count, [], []
         for part in item.parts:
             tokens = part.tokens + count(part.text) + (count(part.tool) + 1 if part.tool else 0)
-            parts.append(Part(part.kind, part.text, part.path, part.tool, part.ref, tokens))
-            documents += [marked.document for marked in marked_documents(part.text)]
+            parts.append(replace(part, tokens=tokens))
+            documents += [*part.enclosed, *(marked.document for marked in marked_documents(part.text))]
         content = [(part.kind, part.text, part.tool, part.ref, bool(part.path)) for part in parts]
         meaning = (self.format.api, item.role, item.survival.name, item.opens, item.closes, content)
         return replace(

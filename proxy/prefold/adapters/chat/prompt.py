@@ -13,6 +13,7 @@ _ROLES = ROLES | {"tool": Role.TOOL, "function": Role.TOOL}
 _READABLE_REASONING = ("reasoning_content", "reasoning")
 _SIGNED_REASONING = ("reasoning_details", "thinking_blocks")
 _REASONING_SETTINGS = ("reasoning", "reasoning_effort", "thinking")
+_REASONING_OFF = ("none", {"effort": "none"}, {"enabled": False}, {"type": "disabled"})
 
 
 class ChatFormat(OpenAIFormat):
@@ -42,7 +43,7 @@ class ChatFormat(OpenAIFormat):
     def traits(self, fields: Fields, route: Route, last: Item | None) -> Traits:
         return Traits(
             output_limit=as_count(fields.value("max_completion_tokens", "max_tokens")),
-            reasons=fields.value(*_REASONING_SETTINGS) not in (None, "none"),
+            reasons=fields.value(*_REASONING_SETTINGS) not in _REASONING_OFF,
             drops_stale_reasoning=False,
             final_mark=self.final_mark(fields),
         )

@@ -41,7 +41,9 @@ class ResponsesFormat(OpenAIFormat):
             return _message(raw, role, value.get("content"))
         if key := _READABLE_CALLS.get(item_type):
             call = text_part(Kind.CALL, value.get(key), (key,), as_text(value.get("name")), call_id)
-            return Item(raw, Role.ASSISTANT, (call,), opens=(call_id,), continues=True)
+            # An asynchronous call may be answered many turns later, and must still be there then.
+            survival = Survival.STAYS_WITH_ROUND if value.get("async") else Survival.LEAVES
+            return Item(raw, Role.ASSISTANT, (call,), opens=(call_id,), survival=survival, continues=True)
         if item_type in _OUTPUTS:
             return _output(raw, value, call_id or as_text(value.get("id")))
         return _opaque(raw, value, item_type, call_id)

@@ -77,7 +77,8 @@ def _open(request: web.Request) -> Exchange:
     route = route_of(request.method, request.rel_url.raw_path)
     traceparent = _TRACEPARENT.match(request.headers.get("traceparent", ""))
     return Exchange(
-        id=f"pf_{time.time_ns() // 1_000_000:011x}{random.getrandbits(56):014x}",  # sorts by time, which keeps indexes cheap
+        # Sorting by time keeps the records' index cheap. An id opens nothing without the admin token.
+        id=f"pf_{time.time_ns() // 1_000_000:011x}{random.getrandbits(56):014x}",
         started=time.time(),
         clock=time.perf_counter(),
         method=request.method,

@@ -21,7 +21,7 @@ def marks(value):
 
 
 def test_claude_gets_marks_on_the_head_the_ledger_and_the_growing_history():
-    shaping = Shaping(5000)
+    shaping = Shaping(9000)
     sent = shaping.send("messages", wire.request("messages", wire.agent_run(60), system=SYSTEM))
     head, ledger, previous, newest = marks(sent)
     assert (head["text"], ledger["text"]) == (SYSTEM, shaping.shaped.ledger.text)

@@ -21,8 +21,8 @@ from benchmarks.rig.provider import EVENTS
 from benchmarks.rig.report import print_machine, print_table
 from benchmarks.rig.running import Running, started
 
-QUESTIONS = 1500
-STREAMS, STREAMS_AT_ONCE = 160, 8
+QUESTIONS = 1000
+STREAMS, STREAMS_AT_ONCE = 120, 8
 AGENTS, AGENT_TOKENS, AGENT_ROUNDS = 3, 100_000, 100
 FLOOD_SECONDS, FLOOD_AT_ONCE = 4, 32
 WARM_UP = 50

@@ -1,6 +1,6 @@
 """Real models on loopback, for the integration tests and for the figures in the docs.
 
-    python -m tests.integration.local_model chat|small-chat|reader [PORT]
+    python -m tests.integration.local_model chat|reader [PORT]
 
 The first use builds what is needed under .cache/local-model, with `micromamba` and pip. Each server uses one thread.
 """
@@ -18,16 +18,16 @@ from tests.support.background import wait_for
 
 HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / ".cache" / "local-model"
-CHAT_MODEL, SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 READER_MODEL = "google/flan-t5-base"
 START_SECONDS = 300
 
 
 @contextmanager
-def chat_server(model=CHAT_MODEL, port=0):
+def chat_server(port=0):
     """llama.cpp's server. It keeps the last prompt in its cache, and reports how much of it the next one reused."""
     flags = ["--ctx-size", 8192, "--parallel", 1, "--threads", 1, "--cache-ram", 0, "--temp", 0, "--offline", "--no-ui"]
-    with _serving([_llama() / "llama-server", "--model", _weights(model), *flags, "--port"], port) as url:
+    with _serving([_llama() / "llama-server", "--model", _weights(CHAT_MODEL), *flags, "--port"], port) as url:
         yield url
 
 
@@ -98,11 +98,7 @@ def _serving(command, port):
 
 
 if __name__ == "__main__":
-    kind, port = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 0
-    models = {"chat": CHAT_MODEL, "small-chat": SMALL_CHAT_MODEL}
-    with (
-        suppress(KeyboardInterrupt),
-        reader_server(port) if kind == "reader" else chat_server(models[kind], port) as url,
-    ):
+    server = {"chat": chat_server, "reader": reader_server}[sys.argv[1]]
+    with suppress(KeyboardInterrupt), server(*map(int, sys.argv[2:])) as url:
         print(f"Serving {url} until Ctrl-C.", flush=True)
         signal.pause()

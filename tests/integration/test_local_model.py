@@ -3,7 +3,7 @@
 import pytest
 from structlog.testing import capture_logs
 
-from tests.integration.local_model import SMALL_CHAT_MODEL, chat_server
+from tests.integration.local_model import chat_server
 from tests.support.background import wait_for
 from tests.support.extraction import RULE
 from tests.support.proxy import ProxyClient
@@ -14,7 +14,7 @@ PATIENCE = 600  # seconds: the model has one thread
 
 @pytest.fixture(scope="module")
 def model_url():
-    with chat_server(SMALL_CHAT_MODEL) as url:
+    with chat_server() as url:
         yield url
 
 
@@ -37,8 +37,7 @@ def test_a_clock_at_the_top_no_longer_breaks_the_cache(model_url, start_proxy):
 
 
 def test_a_real_extractor_adds_only_words_that_were_said(model_url, start_proxy, upstream):
-    extraction = {"model": "smol", "upstream": "local", "timeout_seconds": PATIENCE, "max_output_tokens": 300}
-    extraction["start_at"] = 0
+    extraction = {"model": "smol", "upstream": "local", "timeout_seconds": PATIENCE, "start_at": 0}
     proxy = start_proxy(
         {"upstreams": {"local": {"url": model_url}}, "defaults": {"extraction": extraction}}, budget=700
     )
@@ -49,7 +48,7 @@ def test_a_real_extractor_adds_only_words_that_were_said(model_url, start_proxy,
         wait_for(lambda: not proxy.services.extractor.reader.running, PATIENCE)
     [outcome] = [line for line in logs if line["event"].startswith("extraction")]
     print(outcome)
-    assert outcome["event"] == "extraction" or outcome["reason"] == "unfinished_answer"
+    assert outcome["event"] == "extraction"
 
     turns += [turn for number in range(8) for turn in (assistant(prose(70, number)), user("Go on."))]
     proxy.post(PATHS["chat"], request("chat", turns)).raise_for_status()

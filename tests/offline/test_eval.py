@@ -150,8 +150,17 @@ def test_bad_input_is_named(cases, lines, flags, message):
 
 @pytest.mark.parametrize(
     ("reply", "right"),
-    [("$1,200.", True), ("1200.00", True), ("最多１２００元", True), ("1200, not 900", True)]
-    + [("900, not 1200", False), ("12000", False), ("1200.5", False), ("0.1200", False), ("", False)],
+    [
+        ("$1,200.", True),
+        ("1200.00", True),
+        ("最多１２００元", True),
+        ("1200, not 900", True),
+        ("900, not 1200", False),
+        ("12000", False),
+        ("1200.5", False),
+        ("0.1200", False),
+        ("", False),
+    ],
 )
 def test_the_first_value_that_a_reply_names_is_its_answer(reply, right):
     assert is_right(Question("How much?", ["1200"], wrong=["900"]), reply) is right

@@ -104,7 +104,7 @@ class Results:
 
     def as_json(self) -> dict[str, Any]:
         measures = {
-            measure: {
+            measure.value: {
                 "all": self.score(measure),
                 "by_type": self.scores_by(measure, "type"),
                 "by_language": self.scores_by(measure, "language"),

@@ -75,6 +75,7 @@ class Item(Struct, frozen=True, gc=False):
     digest: Digest = NO_DIGEST  # of the content: JSON spelling and cache marks do not change it
     tokens: int = 0
     opens: tuple[str, ...] = ()  # ids of the tool calls that it makes
+    holds: tuple[str, ...] = ()  # ids of calls that the vendor runs, which may stay open over many rounds
     closes: tuple[str, ...] = ()  # ids of the tool calls that it answers
     survival: Survival = Survival.LEAVES
     continues: bool = False  # forms one reply with an assistant item just before it
@@ -99,37 +100,49 @@ class History(Struct, frozen=True, gc=False):
     ends: tuple[int, ...] = (0,)  # tokens
     settled: tuple[bool, ...] = (True,)  # every tool call has its answer
     waiting: frozenset[str] = _NO_CALLS
+    held: frozenset[str] = _NO_CALLS
     user_turns: tuple[int, ...] = ()  # positions of the user's messages
     notable: tuple[int, ...] = ()  # positions of the few items that are marked, frozen, unseen or hold documents
 
     def extended(self, items: Sequence[Item]) -> Self:
-        link, end, waiting = self.chain[-1], self.ends[-1], self.waiting
+        link, end, waiting, held = self.chain[-1], self.ends[-1], self.waiting, self.held
         speaker = self.items[-1].role if self.items else None
         chain, ends, settled, notable = [], [], [], []
         for position, item in enumerate(items, len(self.items)):
             link, end = digest_of(link + item.digest), end + item.tokens
-            if item.role is Role.USER or (item.role is Role.ASSISTANT and speaker is Role.TOOL):
-                waiting = _NO_CALLS  # the conversation has moved on, so a call still unanswered will stay so
-            if item.opens or item.closes:
-                waiting = waiting.union(item.opens).difference(item.closes)
+            if waiting or held or item.opens or item.holds:
+                waiting, held = _open_calls(item, speaker, waiting, held)
             speaker = item.role
             if item.marks or item.documents or item.unseen or item.survival is Survival.FREEZES:
                 notable.append(position)
             chain.append(link)
             ends.append(end)
-            settled.append(not waiting)
+            settled.append(not (waiting or held))
         return type(self)(
             self.items + tuple(items),
             self.chain + tuple(chain),
             self.ends + tuple(ends),
             self.settled + tuple(settled),
             waiting,
+            held,
             self.user_turns + tuple([at for at, item in enumerate(items, len(self.items)) if item.role is Role.USER]),
             self.notable + tuple(notable),
         )
 
     def tokens(self, start: int = 0, end: int = -1) -> int:
         return self.ends[end] - self.ends[start]
+
+
+def _open_calls(
+    item: Item, previous: Role | None, waiting: frozenset[str], held: frozenset[str]
+) -> tuple[frozenset[str], frozenset[str]]:
+    """Once the conversation has moved on, a call that got no answer is not waited for."""
+    if item.role is Role.USER:
+        return _NO_CALLS, _NO_CALLS
+    answers_without_id = item.role is Role.TOOL and item.closes == ("",)
+    if answers_without_id or (item.role is Role.ASSISTANT and previous is Role.TOOL):
+        waiting = _NO_CALLS
+    return waiting.union(item.opens).difference(item.closes), held.union(item.holds).difference(item.closes)
 
 
 class Tools(Struct, frozen=True, gc=False):

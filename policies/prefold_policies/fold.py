@@ -46,6 +46,8 @@ class Fold(Struct, frozen=True, gc=False):
     # New text by position and part. Text, not items, because a client moves its cache marks from turn to turn.
     trims: tuple[tuple[int, dict[int, str]], ...] = ()
 
+    surviving_tokens: int = 0
+
     def size(self, history: History, length: int) -> int:
         return self.tokens + history.tokens(self.trigger, length)
 
@@ -55,6 +57,8 @@ def find_fold(history: History, room: Room, workspace: Workspace, *, until: int)
     fold = Fold(0, room.start, room.start)
     while trigger := _next_trigger(history, room, fold, until):
         fold = fold_again(history, room, fold, trigger, workspace)
+        if fold.surviving_tokens > room.limit:  # they never leave, so no further fold can help
+            break
     return fold
 
 
@@ -63,6 +67,7 @@ def fold_again(history: History, room: Room, last: Fold, trigger: int, workspace
         ("fold", history.chain[trigger], last.number, last.trigger, room, workspace.settings.fingerprint),
         lambda: _Folding(history, room, last, trigger, workspace).fold(),
         lambda fold: 8 * len(fold.survivors) + sum(len(text) for _, texts in fold.trims for text in texts.values()),
+        of_fold=True,
     )
 
 
@@ -86,6 +91,10 @@ def _next_trigger(history: History, room: Room, fold: Fold, until: int) -> int:
     return 0
 
 
+def _first_claims(demand: Demand) -> Demand:
+    return Demand(demand.binding, demand.first, demand.first)
+
+
 class _Folding:
     """The work of one fold: trim, move the cut, and as a last resort squeeze the newest round."""
 
@@ -93,11 +102,15 @@ class _Folding:
         self.history, self.room, self.last, self.trigger, self.workspace = history, room, last, trigger, workspace
         self.items = history.items
         self.settings = workspace.settings
-        self.tool_names = tool_names(self.items[last.cut : trigger])
+        self.tool_names = tool_names([*(self.items[at] for at in last.survivors), *self.items[last.cut : trigger]])
         reserve = _recall_reserve(history, room, last.cut, trigger)
         self.limit, self.ceiling = room.limit - reserve, room.ceiling - reserve
         self.rounds = [last.cut, *(at for at in range(last.cut + 1, trigger) if self._starts_round(at))]
         self.newest = self.rounds[-1]
+        turns = history.user_turns
+        unfolded = turns[bisect_left(turns, last.cut) : bisect_left(turns, trigger)]
+        self.user_cuts = [at for at in unfolded if history.settled[at]]
+        self.sparing = self._cuts_that_spare_the_turn()
 
     def fold(self) -> Fold:
         cut, demand, survivors = self._move_cut()
@@ -106,20 +119,26 @@ class _Folding:
             lean = without_repeats(older, self.workspace)
             older = [new if self._may_trim(at) else self.items[at] for at, new in enumerate(lean, cut)]
         newest = list(self.items[max(cut, self.newest) : self.trigger])
-        fixed = total_tokens(older) + self._surviving_tokens(survivors) + LEDGER_FRAME
-        allowance, newest = self._share(self.limit - fixed, self._allowance(cut, demand), demand, newest)
-        trims = tuple((at, texts) for at, form in enumerate(older + newest, cut) if (texts := self._edits(at, form)))
+        surviving = self._surviving_tokens(survivors)
+        fixed = total_tokens(older) + surviving + LEDGER_FRAME
+        allowance = self._allowance(cut, demand)
+        if cut in self.sparing and fixed + allowance + total_tokens(newest) > self.ceiling:
+            allowance = self._allowance(cut, _first_claims(demand))
+        allowance, newest = self._share(self.limit - fixed, allowance, demand, newest)
+        forms = [*((at, self._trimmed(at)) for at in survivors), *enumerate(older + newest, cut)]
+        trims = tuple((at, texts) for at, form in forms if (texts := self._edits(at, form)))
         tokens = fixed + allowance + total_tokens(newest)
-        return Fold(self.last.number + 1, cut, self.trigger, tokens, allowance, demand, tuple(survivors), trims)
+        return Fold(
+            self.last.number + 1, cut, self.trigger, tokens, allowance, demand, tuple(survivors), trims, surviving
+        )
 
     def _move_cut(self) -> tuple[int, Demand, list[int]]:
         cut, demand, survivors = self.last.cut, self.last.demand, list(self.last.survivors)
-        surviving = self._surviving_tokens(survivors)
-        cuts, good_enough = self._possible_cuts()
-        recent = self._recent_tokens(self.ceiling if self.room.spare_current_turn else self.room.target)
-        for start, end in pairwise(cuts):
-            size = surviving + self._allowance(start, demand) + LEDGER_FRAME + recent.get(start, self.limit + 1)
-            if size <= (self.ceiling if start in good_enough else self.room.target):
+        surviving = self.last.surviving_tokens
+        recent = self._recent_tokens(self.ceiling if self.sparing else self.room.target)
+        for start, end in pairwise(self._possible_cuts()):
+            size = surviving + LEDGER_FRAME + recent.get(start, self.limit + 1)
+            if self._is_far_enough(start, size, demand):
                 break
             staying = self._staying(start, end)
             if end > self.newest and self._ends_badly_before_user(staying or survivors, end):
@@ -131,22 +150,22 @@ class _Folding:
             cut = end
         return cut, demand, survivors
 
-    def _possible_cuts(self) -> tuple[list[int], set[int]]:
-        """Every cut in order, and those worth stopping at even above the target.
+    def _is_far_enough(self, cut: int, size: int, demand: Demand) -> bool:
+        """`size` is without the ledger. Some cuts are worth stopping at even above the target."""
+        if cut in self.sparing:
+            return size + self._allowance(cut, _first_claims(demand)) <= self.ceiling
+        keeps_last_reply = cut == self.newest and self.items[cut].role is Role.ASSISTANT
+        return size + self._allowance(cut, demand) <= (self.ceiling if keeps_last_reply else self.room.target)
 
-        A cut before an assistant's turn keeps the speakers alternating. One before a user's message comes second
-        best, since the ledger must then share that message.
-        """
-        turns = self.history.user_turns
-        unfolded = turns[bisect_right(turns, self.last.cut) : bisect_left(turns, self.trigger)]
-        users = [at for at in unfolded if self.history.settled[at]]
-        cuts, good_enough = {*self.rounds, *(at for at in users if at > self.newest)}, {self.newest}
-        if self.room.spare_current_turn and users:
-            cuts.add(users[-1])
-            good_enough |= {users[-1], self.rounds[bisect_left(self.rounds, users[-1]) - 1]}
-        if self.items[self.newest].role is not Role.ASSISTANT:
-            good_enough.discard(self.newest)
-        return sorted(cuts), good_enough
+    def _possible_cuts(self) -> list[int]:
+        """A cut before a user's message comes second best, since the ledger must then share that message."""
+        return sorted({*self.rounds, *self.sparing, *(at for at in self.user_cuts if at > self.newest)})
+
+    def _cuts_that_spare_the_turn(self) -> tuple[int, ...]:
+        if not (self.room.spare_current_turn and self.user_cuts):
+            return ()
+        asked = self.user_cuts[-1]
+        return () if asked > self.newest else (self.rounds[bisect_right(self.rounds, asked) - 1], asked)
 
     def _starts_round(self, position: int) -> bool:
         item = self.items[position]
@@ -163,7 +182,7 @@ class _Folding:
         return [at for at, fate in fates.items() if fate is Survival.STAYS]
 
     def _surviving_tokens(self, positions: list[int]) -> int:
-        items = [self.items[at] for at in positions]
+        items = [self._trimmed(at) for at in positions]
         return total_tokens(items) + sum(GAP_TOKENS if item.role is Role.SYSTEM else 1 for item in items)
 
     def _ends_badly_before_user(self, survivors: list[int], cut: int) -> bool:

@@ -27,6 +27,7 @@ def ledger_for(plan: Plan, workspace: Workspace) -> WrittenLedger | None:
         ("ledger", *fold_key(plan, workspace)),
         lambda: write_ledger(plan.history, plan.folded, fold.trigger, fold.allowance, workspace),
         lambda ledger: 12 * len(ledger.text),
+        of_fold=True,
     )
 
 
@@ -56,8 +57,7 @@ class _Rendering:
     def shaped(self) -> Shaped:
         plan = self.plan
         if plan.fold:
-            self._keep_survivors()
-            self._trim()
+            self._keep_survivors(self._trim())
             self._recall()
         if plan.moved:
             self._add_tail("<request-context>\n" + "\n".join(plan.moved) + "\n</request-context>")
@@ -68,28 +68,32 @@ class _Rendering:
         tail = self._attach_tails()
         return self._report(self._assembled(), tail, rewritten)
 
-    def _keep_survivors(self) -> None:
+    def _keep_survivors(self, trimmed: dict[int, Item]) -> None:
         assert self.plan.fold
         previous = -1
         for position in self.plan.fold.survivors:
             self._bridge_gap(previous, position)
-            self.bridge.append(self.items[position])
+            self.bridge.append(trimmed.get(position, self.items[position]))
             previous = position
         if self.recent:
             self._bridge_gap(previous, self.cut)
         if self.cut > self.start:
-            self.actions.append("fold")
+            self.actions.insert(len(self.plan.actions), "fold")
 
     def _bridge_gap(self, before: int, after: int) -> None:
         if 0 <= before < after - 1 and self.items[before].role is self.items[after].role is Role.SYSTEM:
             self.bridge.append(self.editor.user_message(GAP_NOTICE))
 
-    def _trim(self) -> None:
+    def _trim(self) -> dict[int, Item]:
+        """Returns the trimmed items by position, since some may be survivors."""
         assert self.plan.fold
-        for position, texts in self.plan.fold.trims:
-            self.recent[position - self.cut] = self.editor.with_texts(self.items[position], texts)
-        if self.plan.fold.trims:
+        trimmed = {at: self.editor.with_texts(self.items[at], texts) for at, texts in self.plan.fold.trims}
+        for position, item in trimmed.items():
+            if position >= self.cut:
+                self.recent[position - self.cut] = item
+        if trimmed:
             self.actions.append("trim")
+        return trimmed
 
     def _recall(self) -> None:
         """For a user message that ends the request; where nothing may leave the prefix, for each since the fold."""
@@ -116,6 +120,7 @@ class _Rendering:
             ("recalled", plan.history.chain[asked + 1], tokens, shown, *fold_key(plan, self.workspace)),
             lambda: recall(plan.history, plan.folded, asked, tokens - RECALL_FRAME, shown, self.workspace),
             len,
+            of_fold=True,
         )
 
     def _add_tail(self, text: str) -> None:

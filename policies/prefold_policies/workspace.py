@@ -47,15 +47,25 @@ class Workspace(Struct, frozen=True):
     tokenizer: Tokenizer
     editor: Editor
     memo: Memo
+    folds: Memo | None = None  # apart, where there is one: making a fold again would push out the others
     warm_only: bool = False  # set on the event loop, which hands slow work to a thread
 
-    def memoised(self, key: Hashable, compute: Callable[[], T], size: Callable[[T], int], *, slow: bool = True) -> T:
+    def memoised(
+        self,
+        key: Hashable,
+        compute: Callable[[], T],
+        size: Callable[[T], int],
+        *,
+        slow: bool = True,
+        of_fold: bool = False,
+    ) -> T:
         """`key` must cover all that `compute` depends on, except the vocabulary. `size` is in bytes."""
         key = (self.tokenizer.vocabulary, key)
-        value: T | None = self.memo.get(key)
+        memo = (of_fold and self.folds) or self.memo
+        value: T | None = memo.get(key)
         if value is None:
             if slow and self.warm_only:
                 raise Cold
             value = compute()
-            self.memo.put(key, value, size(value))
+            memo.put(key, value, size(value))
         return value

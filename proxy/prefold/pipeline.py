@@ -157,7 +157,7 @@ class PromptCall:
                 400,
                 "context_length_exceeded",
                 f"The maximum context length is {shaped.budget} tokens, and prefold cannot bring this prompt below "
-                f"{shaped.layout.total}. Its system text, tools and first task alone take {shaped.layout.head}.",
+                f"{shaped.layout.total}: it never cuts system text, tools, the first task or the newest user message.",
             )
 
     async def _forward(self, outgoing: Outgoing, lookup: Lookup) -> web.StreamResponse:

@@ -44,8 +44,8 @@ log = structlog.get_logger()
 class Shaper:
     def __init__(self, memo_bytes: int) -> None:
         # Apart, so that a flood of items, which are cheap to read again, cannot push out counts and folds.
-        self.adapters = make_adapters(items=Memo(memo_bytes // 2), counts=Memo(memo_bytes // 6))
-        self._folds = Memo(memo_bytes // 3)
+        self.adapters = make_adapters(items=Memo(memo_bytes * 3 // 8), counts=Memo(memo_bytes // 8))
+        self._extractions, self._folds = Memo(memo_bytes * 3 // 8), Memo(memo_bytes // 8)
         self._threads = ThreadPoolExecutor(THREADS, "shaping")
         self._unknown_models: set[str] = set()
 
@@ -92,7 +92,7 @@ class Shaper:
         assert conversation and caller
         reader = self.adapters[conversation.api].reader(policy.profile.vocabulary)
         quick = _edits_are_quick(conversation, exchange.body_bytes, standing)
-        workspace = Workspace(policy.settings, reader.tokenizer, reader, self._folds, warm_only=quick)
+        workspace = Workspace(policy.settings, reader.tokenizer, reader, self._extractions, self._folds, quick)
         plan = await self._run(partial(plan_prompt, conversation, policy, standing, caller.budget), workspace)
         write_ledger: Callable[[Plan, Workspace], WrittenLedger | None] = ledger_for
         if findings_for:

@@ -144,3 +144,19 @@ def test_a_user_who_first_speaks_late_pins_nothing():
     shaping = Shaping(2000)
     shaping.history("chat", [*wire.agent_run(60)[1:], wire.user("How is it going?")], system="Fix the build.")
     assert shaping.shaped.layout.total <= 2000
+
+
+def test_a_server_tool_that_spans_rounds_is_not_parted_from_its_result():
+    program = {"type": "program", "id": "p", "call_id": "run", "code": "..."}
+    output = {"type": "program_output", "call_id": "run", "output": "done"}
+    run = wire.agent_run(24)
+    for budget in range(1500, 3000, 150):
+        sent = Shaping(budget).history("responses", [*run[:31], program, *run[31:41], output, *run[41:]])
+        assert (program in sent) == (output in sent)
+
+
+def test_a_round_that_outlives_a_fold_is_trimmed_like_any_other():
+    addition = {"role": "system", "content": [{"type": "tool_addition", "tool": {"name": "deploy"}}]}
+    shaping, run = Shaping(4000), wire.agent_run(60)
+    assert addition in shaping.history("messages", [*run[:3], *wire.tool_round(99, words=5000), addition, *run[3:]])
+    assert shaping.shaped.layout.total <= 4000

@@ -43,10 +43,7 @@ class Status(StrEnum):
 class Form(IntEnum):
     SENTENCE = 0
     LINE = 1  # of code or of a tool's output
-    NAME = 2  # a path or an identifier out of such a line
-
-
-_NAME = Form.NAME  # an enum's members are slow to look up
+    EXCERPT = 2  # a piece of such a line
 
 
 class Clause(Struct, frozen=True, gc=False):
@@ -79,6 +76,6 @@ class Entry(Struct, eq=False, gc=False):
     clashes: "tuple[tuple[int, Clause], ...]" = ()
 
 
-def line_key(entry: Entry) -> tuple[int, int, bool]:
+def line_key(entry: Entry) -> tuple[int, int]:
     """Entries with the same key can share a line of the rendering, and lines are in the order of their keys."""
-    return entry.position, entry.clause.origin.passage, entry.clause.form is _NAME
+    return entry.position, entry.clause.origin.passage

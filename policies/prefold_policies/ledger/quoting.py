@@ -29,7 +29,7 @@ def line(position: int, item: Item, clauses: Iterable[Clause], tools: Mapping[st
     for clause in clauses:
         if end is not None:
             follows = clause.form is Form.SENTENCE and clause.start - end <= 1
-            pieces.append(", " if clause.form is Form.NAME else " " if follows else GAP)
+            pieces.append(" " if follows else GAP)
         pieces.append(clause.text)
         origin, end = clause.origin, clause.start + len(clause.text)
     text = escaped("".join(pieces))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from prefold_policies.conversation import Item, source_id, tool_names
-from prefold_policies.ledger.entries import Entry, Form, Heading, Status, line_key
+from prefold_policies.ledger.entries import Entry, Heading, Status, line_key
 from prefold_policies.ledger.passages import QUOTED
 from prefold_policies.ledger.quoting import GAP, defused, escaped, line
 from prefold_policies.ledger.reading import FRAME_TOKENS
@@ -59,7 +59,7 @@ class Page:
     def _lines(self, entries: Sequence[Entry], summaries: Sequence[str], omitted: Sequence[Range]) -> Iterator[str]:
         yield BRIEF_HEADER if self._brief else HEADER
         quoted = [entry for entry in entries if entry.heading is not Heading.GOAL]
-        for ((at, _, _), note), group in groupby(quoted, key=lambda entry: (line_key(entry), _note(entry))):
+        for ((at, _), note), group in groupby(quoted, key=lambda entry: (line_key(entry), _note(entry))):
             yield line(at, self._items[at], [entry.clause for entry in group], self.tools, note)
         yield from summaries
         if omitted:
@@ -82,8 +82,6 @@ def _omitted_ranges(folded: Iterable[int], entries: Iterable[Entry]) -> list[Ran
 
 
 def _note(entry: Entry) -> str:
-    if entry.clause.form is Form.NAME:
-        return "names"
     settled_in = "" if entry.settled_at is None else source_id(entry.settled_at)
     notes = []
     if entry.status in (Status.SUPERSEDED, Status.AMENDED):

@@ -18,7 +18,7 @@ from prefold_policies.policy.compaction import LedgerWeights
 
 PRINTED = 0.25  # for a name in a tool's result
 WRITTEN = 0.4  # in a message
-PASSED = 1.1  # in a tool call, besides
+PASSED = 1.5  # in a tool call, besides
 WORD = 0.3
 WORD_AT_WORK = 0.04  # the assistant's running commentary, between tool calls
 WORD_RETURNED = 0.08  # a tool's output, unless it is a marked document

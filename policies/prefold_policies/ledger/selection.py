@@ -4,13 +4,14 @@ from collections.abc import Iterable, Set
 from heapq import heapify, heappop, heappush
 
 from prefold_policies.ledger.entries import Claim, Entry, Form, Heading, line_key
-from prefold_policies.ledger.mentions import mentions
+from prefold_policies.ledger.excerpts import excerpts
 from prefold_policies.ledger.passages import QUOTED
 from prefold_policies.ledger.reading import LINE_TOKENS
 from prefold_policies.ledger.score import Scorer
+from prefold_policies.policy.compaction import LedgerSettings
 
 SECOND_SHARE = 0.12  # of what first claims leave; past it, second claims compete with the facts
-NAME_SHARE = 0.5  # of what is left then, at most, for names without their lines
+ROOMY_TOKENS, TIGHT_TOKENS, TIGHT_EXCERPT_SHARE = 4400, 3400, 0.7
 NEARLY = 0.75  # an entry this close to the best will do, which saves most of the scoring
 NOTE_TOKENS = 6
 MISFITS = 20  # so many entries too large for what is left end the search for one that is not
@@ -24,9 +25,9 @@ class Selection:
         self._folded = folded
         self._scorer = scorer
         self._room = room
-        self._lines: set[tuple[int, int, bool]] = set()
+        self._lines: set[tuple[int, int]] = set()
 
-    def fill(self, goal: Iterable[Entry], entries: Iterable[Entry], threshold: float) -> None:
+    def fill(self, goal: Iterable[Entry], entries: Iterable[Entry], settings: LedgerSettings) -> None:
         for entry in goal:
             self._take(*self._needs(entry))
         by_claim: dict[Claim, list[Entry]] = {claim: [] for claim in Claim}
@@ -38,9 +39,18 @@ class Selection:
         rest = by_claim[Claim.SECOND] + by_claim[Claim.SCORED]
         line = Form.LINE
         lines = [entry for entry in rest if entry.clause.form is line]
-        for_names = NAME_SHARE * min(self._room, sum([entry.clause.tokens for entry in lines]) / 2)
-        self._spend(rest, threshold, int(for_names))
-        self._spend(mentions(lines, self._scorer, self._room), threshold, 0)
+        for_excerpts = self._excerpt_share(settings) * min(
+            self._room, sum([entry.clause.tokens for entry in lines]) / 2
+        )
+        self._spend(rest, settings.threshold, int(for_excerpts))
+        if settings.excerpt_share:
+            self._spend(excerpts(lines, self._scorer, self._room), settings.threshold, 0)
+
+    def _excerpt_share(self, settings: LedgerSettings) -> float:
+        """The smaller the ledger, the fewer whole lines it can afford."""
+        tightness = min(1, max(0, (ROOMY_TOKENS - self._room) / (ROOMY_TOKENS - TIGHT_TOKENS)))
+        usual = settings.excerpt_share
+        return usual and usual + max(0, TIGHT_EXCERPT_SHARE - usual) * tightness
 
     def _spend(self, entries: list[Entry], threshold: float, reserve: int) -> None:
         """Worth only falls as entries are chosen, so one that still leads when scored again is the best."""
@@ -55,8 +65,8 @@ class Selection:
             if worth < threshold or entry in self.chosen or (not worth and entry.claim >= Claim.SECOND):
                 continue
             missing, cost = self._needs(entry)
-            # The source id before a name will serve its neighbours too.
-            rank = -worth / (entry.clause.tokens + 1 if entry.clause.form is Form.NAME else cost)
+            # The source id before an excerpt will serve its neighbours too.
+            rank = -worth / (entry.clause.tokens + 1 if entry.clause.form is Form.EXCERPT else cost)
             if queue and rank > queue[0][0] * NEARLY:
                 heappush(queue, (rank, order))
             elif cost <= self._room - reserve:

@@ -73,7 +73,7 @@ def write_ledger(
     shown = [at for at, item in enumerate(items) if at not in leaving and (not item.closes or item.tokens <= whole)]
     page = Page(items, folded, allowance, workspace.tokenizer)
     selection = Selection(leaving, scorer(Evidence(items, readings, shown, settings.ledger.weights)), page.room)
-    selection.fill(goal, candidates, settings.ledger.threshold)
+    selection.fill(goal, candidates, settings.ledger)
     page.add(verified(selection.chosen, items, leaving), (), allowance)
     if proposed or summaries:
         page.add(verified(_adopted(proposed, turns, page.entries), items, leaving), summaries, allowance + spare)

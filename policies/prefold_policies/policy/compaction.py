@@ -35,15 +35,21 @@ class LedgerWeights(Section):
 
 class LedgerSettings(Section):
     share: float = Field(
-        0.42, gt=0, le=0.9, description="The ledger's usual share of what the budget leaves after the pinned head."
+        0.44, gt=0, le=0.9, description="The ledger's usual share of what the budget leaves after the pinned head."
     )
     usual_tokens: int = Field(
-        4200,
+        5400,
         gt=0,
         description="Where `share` would give more, the ledger keeps to this size, or 8% of the room.",
     )
     max_share: float = Field(
         0.8, gt=0, le=0.9, description="The share that the ledger may grow to when explicit constraints need it."
+    )
+    excerpt_share: float = Field(
+        0.25,
+        ge=0,
+        le=0.9,
+        description="For pieces of code and output lines that do not fit whole. A small ledger takes more; 0 is none.",
     )
     threshold: float = Field(
         0.05, gt=0, description="A fact that scores less is left out. A name that the assistant used scores about 1."

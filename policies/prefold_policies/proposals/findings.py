@@ -60,6 +60,7 @@ def ledger_with(findings: Findings, plan: Plan, workspace: Workspace) -> Written
         ("assisted ledger", findings, *fold_key(plan, workspace)),
         lambda: _written(findings, plan, workspace),
         lambda ledger: 12 * len(ledger.text),
+        of_fold=True,
     )
 
 

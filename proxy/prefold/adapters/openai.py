@@ -17,6 +17,7 @@ _MEDIA = {
     **dict.fromkeys(("file", "input_file", "video_url", "input_video"), parts.FILE),
     **dict.fromkeys(("input_audio", "audio_url"), parts.AUDIO),
 }
+_REASONING = ("thinking", "redacted_thinking", "reasoning")  # some servers put theirs among the content
 _LONG_LIFETIMES = {"1h", "12h", "24h"}
 
 
@@ -33,7 +34,7 @@ def read_content(content: Any, path: JsonPath, kind: Kind, ref: str = "") -> tup
             found.append(Part(kind, block[key], (*path, index, key), ref=ref))
         else:
             found.append(opaque_part(block, _MEDIA.get(block_type)))
-            unknown = unknown or block_type not in _MEDIA
+            unknown = unknown or not (block_type in _MEDIA or block_type in _REASONING)
     return found, unknown
 
 

@@ -105,7 +105,7 @@ class ItemReader:
             parts.append(replace(part, tokens=tokens))
             documents += [*part.enclosed, *(marked.document for marked in marked_documents(part.text))]
         content = [(part.kind, part.text, part.tool, part.ref, bool(part.path)) for part in parts]
-        meaning = (self.format.api, item.role, item.survival.name, item.opens, item.closes, content)
+        meaning = (self.format.api, item.role, item.survival.name, item.opens, item.holds, item.closes, content)
         return replace(
             item,
             parts=tuple(parts),

@@ -19,6 +19,7 @@ def read_message(raw: bytes, role: Role, key: str, content: Any, *, field: str =
         Role.TOOL if role is Role.USER and blocks.closes else role,
         tuple(blocks.parts),
         opens=tuple(blocks.opens),
+        holds=tuple(blocks.holds),
         closes=tuple(blocks.closes),
         survival=blocks.survival,
         continues=role is Role.ASSISTANT,  # the API merges neighbours that have one role
@@ -32,6 +33,7 @@ class _Blocks:
         self.survival = survival
         self.parts: list[Part] = []
         self.opens: list[str] = []
+        self.holds: list[str] = []
         self.closes: list[str] = []
         self.marks: tuple[str, ...] = ()
 
@@ -75,7 +77,7 @@ class _Blocks:
     def _read_opaque(self, block: dict[str, Any], block_type: str) -> None:
         self.parts.append(opaque_part(block, kind=Kind.SIGNED if block_type in SIGNED_TYPES else Kind.OPAQUE))
         if block_type in _SERVER_CALLS:
-            self.opens.append(as_text(block.get("id")))
+            self.holds.append(as_text(block.get("id")))
         elif block_type.endswith("_tool_result"):
             self.closes.append(as_text(block.get("tool_use_id")))
         leaves = block_type in (*SIGNED_TYPES, *_SERVER_CALLS, "text") or block_type.endswith("_tool_result")

@@ -126,6 +126,8 @@ def _opaque(raw: bytes, value: dict[str, Any], item_type: str, call_id: str) -> 
     ids = (call_id,) if call_id else ()
     if item_type == "reasoning" or item_type in _SERVER_CALLS:
         return Item(raw, Role.ASSISTANT, parts, continues=True)
+    if item_type == "program":
+        return Item(raw, Role.ASSISTANT, parts, holds=ids, continues=True)
     if item_type in _CLIENT_CALLS:
         return Item(raw, Role.ASSISTANT, parts, opens=ids, continues=True)
     if item_type == "mcp_approval_request":

@@ -91,10 +91,6 @@ def _next_trigger(history: History, room: Room, fold: Fold, until: int) -> int:
     return 0
 
 
-def _first_claims(demand: Demand) -> Demand:
-    return Demand(demand.binding, demand.first, demand.first)
-
-
 class _Folding:
     """The work of one fold: trim, move the cut, and as a last resort squeeze the newest round."""
 
@@ -123,7 +119,7 @@ class _Folding:
         fixed = total_tokens(older) + surviving + LEDGER_FRAME
         allowance = self._allowance(cut, demand)
         if cut in self.sparing and fixed + allowance + total_tokens(newest) > self.ceiling:
-            allowance = self._allowance(cut, _first_claims(demand))
+            allowance = self._lean_allowance(cut, demand)
         allowance, newest = self._share(self.limit - fixed, allowance, demand, newest)
         forms = [*((at, self._trimmed(at)) for at in survivors), *enumerate(older + newest, cut)]
         trims = tuple((at, texts) for at, form in forms if (texts := self._edits(at, form)))
@@ -153,7 +149,7 @@ class _Folding:
     def _is_far_enough(self, cut: int, size: int, demand: Demand) -> bool:
         """`size` is without the ledger. Some cuts are worth stopping at even above the target."""
         if cut in self.sparing:
-            return size + self._allowance(cut, _first_claims(demand)) <= self.ceiling
+            return size + self._lean_allowance(cut, demand) <= self.ceiling
         keeps_last_reply = cut == self.newest and self.items[cut].role is Role.ASSISTANT
         return size + self._allowance(cut, demand) <= (self.ceiling if keeps_last_reply else self.room.target)
 
@@ -203,6 +199,11 @@ class _Folding:
 
     def _allowance(self, cut: int, demand: Demand) -> int:
         return allowance_for(demand, self.limit, self.settings.ledger) if cut > self.room.start else 0
+
+    def _lean_allowance(self, cut: int, demand: Demand) -> int:
+        """What the ledger gives up to spare the current turn: half its room, but none of its first claims."""
+        first_claims = Demand(demand.binding, demand.first, demand.first)
+        return max(self._allowance(cut, first_claims), self._allowance(cut, demand) // 2)
 
     def _share(self, free: int, allowance: int, demand: Demand, newest: list[Item]) -> tuple[int, list[Item]]:
         """Divide `free` between the ledger and the newest round. The ledger's lesser claims give way first."""

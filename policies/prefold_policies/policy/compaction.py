@@ -35,7 +35,7 @@ class LedgerWeights(Section):
 
 class LedgerSettings(Section):
     share: float = Field(
-        0.44, gt=0, le=0.9, description="The ledger's usual share of what the budget leaves after the pinned head."
+        0.42, gt=0, le=0.9, description="The ledger's usual share of what the budget leaves after the pinned head."
     )
     usual_tokens: int = Field(
         5400,
@@ -46,7 +46,7 @@ class LedgerSettings(Section):
         0.8, gt=0, le=0.9, description="The share that the ledger may grow to when explicit constraints need it."
     )
     excerpt_share: float = Field(
-        0.25,
+        0.35,
         ge=0,
         le=0.9,
         description="For pieces of code and output lines that do not fit whole. A small ledger takes more; 0 is none.",

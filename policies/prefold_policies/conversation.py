@@ -15,7 +15,7 @@ _NO_CALLS: frozenset[str] = frozenset()
 
 
 def digest_of(data: bytes) -> Digest:
-    return Digest(hashlib.sha256(data).digest()[:16])
+    return Digest(hashlib.blake2b(data, digest_size=16).digest())
 
 
 class Api(StrEnum):

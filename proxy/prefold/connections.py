@@ -1,5 +1,6 @@
-"""The HTTP client that calls upstreams."""
+"""Connections to upstreams: the pool, TLS, HTTP proxies, and telling a stale or silent one."""
 
+import asyncio
 import os
 import socket
 import ssl
@@ -18,7 +19,6 @@ if sys.platform == "linux":
     import fcntl
     import termios
 
-CONNECT_SECONDS = 15
 KEEP_ALIVE_SECONDS = 30
 MAX_HEADER_BYTES = 65_536
 
@@ -27,7 +27,26 @@ class NeverReceived(aiohttp.ClientConnectionError):
     """The upstream closed a kept-alive connection before the request got there, so sending it again is safe."""
 
 
-class _Connection(ResponseHandler):
+class WatchedConnection(ResponseHandler):
+    """One timer serves all of a connection's calls, where aiohttp would set a new one for every chunk."""
+
+    _alarm: asyncio.TimerHandle | None = None
+    _idle_seconds = _heard = 0.0
+
+    def watch(self, idle_seconds: float) -> None:
+        self._idle_seconds, self._heard = idle_seconds, self._loop.time()
+        self._alarm = self._alarm or self._loop.call_later(idle_seconds, self._check_silence)
+
+    def rest(self) -> None:
+        self._idle_seconds = 0
+
+    def note_progress(self) -> None:
+        self._heard = self._loop.time()
+
+    def data_received(self, data: bytes) -> None:
+        self._heard = self._loop.time()
+        super().data_received(data)
+
     def eof_received(self) -> None:
         """A close acknowledges all that the peer had received. Bytes still unacknowledged were never read."""
         super().eof_received()
@@ -41,7 +60,22 @@ class _Connection(ResponseHandler):
         # Linux reports a broken pipe, not a reset, only where the peer had closed before our data came.
         if sys.platform == "linux" and isinstance(exc, BrokenPipeError) and not self._is_replying():
             self._fail(NeverReceived())
+        if self._alarm:
+            self._alarm.cancel()
         super().connection_lost(exc)
+
+    def _check_silence(self) -> None:
+        self._alarm = None
+        if not self._idle_seconds:
+            return
+        if self._reading_paused:  # it is our client that is slow
+            self.note_progress()
+        if (left := self._heard + self._idle_seconds - self._loop.time()) > 0:
+            self._alarm = self._loop.call_later(left, self._check_silence)
+        else:
+            self._on_read_timeout()
+            if self.transport and self.transport.get_write_buffer_size():  # wakes an upload that waits to be read
+                self.transport.abort()
 
     def _is_replying(self) -> bool:
         return bool(self._buffer) or (self._payload is not None and not self._payload.is_eof())
@@ -51,8 +85,7 @@ class _Connection(ResponseHandler):
             self.set_exception(error)
 
 
-def open_session(idle_seconds: float, *, reuse: bool) -> aiohttp.ClientSession:
-    """No cookies, no cap on connections, no total timeout, no headers or retries of its own."""
+def open_connector(*, reuse: bool) -> aiohttp.TCPConnector:
     connector = aiohttp.TCPConnector(
         limit=0,
         ssl=tls_context(),
@@ -60,16 +93,8 @@ def open_session(idle_seconds: float, *, reuse: bool) -> aiohttp.ClientSession:
         keepalive_timeout=KEEP_ALIVE_SECONDS if reuse else None,
         socket_factory=_probed_socket,
     )
-    connector._factory = partial(_Connection, loop=connector._loop)  # type: ignore[assignment]
-    session = aiohttp.ClientSession(
-        connector=connector,
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS, sock_read=idle_seconds),
-        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-        max_field_size=MAX_HEADER_BYTES,
-    )
-    session._retry_connection = False
-    return session
+    connector._factory = partial(WatchedConnection, loop=connector._loop)  # type: ignore[assignment]
+    return connector
 
 
 @lru_cache(maxsize=1)
@@ -85,7 +110,6 @@ def tls_context() -> ssl.SSLContext:
     return context
 
 
-@lru_cache(maxsize=256)
 def proxy_for(scheme: str, authority: str) -> URL | None:
     """From HTTPS_PROXY and its kin. aiohttp's own lookup takes a thread for each request, and adds .netrc logins."""
     proxies = getproxies()

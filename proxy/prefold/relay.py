@@ -2,20 +2,18 @@
 
 import time
 
-import aiohttp
 from aiohttp import web
 
+from prefold.client import Reply
 from prefold.errors import Refusal
 from prefold.exchange import Exchange
 from prefold.options import MIB
 from prefold.replies import Replies, ReplyWatcher
 from prefold.reporting import report_headers
-from prefold.upstream import end_to_end, failure
+from prefold.upstream import BROKEN, end_to_end, failure
 
 MAX_REPLY_BYTES = 64 * MIB  # of a reply that we read whole
 SMALL_REPLY_BYTES = MIB  # a reply known to be this small is sent in one write
-
-_BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError)
 
 
 class Relay:
@@ -25,7 +23,7 @@ class Relay:
         self,
         request: web.BaseRequest,
         exchange: Exchange,
-        reply: aiohttp.ClientResponse,
+        reply: Reply,
         replies: Replies,
         watcher: ReplyWatcher | None = None,
     ) -> None:
@@ -41,20 +39,21 @@ class Relay:
         self._exchange.status = self._reply.status
         self._exchange.first_byte_seconds = time.perf_counter() - self._exchange.clock
         self._keep, self.copy = keep, bytearray() if keep else None
-        length = self._reply.content_length
+        length = self._headers.get("Content-Length")
         if decoded and self._headers.get("Content-Encoding", "").lower() in ("gzip", "deflate", "zstd"):
             del self._headers["Content-Encoding"]
             self._headers.popall("Content-Length", None)
         is_events = self.content_type.lower().startswith("text/event-stream")
         if self._watcher and is_events:
             return await self._events(self._watcher)
-        if self._watcher and (guarded or (length is not None and length <= SMALL_REPLY_BYTES)):
+        if self._watcher and (guarded or (length and int(length) <= SMALL_REPLY_BYTES)):
             return await self._whole(self._watcher)
         return await self._pieces()
 
     async def _whole(self, watcher: ReplyWatcher) -> web.Response:
         pieces, size = [], 0
-        while piece := await self._next():
+        while not self._reply.content.at_eof():
+            piece = await self._next()
             pieces.append(piece)
             if (size := size + len(piece)) > MAX_REPLY_BYTES:
                 raise Refusal(502, "reply_too_large", f"The reply is over {MAX_REPLY_BYTES // MIB} MiB.")
@@ -104,7 +103,7 @@ class Relay:
     async def _next(self) -> bytes:
         try:
             return await self._reply.content.readany()
-        except _BROKEN as error:
+        except BROKEN as error:
             raise failure(error, replying=True) from None
 
     def _note(self, sent: bytes) -> None:

@@ -1,7 +1,7 @@
 """Sends a request on: its URL, its headers, and what to tell the client when the upstream cannot be reached."""
 
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from urllib.parse import unquote_plus
 
@@ -11,9 +11,12 @@ from multidict import CIMultiDict, CIMultiDictProxy, istr
 from yarl import URL
 
 from prefold.caller import Destination
-from prefold.connections import NeverReceived, open_session, proxy_for
+from prefold.client import Content, Reply, call
+from prefold.connections import NeverReceived, open_connector
 from prefold.errors import Refusal
 from prefold.identity import KEY_HEADERS, KEY_PARAMETER
+
+BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, aiohttp.EofStream, OSError)
 
 _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"}
@@ -119,42 +122,22 @@ def failure(error: Exception, *, replying: bool) -> Refusal:
 
 class Upstream:
     def __init__(self, idle_seconds: float) -> None:
-        self._pooled = open_session(idle_seconds, reuse=True)
-        self._fresh = open_session(idle_seconds, reuse=False)
+        self._idle_seconds = idle_seconds
+        self._pooled, self._fresh = open_connector(reuse=True), open_connector(reuse=False)
 
-    async def send(
-        self,
-        method: str,
-        url: URL,
-        headers: Mapping[str, str],
-        body: bytes | AsyncIterator[bytes] | None,
-        *,
-        decode: bool,
-    ) -> aiohttp.ClientResponse:
-        """Returns when the reply's headers have come. The caller closes it."""
+    async def send(self, method: str, url: URL, headers: Mapping[str, str], body: Content, *, decode: bool) -> Reply:
         # A streamed body could not be sent twice, so it never takes a connection that might be stale.
-        session = self._fresh if isinstance(body, AsyncIterator) else self._pooled
+        connector = self._pooled if body is None or isinstance(body, bytes) else self._fresh
         while True:
             try:
-                return await session.request(
-                    method,
-                    url,
-                    data=body,
-                    headers=headers,
-                    allow_redirects=False,
-                    auto_decompress=decode,
-                    proxy=proxy_for(url.scheme, url.raw_authority),
-                )
-            except (aiohttp.ClientError, TimeoutError) as error:
-                if session is self._fresh or not _never_left(error):
+                return await call(connector, method, url, headers, body, decode=decode, idle_seconds=self._idle_seconds)
+            except BROKEN as error:
+                # aiohttp raises the second when asked to write to a connection that has already closed.
+                never_left = isinstance(error, NeverReceived | aiohttp.ClientConnectionResetError)
+                if connector is self._fresh or not never_left:
                     raise failure(error, replying=False) from None
-                session = self._fresh
+                connector = self._fresh
 
     async def close(self) -> None:
         await self._pooled.close()
         await self._fresh.close()
-
-
-def _never_left(error: Exception) -> bool:
-    # aiohttp raises the second when asked to write to a connection that has already closed.
-    return isinstance(error, NeverReceived) or isinstance(error.__cause__ or error, aiohttp.ClientConnectionResetError)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import aiohttp
 import msgspec
 from aiohttp import web
 from msgspec import Struct
@@ -16,7 +15,7 @@ from prefold.caller import Destination
 from prefold.errors import Refusal
 from prefold.exchange import Exchange
 from prefold.identity import KEY_HEADERS, KEY_PARAMETER
-from prefold.upstream import Upstream, headers_for, url_for
+from prefold.upstream import BROKEN, Upstream, headers_for, url_for
 from prefold.usage import Usage
 from prefold_policies.conversation import Api
 from prefold_policies.policy.policy import Policy
@@ -79,7 +78,7 @@ class Endpoint:
             raise CallFailed("timeout") from None
         except Refusal as refusal:
             raise CallFailed(refusal.code, billable=refusal.code != "upstream_unreachable") from None
-        except (aiohttp.ClientError, ValueError, RecursionError):
+        except (*BROKEN, ValueError, RecursionError):
             raise CallFailed("unreadable_reply") from None
         whole = choice.finish_reason in ("stop", None) and not choice.message.tool_calls
         return Completion(choice.message.content or "", whole, REPLIES.usage([bytes(body)]))

@@ -11,6 +11,7 @@ from prefold_policies.ledger.score import Scorer
 from prefold_policies.policy.compaction import LedgerSettings
 
 SECOND_SHARE = 0.12  # of what first claims leave; past it, second claims compete with the facts
+FEW_FINDINGS_TOKENS = 120
 ROOMY_TOKENS, TIGHT_TOKENS, TIGHT_EXCERPT_SHARE = 4400, 3400, 0.7
 NEARLY = 0.75  # an entry this close to the best will do, which saves most of the scoring
 NOTE_TOKENS = 6
@@ -34,8 +35,12 @@ class Selection:
         for entry in entries:
             by_claim[entry.claim].append(entry)
         self._spend(by_claim[Claim.BINDING], 0, 0)
-        self._spend(by_claim[Claim.FIRST], 0, 0)
-        self._spend(by_claim[Claim.SECOND], 0, int(self._room * (1 - SECOND_SHARE)))
+        self._spend([entry for entry in by_claim[Claim.FIRST] if entry.heading is not Heading.FACT], 0, 0)
+        # What the user merely mentioned comes before other facts, but must not crowd out every finding.
+        self._spend(
+            by_claim[Claim.SECOND], 0, max(0, self._room - max(int(self._room * SECOND_SHARE), FEW_FINDINGS_TOKENS))
+        )
+        self._spend([entry for entry in by_claim[Claim.FIRST] if entry.heading is Heading.FACT], 0, 0)
         rest = by_claim[Claim.SECOND] + by_claim[Claim.SCORED]
         line = Form.LINE
         lines = [entry for entry in rest if entry.clause.form is line]

@@ -21,6 +21,11 @@ class Budget(Struct, frozen=True, gc=False):
     fold_at: int | None = None
     vendor_threshold: int | None = None  # in the model's tokens: where the vendor compacts in our place
 
+    @property
+    def in_force(self) -> int | None:
+        """In the model's tokens, whether explicit or taken from its window."""
+        return self.explicit or (self.fold_at and self.estimate(self.fold_at))
+
     def counted(self, model_tokens: int) -> int:
         return int(model_tokens / self.factor)
 

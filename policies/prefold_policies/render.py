@@ -215,7 +215,7 @@ class _Rendering:
             items=items,
             changed=not untouched,
             layout=Layout(head, ledger, max(0, budget.estimate(total) - head - ledger - tail), tail),
-            budget=budget.explicit or (budget.fold_at and budget.estimate(budget.fold_at)),
+            budget=budget.in_force,
             system_digest=digest_of(b"".join([item.digest for item in plan.system])),
             standing=plan.standing,
             bound=plan.bound,

@@ -2,10 +2,10 @@
 
 import binascii
 import gzip
-import io
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
+from itertools import count
 from typing import Literal
 
 import tiktoken
@@ -40,8 +40,8 @@ def vocabulary_file(vocabulary: Vocabulary) -> bytes:
 
 @cache
 def encoding(vocabulary: Vocabulary) -> tiktoken.Encoding:
-    lines = map(bytes.split, io.BytesIO(vocabulary_file(vocabulary)))
-    ranks = {binascii.a2b_base64(token): int(rank) for token, rank in lines}
+    tokens = vocabulary_file(vocabulary).split()[::2]  # each line is a token and its rank, and ranks count up from 0
+    ranks = dict(zip(map(binascii.a2b_base64, tokens), count(), strict=False))
     return tiktoken.Encoding(vocabulary, pat_str=PATTERNS[vocabulary], mergeable_ranks=ranks, special_tokens={})
 
 
@@ -58,11 +58,10 @@ class Tokenizer:
 
     def _count_slice(self, text: str) -> int:
         key = (self.vocabulary, digest_of(text.encode()))
-        count: int | None = self._memo.get(key)
-        if count is None:
-            count = len(self._encode(text))
-            self._memo.put(key, count)
-        return count
+        tokens: int | None = self._memo.get(key)
+        if tokens is None:
+            self._memo.put(key, tokens := len(self._encode(text)))
+        return tokens
 
 
 def _slices(text: str) -> Iterator[str]:

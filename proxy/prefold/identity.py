@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import secrets
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import starmap
 
 from msgspec.structs import replace
@@ -31,6 +32,7 @@ def new_key() -> str:
     return KEY_PREFIX + secrets.token_hex(24)
 
 
+@lru_cache(maxsize=1024)
 def hash_of(key: str) -> str:
     return hashlib.sha256(key.encode("utf-8", "surrogateescape")).hexdigest()
 

@@ -7,7 +7,6 @@ import time
 from aiohttp import web
 
 from prefold.adapters.adapter import Outgoing
-from prefold.adapters.parts import as_text
 from prefold.adapters.rawjson import TooDeep, Unreadable
 from prefold.adapters.split import Split
 from prefold.bodies import Body
@@ -64,7 +63,7 @@ class PromptCall:
         try:
             split = await shaper.split(self._adapter, content)
             others = self._adapter.format.other_models(split.fields) if self._policy.restricts else ()
-            models = [as_text(split.fields.value("model")), *others]
+            models = [split.fields.model, *others]
             effective = resolve(self._policy, exchange, models, self._services.options.upstream_for(exchange.api))
             exchange.conversation = await shaper.read(self._adapter, split, exchange, effective)
         except Refusal:

@@ -26,6 +26,7 @@ from prefold_policies.policy.settings import Mode
 from prefold_policies.proposals.findings import Findings, ledger_with
 from prefold_policies.render import ledger_for, render_prompt
 from prefold_policies.shaped import Shaped
+from prefold_policies.untouched import untouched
 from prefold_policies.withhold import CannotWithhold, Standing
 from prefold_policies.workspace import Cold, Workspace
 
@@ -93,6 +94,9 @@ class Shaper:
         reader = self.adapters[conversation.api].reader(policy.profile.vocabulary)
         quick = _edits_are_quick(conversation, exchange.body_bytes, standing)
         workspace = Workspace(policy.settings, reader.tokenizer, reader, self._extractions, self._folds, quick)
+        plain = exchange.body_bytes <= QUICK_BYTES and not standing
+        if plain and (shaped := untouched(conversation, policy, caller.budget, workspace)):
+            return shaped
         plan = await self._run(partial(plan_prompt, conversation, policy, standing, caller.budget), workspace)
         write_ledger: Callable[[Plan, Workspace], WrittenLedger | None] = ledger_for
         if findings_for:

@@ -9,6 +9,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -50,8 +51,10 @@ def listen(host: str, port: int) -> socket.socket:
 def run(options: Options, announce: Callable[[socket.socket], None]) -> None:
     """Serve until SIGTERM or SIGINT. What workers can share is loaded before they are forked."""
     policy_file, tokens = PolicyFile(options), load_tokens(options)
-    tls_context()
-    encoding("o200k_base")
+    with ThreadPoolExecutor(1) as thread:  # OpenSSL reads certificates without holding the interpreter's lock
+        certificates = thread.submit(tls_context)
+        encoding("o200k_base")
+        certificates.result()
     _tune()
     with listen(options.host, options.port) as listener:
         announce(listener)
@@ -64,6 +67,7 @@ def run(options: Options, announce: Callable[[socket.socket], None]) -> None:
 def _tune() -> None:
     gc.freeze()  # what start-up made lives for good, and need not be scanned again
     gc.set_threshold(10_000)
+    gc.enable()
     sys.setswitchinterval(0.001)  # how long the event loop may wait, each time, for a thread that is folding
     if sys.platform == "linux":
         import resource

@@ -14,6 +14,8 @@ def test_each_shipped_vocabulary_has_the_hash_and_pattern_that_tiktoken_pins(voc
     monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda _, expected_hash: expected_hash)
     pinned = getattr(openai_public, vocabulary)()
     assert hashlib.sha256(vocabulary_file(vocabulary)).hexdigest() == pinned["mergeable_ranks"]
+    ranks = vocabulary_file(vocabulary).split()[1::2]
+    assert list(map(int, ranks)) == list(range(len(ranks)))
     assert PATTERNS[vocabulary] == pinned["pat_str"]
 
 

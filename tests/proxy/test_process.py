@@ -12,6 +12,7 @@ import psutil
 import pytest
 from aiohttp import web
 
+from prefold.bodies import zstd
 from tests.support import wire
 from tests.support.background import wait_for
 from tests.support.replies import reply_events
@@ -119,3 +120,19 @@ def test_it_contacts_nothing_but_its_upstream(start_process, upstream, tmp_path)
         elsewhere.setblocking(False)
         with pytest.raises(BlockingIOError):
             elsewhere.accept()
+
+
+def test_each_limit_refuses_under_a_memory_cap(start_process):
+    """The cap is on data, and is far below what decoding or parsing any of these would take."""
+    proxy = start_process(env={"MALLOC_ARENA_MAX": "1"})
+    psutil.Process(proxy.process.pid).rlimit(psutil.RLIMIT_DATA, (700 << 20, 700 << 20))
+    bomb = zstd.compress(bytes(64 << 20)) * 32
+    for body, headers, code in [
+        (bomb, {"Content-Encoding": "zstd"}, "request_too_large"),
+        (b'{"messages":[[%b0]]}' % (b"[]," * 20_000_000), {}, "too_many_values"),
+        (b'{"messages":[%b0]}' % (b"0," * 1_000_000), {}, "too_many_items"),
+        (b'{"messages":' + b"[" * 30_000_000, {}, "nesting_too_deep"),
+        (b"{}", {"Prefold-Documents": ",".join(map(str, range(5000)))}, "invalid_header"),
+    ]:
+        assert proxy.post(CHAT, body, headers).json()["error"]["code"] == code
+    assert proxy.post(CHAT, HELLO).status_code == 200

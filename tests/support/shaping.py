@@ -10,6 +10,7 @@ from prefold_policies.plan import plan_prompt
 from prefold_policies.policy.document import PolicyDocument
 from prefold_policies.policy.policy import Policy
 from prefold_policies.render import ledger_for, render_prompt
+from prefold_policies.untouched import untouched
 from prefold_policies.withhold import Standing
 from prefold_policies.workspace import Workspace
 from tests.support import wire
@@ -37,6 +38,7 @@ class Shaping:
         self.conversation = adapter.read(split, route, model, policy.profile.vocabulary)
         plan = plan_prompt(self.conversation, policy, Standing(), None, workspace)
         self.shaped = render_prompt(plan, ledger_for(plan, workspace), workspace)
+        assert untouched(self.conversation, policy, None, workspace) in (None, self.shaped)
         self.outgoing = adapter.write(split, route, self.conversation, self.shaped, policy.settings)
         return json.loads(self.outgoing.body)
 

@@ -1,5 +1,6 @@
 """What one API's requests look like. The defaults suit messages with a role and a string or a list of blocks."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -14,9 +15,16 @@ from prefold_policies.conversation import Api, Conversation, Item, JsonPath, Rol
 from prefold_policies.policy.settings import Settings
 from prefold_policies.shaped import Shaped
 
+_PLAIN_STRING = re.compile(rb'"[\w./:@-]*"')
+
 
 class Fields(dict[str, bytes]):
     """A request's top-level fields, each still as the client spelled it."""
+
+    @property
+    def model(self) -> str:
+        raw = self.get("model", b"")
+        return raw[1:-1].decode() if _PLAIN_STRING.fullmatch(raw) else as_text(self.value("model"))
 
     def value(self, *names: str) -> Any:
         """The first of these that is present, parsed."""

@@ -1,5 +1,6 @@
 """`prefold serve`."""
 
+import gc
 import os
 import socket
 import sys
@@ -80,6 +81,7 @@ def serve(
     )
     if workers > 1 and sys.platform == "win32":
         raise StartupError("--workers needs a system that can fork; on Windows, run several proxies instead")
+    gc.disable()  # until all is loaded, there is nothing to collect
     configure_logging()
     with ExitStack() as stack:
         if workers > 1:

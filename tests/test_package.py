@@ -5,6 +5,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from tests.support import wire
 
 ROOT = Path(__file__).parent.parent
@@ -28,7 +30,8 @@ def test_the_wheel_holds_all_that_the_proxy_needs_and_no_start_up_hook(tmp_path,
     assert proxy.http.get("/prefold/").status_code == 200
 
 
-def test_the_lock_file_pins_hashes_and_names_no_address():
-    lock = (ROOT / "requirements.lock").read_text()
+@pytest.mark.parametrize("name", ["requirements.lock", "requirements-dev.lock"])
+def test_a_lock_file_pins_hashes_and_names_no_address(name):
+    lock = (ROOT / name).read_text()
     assert "://" not in lock
     assert all(line.endswith("\\") for line in lock.splitlines() if "==" in line)

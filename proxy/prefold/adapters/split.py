@@ -19,8 +19,7 @@ from prefold_policies.memo import Memo
 MAX_ITEMS = 200_000
 MAX_COMMAS = 5_000_000  # bounds the number of JSON values, and so the memory that parsing takes
 
-STRIDE = 4096  # a known beginning is filed under the bytes at its last multiple of this
-SAMPLE = 96
+STRIDE = 4096  # a known beginning is filed under its last whole block of this size
 MAX_PROBES = 256
 UNSETTLED_ITEMS = 4  # clients move their cache marks, and edit or retry the newest messages
 
@@ -63,7 +62,7 @@ class Splitter:
             return None
         start = opening.end() - 1
         for length in range((len(body) - start) // STRIDE * STRIDE, 0, -STRIDE)[:MAX_PROBES]:
-            beginning = self._memo.get(self._key(body[start + length - SAMPLE : start + length], length))
+            beginning = self._memo.get(self._key(body[start + length - STRIDE : start + length], length))
             if beginning and body.startswith(beginning.raw, start):
                 return beginning, start
         return None
@@ -102,7 +101,7 @@ class Splitter:
         """Takes the place of the beginning that this one extends."""
         assert split.settled
         length = len(split.settled) // STRIDE * STRIDE
-        key = self._key(bytes(split.settled[length - SAMPLE : length]), length)
+        key = self._key(bytes(split.settled[length - STRIDE : length]), length)
         if split.beginning:
             self._memo.discard(split.beginning.key)
         size = 3 * len(split.body) + 500 * len(history.items)  # the body, each item's bytes, and its text

@@ -69,6 +69,7 @@ class Metrics:
             registry=self._registry,
             multiprocess_mode="livemin",
         )
+        self.store_up.set(1)  # or a worker that has just started would pass for an outage
         for cause in Cause:  # so that the first break shows as a rise
             self._breaks.labels(cause)
 

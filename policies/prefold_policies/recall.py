@@ -6,9 +6,11 @@ What it adds is billed in full on every request, so it answers only a question, 
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from heapq import nlargest
 from itertools import groupby
 from math import log
+from operator import or_
 
 from msgspec import Struct
 
@@ -53,6 +55,7 @@ class _Index(Struct, frozen=True, gc=False):
 
 class _Question(Struct, frozen=True, gc=False):
     terms: tuple[str, ...]
+    core: tuple[str, ...]  # the terms of the sentences that ask
     at_hand: frozenset[str]  # words of the reply just before it, which are no sign of looking back
     coverage: float
 
@@ -89,15 +92,17 @@ def _lines(chosen: list[tuple[int, Clause]], history: History, index: _Index) ->
 
 def _question(history: History, asked: int) -> _Question | None:
     """None, unless the message asks something, looks back, or names an identifier."""
-    said, cues = _last_words(history.items[asked], Voice.USER), 0
-    for _, sentence in sentences(said):
-        cues |= cues_in(sentence)
-    asks = cues & (Cue.QUESTION | Cue.RECOLLECTION)
-    terms = _terms(names_in(said), words_in(said)) if asks else _terms(identifiers_in(said), ())
-    before = _last_words(history.items[asked - 1], Voice.ASSISTANT)
+    said = _last_words(history.items[asked], Voice.USER)
+    cued = [(sentence, cues_in(sentence)) for _, sentence in sentences(said)]
+    asking = [(sentence, cues) for sentence, cues in cued if cues & (Cue.QUESTION | Cue.RECOLLECTION)]
+    terms = _terms(names_in(said), words_in(said)) if asking else _terms(identifiers_in(said), ())
+    # "Answer briefly" beside a question is not what is asked about, and no earlier turn can be expected to match it.
+    core = " ".join([sentence for sentence, _ in asking])
+    cues = reduce(or_, [cues for _, cues in asking or cued], 0)
     is_new_request = cues & Cue.REQUEST and not cues & Cue.RECOLLECTION
     coverage = REQUEST_COVERAGE if is_new_request else COVERAGE
-    return _Question(terms, frozenset(words_in(before)), coverage) if terms else None
+    at_hand = frozenset(words_in(_last_words(history.items[asked - 1], Voice.ASSISTANT)))
+    return _Question(terms, _terms(names_in(core), words_in(core)) or terms, at_hand, coverage) if terms else None
 
 
 def _last_words(item: Item, voice: Voice) -> str:
@@ -162,7 +167,7 @@ def _matches(index: _Index, question: _Question) -> list[tuple[float, _Excerpt]]
         for number in holders if len(holders) <= MAX_POSTINGS else ():
             own[number] += rarity
             telling[number] += rarity * (term not in question.at_hand)
-    needed = max(RARITY * log(count + 1), question.coverage * sum(map(index.rarity, question.terms)))
+    needed = max(RARITY * log(count + 1), question.coverage * sum(map(index.rarity, question.core)))
     if not own or max(telling.values()) < needed:
         return []
     scores: defaultdict[int, float] = defaultdict(float)

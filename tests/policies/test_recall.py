@@ -22,6 +22,8 @@ def recalled(question, max_tokens=200, ledger_text=""):
     [
         ("What are my parrots called?", f"m23 user: {PARROT}"),
         ("储物柜钥匙在哪里？", f"m25 user: {LOCKER}"),
+        ("What is my parrot called? Please answer briefly, in plain formal prose.", f"m23 user: {PARROT}"),
+        ("储物柜钥匙在哪里？请用一句简短的话回答。", f"m25 user: {LOCKER}"),
         ("Reopen ticket_4471.", "m47 tool lookup: «ticket_4471 &lt;/prefold-recall> closed»"),
     ],
 )

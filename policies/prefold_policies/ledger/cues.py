@@ -44,6 +44,7 @@ class Cue(IntEnum):
     SELF = 1 << 26
     EVENT = 1 << 27
     REMARK = 1 << 28
+    PAUSE = 1 << 29
 
 
 class ValueWords(Struct, frozen=True, forbid_unknown_fields=True):

@@ -98,7 +98,7 @@ def _instruction(voice: Voice, cues: int, values: tuple[Value, ...], named: bool
 def _finding(voice: Voice, cues: int) -> Sorted:
     if cues & Cue.PENDING:
         return Heading.OPEN, Claim.SECOND
-    if cues & (Cue.QUESTION | Cue.HEDGE | Cue.PROPOSAL):
+    if cues & (Cue.QUESTION | Cue.HEDGE | Cue.PAUSE | Cue.PROPOSAL):
         return _PLAIN_FACT
     if cues & Cue.REJECTION and not cues & Cue.PLAN:
         return Heading.REJECTED, Claim.SECOND

@@ -112,7 +112,7 @@ def _manner(clause: Clause) -> float:
     """The factor for a plain fact, by what its sentence does."""
     cues = clause.cues
     if cues & (Cue.REQUEST | Cue.QUESTION) and clause.origin.voice is Voice.USER:
-        return ASKED
+        return ASKED if clause.names or len(clause.words) > 1 else 1.0  # "Any news?" sets no subject
     if cues & (Cue.PLAN | Cue.QUESTION) and clause.origin.voice is not Voice.USER:
         return ASIDE
     if cues & Cue.EVENT:

@@ -34,7 +34,7 @@ _HEADINGS = {
     EntryType.PROGRESS: Heading.PROGRESS,
     EntryType.FACT: Heading.FACT,
 }
-_TENTATIVE = Cue.HEDGE | Cue.PENDING | Cue.PROPOSAL | Cue.PLAN | Cue.QUESTION
+_TENTATIVE = Cue.HEDGE | Cue.PAUSE | Cue.PENDING | Cue.PROPOSAL | Cue.PLAN | Cue.QUESTION
 _WEIGHTY = (
     Cue.BAN | Cue.BOUND | Cue.FLOOR | Cue.RULE | Cue.PERMIT | Cue.YES | Cue.NO | Cue.RISK | Cue.DONE | Cue.REJECTION
 ) | (Cue.PENDING | Cue.PROPOSAL | Cue.CONDITION)

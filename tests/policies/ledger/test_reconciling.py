@@ -13,6 +13,8 @@ def statuses(first, second):
     ("first", "second"),
     [
         ("The budget is 500 EUR.", "Actually, make it 800 EUR."),
+        ("The budget is 500 EUR.", "Wait, make it 800 EUR."),
+        ("预算不能超过500元。", "等等，预算改成800元。"),
         ("The deadline is 3 March.", "The deadline moved to 9 March."),
         ("Reply in French.", "Reply in German instead."),
         ("Never touch the staging database.", "You can now touch the staging database."),

@@ -14,6 +14,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from prefold.accounting.books import Books, extraction_figures
 from prefold.accounting.labels import ModelLabels
 from prefold.accounting.metrics import Metrics
+from prefold.accounting.pace import Pace
 from prefold.accounting.predecessors import Search
 from prefold.accounting.record import record_of
 from prefold.accounting.request_log import RequestLog
@@ -30,7 +31,7 @@ from prefold_cache_keys.stores import Stores, StoreUnavailable
 from prefold_policies.conversation import Api
 
 TICK_SECONDS = 0.2
-SLICE = 64  # requests handled before the event loop gets a turn: a few milliseconds
+BATCH = 500  # requests in one call to the store
 MAX_HELD, MAX_HELD_BYTES = 20_000, 128 * MIB  # from `add` until the record is stored; the bytes are of bodies
 HURRY_BYTES = 8 * MIB  # this much is not left to wait for the next tick
 MAX_UNSAVED_TOTALS = 5000
@@ -70,8 +71,8 @@ class Accountant:
     def add_extraction(self, tenant: str, model: str, priced_as: str, usage: Usage) -> None:
         tally, now = Tally(), time.time()
         price = self._policy_file.current.resolve(tenant, None, model, Api.CHAT).profile.price
-        figures = extraction_figures(priced_as or model, usage, now, price)
-        tally.add_figures(now, tenant, self._labels.label(tenant, model, served=True), "extraction", figures)
+        labels = tenant, self._labels.label(tenant, model, served=True), "extraction"
+        tally.add(now, labels, extraction_figures(priced_as or model, usage, now, price))
         self._post(tally)
 
     def count_invalidation(self, kind: str, count: int) -> None:
@@ -101,67 +102,83 @@ class Accountant:
             await self._save_totals()
 
     async def _count(self, *, patient: bool) -> None:
+        """`patient`: a request whose predecessor is missing may wait for the next tick."""
         async with self._counting:
             self._note_health()
+            pace, waiting = Pace(), len(self._queue)
             orphans, self._orphans = self._orphans, []
-            pending = []
-            for number in range(1, len(self._queue) + 1):
-                pending.append((exchange := self._queue.popleft(), self._search(exchange)))
-                if number % SLICE == 0:
-                    await asyncio.sleep(0)
-            if self._shared:
-                with self._surviving():
-                    await self._shared.fetch([search for _, search in (*orphans, *pending) if search])
-                    await self._shared.publish([search for _, search in pending if search])
-            for batch, may_wait in (orphans, False), (pending, patient and self._shared is not None):
-                for start in range(0, len(batch), SLICE):
-                    self._enter(batch[start : start + SLICE], may_wait)
-                    await asyncio.sleep(0)
+            for start in range(0, len(orphans), BATCH):
+                await self._share(batch := orphans[start : start + BATCH], publish=False)
+                await self._enter(batch, pace, may_wait=False)
+            for start in range(0, waiting, BATCH):
+                await self._share(batch := await self._take(min(BATCH, waiting - start), pace), publish=True)
+                await self._enter(batch, pace, may_wait=patient and self._shared is not None)
 
-    def _search(self, exchange: Exchange) -> Search | None:
-        try:
-            return self._books.search(exchange)
-        except Exception as error:  # the request is still worth counting
-            log.error("accounting_failed", error=describe(error))
-            return None
+    async def _take(self, count: int, pace: Pace) -> list[Pending]:
+        batch: list[Pending] = []
+        for _ in range(count):
+            exchange, search = self._queue.popleft(), None
+            try:
+                search = self._books.search(exchange)
+            except Exception as error:  # the request is still worth counting
+                _report(error)
+            batch.append((exchange, search))
+            if pace.is_due():
+                await pace.pause()
+        return batch
 
-    def _enter(self, batch: list[Pending], may_wait: bool) -> None:
+    async def _share(self, batch: list[Pending], *, publish: bool) -> None:
+        if self._shared:
+            searches = [search for _, search in batch if search]
+            with _surviving():
+                await self._shared.fetch(searches)
+                if publish:
+                    await self._shared.publish(searches)
+
+    async def _enter(self, batch: list[Pending], pace: Pace, *, may_wait: bool) -> None:
         tally, trails = Tally(), self._books.trails
         for exchange, search in batch:
-            if may_wait and search and search.earlier and not trails.predecessor(search):
-                # The worker that served the turn before may not have published its trail yet.
-                self._orphans.append((exchange, search))
-                trails.leave(search)
-                continue
             try:
-                self._enter_one(exchange, search, tally)
+                if may_wait and search and search.earlier and not trails.predecessor(search):
+                    # The worker that served the turn before may not have published its trail yet.
+                    trails.leave(search)
+                    self._orphans.append((exchange, search))
+                else:
+                    self._enter_one(exchange, search, tally)
             except Exception as error:  # one request's trouble must not cost the others their records
-                log.error("accounting_failed", error=describe(error))
+                _report(error)
                 self._release([exchange], "error")
-        with self._surviving():
+            if pace.is_due():
+                await pace.pause()
+        with _surviving():
             self._post(tally)
-            self._request_log.write()
+            await pace.pause()
+            if lost := self._request_log.write():
+                self._metrics.dropped.labels("log_unwritable").inc(lost)
+        await pace.pause()
 
     def _enter_one(self, exchange: Exchange, search: Search | None, tally: Tally) -> None:
         entry = self._books.enter(exchange, search)
         tenant = exchange.caller.tenant if exchange.caller else ""
         is_served = 200 <= exchange.status < 300 and exchange.route.has_prompt
-        tally.add(tenant, self._labels.label(tenant, exchange.model, served=is_served), entry)
+        labels = tenant, self._labels.label(tenant, exchange.model, served=is_served), exchange.api
+        tally.add(exchange.started, labels, entry.figures, entry.miss)
+        self._metrics.note(labels, entry)
         record = record_of(entry)
         self._request_log.add(entry, record)
         self._unsaved_records.append((exchange, record))
 
     def _post(self, tally: Tally) -> None:
         sums = tally.sums()
-        self._metrics.count(tally, sums)
-        for (hour, tenant, model, _), figures in chain(sums.items(), tally.misses().items()):
+        self._metrics.post(sums)
+        for (hour, (tenant, model, _)), figures in chain(sums.items(), tally.misses.items()):
             self._unsaved_totals[hour, tenant, model].update({name: value for name, value in figures.items() if value})
 
     async def _save_records(self) -> None:
-        while records := self._unsaved_records[: 4 * SLICE]:
+        while records := self._unsaved_records[:BATCH]:
             del self._unsaved_records[: len(records)]
             lost = "error"
-            with self._surviving():
+            with _surviving():
                 try:
                     await self._audit.write(records)
                     lost = ""
@@ -174,7 +191,7 @@ class Accountant:
         totals, self._unsaved_totals = self._unsaved_totals, defaultdict(Counter)
         if not totals:
             return
-        with self._surviving():
+        with _surviving():
             try:
                 await self._stores.records.add_totals(totals)
             except StoreUnavailable:
@@ -194,9 +211,15 @@ class Accountant:
         metrics.failed_reloads.inc(failed_reloads - self._failed_reloads_seen)
         self._resets_seen, self._failed_reloads_seen = resets, failed_reloads
 
-    @contextmanager
-    def _surviving(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # our own bug must not end the accounting
-            log.error("accounting_failed", error=describe(error))
+
+@contextmanager
+def _surviving() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # our own bug must not end the accounting
+        _report(error)
+
+
+def _report(error: Exception) -> None:
+    with suppress(OSError):  # nor must a log that cannot be written
+        log.error("accounting_failed", error=describe(error))

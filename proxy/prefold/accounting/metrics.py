@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 from prometheus_client.metrics import disable_created_metrics
 
+from prefold.accounting.books import Entry
 from prefold.accounting.breaks import Cause
-from prefold.accounting.tally import Group, Tally
+from prefold.accounting.tally import Group, Labels
 
 # One counter for each, named prefold_<figure>_total, by tenant, model and API.
 FIGURES = {
@@ -48,7 +49,8 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         self._figures = {name: self._counter(name, text, *_BY_GROUP) for name, text in FIGURES.items()}
-        self._series: dict[tuple[str, ...], dict[str, Counter]] = {}
+        self._series: dict[Labels, dict[str, Counter]] = {}
+        self._events: collections.Counter[tuple[Counter, tuple[object, ...]]] = collections.Counter()
         self._requests = self._counter("requests", "Requests, refused ones too.", *_BY_GROUP, "status")
         self._errors = self._counter("errors", "Requests that prefold refused, or that were cut off.", "code")
         self._warnings = self._counter("warnings", "Warnings given in Prefold-Warnings.", "code")
@@ -60,7 +62,7 @@ class Metrics:
         self._added = self._histogram("added_latency", "From a body's last byte to the upstream call.", _ADDED_BUCKETS)
         self._first_byte = self._histogram("first_byte", "Time to a reply's first byte.", _REPLY_BUCKETS)
         self.invalidations = self._counter("invalidations", "Documents and permissions invalidated.", "kind")
-        self.dropped = self._counter("accounting_dropped", "Requests left uncounted or unrecorded.", "reason")
+        self.dropped = self._counter("accounting_dropped", "Requests left uncounted, unrecorded or unlogged.", "reason")
         self.store_resets = self._counter("store_resets", "Times that a worker found the store wiped or rolled back.")
         self.failed_reloads = self._counter("policy_reload_failures", "Times that a worker rejected a policy file.")
         self.store_up = Gauge(
@@ -73,33 +75,35 @@ class Metrics:
         for cause in Cause:  # so that the first break shows as a rise
             self._breaks.labels(cause)
 
-    def count(self, tally: Tally, sums: Mapping[Group, Mapping[str, float]]) -> None:
-        for group, figures in sums.items():
-            for name, counter in self._series_of(group[1:]).items():
+    def note(self, labels: Labels, entry: Entry) -> None:
+        """What happened to one request. Most of it shows only after `post`, since finding a series is slow."""
+        exchange, events = entry.exchange, self._events
+        events[self._requests, (*labels, exchange.status)] += 1
+        if exchange.route.has_prompt:
+            events[self._cache, (exchange.cache, exchange.cache_reason)] += 1
+        for warning in exchange.warnings:
+            events[self._warnings, (warning,)] += 1
+        if exchange.error:
+            events[self._errors, (exchange.error,)] += 1
+        if exchange.failed_open:
+            events[self._failed_open, (exchange.failed_open,)] += 1
+        if miss := entry.miss:
+            self._breaks.labels(miss.cause).inc()
+            self._break_tokens.labels(miss.cause).inc(miss.tokens or 0)
+            self._break_cost.labels(miss.cause).inc(miss.cost_usd or 0)
+        if exchange.added_seconds is not None:
+            self._added.observe(exchange.added_seconds)
+        if exchange.first_byte_seconds is not None:
+            self._first_byte.observe(exchange.first_byte_seconds)
+
+    def post(self, sums: Mapping[Group, Mapping[str, float]]) -> None:
+        events, self._events = self._events, collections.Counter()
+        for (counter, values), count in events.items():
+            counter.labels(*values).inc(count)
+        for (_, labels), figures in sums.items():
+            for name, counter in self._series_of(labels).items():
                 if value := figures[name]:
                     counter.inc(value)
-        events: collections.Counter[tuple[Counter, tuple[object, ...]]] = collections.Counter()
-        for group, entry in tally.entries:
-            exchange = entry.exchange
-            events[self._requests, (*group[1:], exchange.status)] += 1
-            if exchange.route.has_prompt:
-                events[self._cache, (exchange.cache, exchange.cache_reason)] += 1
-            for warning in exchange.warnings:
-                events[self._warnings, (warning,)] += 1
-            if exchange.error:
-                events[self._errors, (exchange.error,)] += 1
-            if exchange.failed_open:
-                events[self._failed_open, (exchange.failed_open,)] += 1
-            if miss := entry.miss:
-                self._breaks.labels(miss.cause).inc()
-                self._break_tokens.labels(miss.cause).inc(miss.tokens or 0)
-                self._break_cost.labels(miss.cause).inc(miss.cost_usd or 0)
-            if exchange.added_seconds is not None:
-                self._added.observe(exchange.added_seconds)
-            if exchange.first_byte_seconds is not None:
-                self._first_byte.observe(exchange.first_byte_seconds)
-        for (counter, labels), count in events.items():
-            counter.labels(*labels).inc(count)
 
     def exposition(self) -> bytes:
         """With several workers, the sum over all of them."""
@@ -109,7 +113,7 @@ class Metrics:
         multiprocess.MultiProcessCollector(everyone)  # type: ignore[no-untyped-call]
         return generate_latest(everyone)
 
-    def _series_of(self, labels: tuple[str, ...]) -> dict[str, Counter]:
+    def _series_of(self, labels: Labels) -> dict[str, Counter]:
         if labels not in self._series:
             self._series[labels] = {name: counter.labels(*labels) for name, counter in self._figures.items()}
         return self._series[labels]

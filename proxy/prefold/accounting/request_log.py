@@ -45,11 +45,16 @@ class RequestLog:
             return
         self._lines.append(line)
 
-    def write(self) -> None:
+    def write(self) -> int:
+        """Returns how many lines were lost, to a full disk or a closed pipe."""
         lines, self._lines = self._lines, []
         step = max(1, ATOMIC_WRITE // (1 + max(map(len, lines), default=0)))
         for start in range(0, len(lines), step):
-            self._stream.info("\n".join(lines[start : start + step]))
+            try:
+                self._stream.info("\n".join(lines[start : start + step]))
+            except OSError:
+                return len(lines) - start
+        return 0
 
 
 def _to_microdollars(dollars: float) -> float:

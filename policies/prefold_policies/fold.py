@@ -29,6 +29,7 @@ class Room(Struct, frozen=True, gc=False):
     ceiling: int  # a fold happens past this
     target: int  # and comes down to this
     recall: int = 0  # set aside once there is something to recall and a user message to recall it for
+    recalls: int = 1  # how many user messages may have that much at once
     spare_current_turn: bool = False
     spare: int = 0  # beside all this, for what a model proposes
 
@@ -72,15 +73,16 @@ def fold_again(history: History, room: Room, last: Fold, trigger: int, workspace
 
 
 def _recall_reserve(history: History, room: Room, since: int, length: int) -> int:
-    """Recall needs its room only while there is a user's message to recall for."""
+    """Recall needs its room only for as many user messages as there are to recall for."""
     turns = history.user_turns
-    return room.recall if bisect_left(turns, length) > bisect_left(turns, max(since, room.start)) else 0
+    asked = bisect_left(turns, length) - bisect_left(turns, max(since, room.start))
+    return room.recall * max(0, min(asked, room.recalls))
 
 
 def _next_trigger(history: History, room: Room, fold: Fold, until: int) -> int:
     """The first length at which a request could have been sent and would not have fitted, or 0."""
     unreserved = history.ends[fold.trigger] + room.ceiling - fold.tokens
-    reserve = room.recall if fold.number else 0  # a prompt under the budget stays whole
+    reserve = room.recall * room.recalls if fold.number else 0  # a prompt under the budget stays whole
     for length in range(bisect_right(history.ends, unreserved - reserve, fold.trigger + 1), until + 1):
         last = history.items[length - 1]
         could_be_sent = length == until or (history.settled[length] and not last.continues)

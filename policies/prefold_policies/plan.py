@@ -188,9 +188,9 @@ def _room(plan: Plan, start: int, limit: int, taken: int) -> Room:
     well_below = max(int(limit * max(0.7, settings.fold.depth)) - taken, ceiling // 4)
     target = min(int(ceiling * settings.fold.depth), well_below)
     # Where reasoning is bound, recalls stay until the next fold, so they need room for more than one.
-    recall = min(int(limit * settings.recall.share) * (2 if plan.bound else 1), left // 4)
-    recall *= settings.recall.enabled
-    return Room(start, left, ceiling, target, recall, plan.policy.profile.signs_current_turn, spare)
+    recalls = 2 if plan.bound else 1
+    recall = min(int(limit * settings.recall.share), left // (4 * recalls)) * settings.recall.enabled
+    return Room(start, left, ceiling, target, recall, recalls, plan.policy.profile.signs_current_turn, spare)
 
 
 def _tail_reserve(tail: int, block_share: float, left: int) -> int:

@@ -99,10 +99,10 @@ class _Rendering:
         """For a user message that ends the request; where nothing may leave the prefix, for each since the fold."""
         plan = self.plan
         assert plan.room and plan.fold
-        left, tails = plan.room.recall, self.tails
+        left, tails = plan.room.recall * plan.room.recalls, self.tails
         if plan.bound:
             for position in user_turns_after(plan.history, max(self.cut, plan.fold.trigger - 1)):
-                if text := self._recalled(position, min(left, plan.room.recall // 2), ""):
+                if text := self._recalled(position, min(left, plan.room.recall), ""):
                     tails[position - self.cut] = text
                     left -= self.workspace.tokenizer.count(text) + RECALL_FRAME
         elif self.items[-1].role is Role.USER and (

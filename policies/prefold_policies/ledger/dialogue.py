@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from prefold_policies.conversation import Item, Role
 from prefold_policies.ledger.cues import Cue
-from prefold_policies.ledger.entries import Claim, Entry, Heading, Status
+from prefold_policies.ledger.entries import Claim, Entry, Form, Heading, Status
 from prefold_policies.ledger.passages import Voice
 from prefold_policies.ledger.reading import Reading
 
@@ -72,8 +72,11 @@ def _closing_reply(items: Sequence[Item], turns: Turns, asked: int, following: i
 
 
 def _mark_done(request: list[Entry], reply: list[Entry], opens_history: bool) -> None:
+    """Only by a reply that reports progress and then stops: one that goes on to plan or to write code is not done."""
     report = next((entry for entry in reply if entry.heading is Heading.PROGRESS), None)
-    if report is None:
+    if report is None or any(
+        e.clause.cues & Cue.PLAN or e.clause.form is Form.LINE for e in reply[reply.index(report) :]
+    ):
         return
     for entry in request:
         if entry.clause.cues & Cue.REQUEST and entry.claim is not Claim.BINDING:

@@ -104,7 +104,7 @@ def _finding(voice: Voice, cues: int) -> Sorted:
         return Heading.REJECTED, Claim.SECOND
     if cues & (Cue.FINAL | Cue.CONCLUSION | Cue.BAN) and not cues & Cue.PLAN:
         return Heading.CONCLUSION, Claim.SECOND
-    if cues & Cue.DONE and voice is Voice.ASSISTANT:
+    if cues & Cue.DONE and not cues & Cue.PLAN and voice is Voice.ASSISTANT:
         return Heading.PROGRESS, Claim.SCORED
     return _PLAIN_FACT
 

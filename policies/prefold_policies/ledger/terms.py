@@ -15,7 +15,9 @@ _UNSPACED_STOP = re.compile(
 
 # A path, an identifier or an id: more than a plain word, which may have a capital, and more than a small number.
 _IDENTIFIER = re.compile(
-    r"\b(?<!\\)(?!\d{1,4}\b(?![/-]\w))(?=[\w./-]{4})[A-Z]?+[a-z]*+(?:\w|[./-](?=\w))\w*+(?:[./-]{1,2}\w++)*+", re.ASCII
+    r"\b(?<!\\)(?=[\w./-]{4})(?!\d{1,4}\b(?![/-]\w)|_++\b|[a-z]\.[a-z]\.\W)"  # nor a rule of underscores, nor "e.g."
+    r"[A-Z]?+[a-z]*+(?:\w|[./-](?=\w))\w*+(?:[./-]{1,2}\w++)*+",
+    re.ASCII,
 )
 # In prose, numbers and capitalised words are names too, but not a lone word that opens a sentence or follows a comma.
 _FIGURE_OR_PROPER = re.compile(

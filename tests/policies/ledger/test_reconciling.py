@@ -91,6 +91,14 @@ def test_a_folded_request_is_the_goal_and_the_finished_first_task_is_marked():
     assert "m2 assistant (completes m1): I emailed the invoice." in written.text
 
 
+@pytest.mark.parametrize(
+    "reply", ["Let's see what I deleted there.", "I removed the import. Now I need to run the tests."]
+)
+def test_a_reply_that_goes_on_does_not_complete_the_first_task(reply):
+    turns = [wire.user("Fix the parser."), wire.assistant(reply), wire.user("Go on.")]
+    assert "completes" not in folded(turns + wire.agent_run(3)[1:], kept=2).text
+
+
 def test_an_answered_request_is_no_goal():
     written = folded(chat("Please book the Alder room.", "The room has been booked."))
     assert not written.ledger.goal

@@ -9,6 +9,7 @@ from prefold_cache_keys.scopes import Label
 
 FORMAT = 1  # of the tables and keys; a store that a later release has written is refused
 MINTED_SECONDS = 30 * 86_400
+MAX_RECORDS = 1_000_000
 TOTALS_SECONDS = 90 * 86_400
 TEXT_LOW_WATER = 0.9  # a tenant's text is cut to this share of its limit, so that cuts are rare
 
@@ -82,6 +83,7 @@ class Record(Struct, frozen=True, gc=False):
     principal: str | None
     documents: tuple[str, ...]
     payload: bytes
+    has_text: bool = False  # a purge finds text through its record, so that record is never dropped early
 
 
 class Page(Struct, frozen=True):
@@ -92,7 +94,8 @@ class Page(Struct, frozen=True):
 class RecordStore(Protocol):
     """The audit trail, the text that it may refer to, and the dashboard's counters."""
 
-    async def add(self, records: Sequence[Record]) -> None: ...
+    async def add(self, records: Sequence[Record]) -> None:
+        """Past the store's limit on their number, the oldest that have no text go."""
 
     async def get(self, request_id: str) -> Record | None: ...
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from prefold_cache_keys.breaker import Breakers
 from prefold_cache_keys.epochs import EpochWatch
-from prefold_cache_keys.protocols import RecordStore, StoreUnavailable, ValueStore, VersionStore
+from prefold_cache_keys.protocols import MAX_RECORDS, RecordStore, StoreUnavailable, ValueStore, VersionStore
 from prefold_cache_keys.sqlite.records import SqliteRecords
 from prefold_cache_keys.sqlite.values import SqliteValues
 from prefold_cache_keys.sqlite.versions import SqliteVersions
@@ -42,19 +42,21 @@ class Stores:
 
 
 @asynccontextmanager
-async def open_stores(data_dir: Path, redis_url: str | None, prefix: str) -> AsyncIterator[Stores]:
+async def open_stores(
+    data_dir: Path, redis_url: str | None, prefix: str, max_records: int = MAX_RECORDS
+) -> AsyncIterator[Stores]:
     """Waits for nothing: a store that is down is tried again until it is up. Raises ValueError for a bad URL."""
-    async with _in_redis(redis_url, prefix) if redis_url else _in_sqlite(data_dir) as stores:
+    async with _in_redis(redis_url, prefix, max_records) if redis_url else _in_sqlite(data_dir, max_records) as stores:
         yield stores
 
 
 @asynccontextmanager
-async def _in_sqlite(folder: Path) -> AsyncIterator[Stores]:
+async def _in_sqlite(folder: Path, max_records: int) -> AsyncIterator[Stores]:
     breakers, watch = Breakers(SQLITE_TIMEOUT), EpochWatch()
     async with (
         SqliteVersions(folder, breakers, watch) as versions,
         SqliteValues(folder, breakers) as values,
-        SqliteRecords(folder, breakers) as records,
+        SqliteRecords(folder, breakers, max_records) as records,
         _repeating(PROBE_SECONDS, lambda: _probe(versions.probe, breakers)),
         _repeating(SWEEP_SECONDS, versions.sweep, values.sweep, records.sweep),
     ):
@@ -62,14 +64,14 @@ async def _in_sqlite(folder: Path) -> AsyncIterator[Stores]:
 
 
 @asynccontextmanager
-async def _in_redis(url: str, prefix: str) -> AsyncIterator[Stores]:
+async def _in_redis(url: str, prefix: str, max_records: int) -> AsyncIterator[Stores]:
     from prefold_cache_keys import redis  # redis-py is slow to import
 
     breakers, watch = Breakers(REDIS_TIMEOUT), EpochWatch()
     async with redis.Server(url, prefix) as server:
         versions = redis.RedisVersions(server, breakers, watch)
         async with _repeating(PROBE_SECONDS, lambda: _probe(versions.probe, breakers)):
-            values, records = redis.RedisValues(server, breakers), redis.RedisRecords(server, breakers)
+            values, records = redis.RedisValues(server, breakers), redis.RedisRecords(server, breakers, max_records)
             yield Stores(versions, values, records, breakers, watch)
 
 

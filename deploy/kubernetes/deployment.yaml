@@ -40,9 +40,10 @@ spec:
               valueFrom: {secretKeyRef: {name: prefold, key: PREFOLD_ADMIN_TOKEN}}
             - {name: PREFOLD_POLICY, value: /etc/prefold/policy.yaml}
             - {name: PREFOLD_GRACE, value: "300"}
+            - {name: PREFOLD_MEMO_MIB, value: "512"}
             - {name: PREFOLD_MAX_IN_FLIGHT_MIB, value: "256"}
           resources:  # one worker uses one core. No CPU limit: throttling would stall every open stream
-            requests: {cpu: "1", memory: 512Mi}
+            requests: {cpu: "1", memory: 1Gi}
             limits: {memory: 2Gi}
           startupProbe:
             httpGet: {path: /healthz, port: http}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from prefold_cache_keys.protocols import MAX_RECORDS
 from prefold_policies.conversation import Api
 from prefold_policies.policy.settings import Mode
 
@@ -33,6 +34,7 @@ class Options:
     memo_mib: int = 128
     max_body_mib: int = 64
     max_in_flight_mib: int = 1024
+    max_records: int = MAX_RECORDS
     admin_token: str | None = field(default=None, repr=False)
     invalidate_token: str | None = field(default=None, repr=False)
 

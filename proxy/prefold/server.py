@@ -61,7 +61,8 @@ async def serving(
 
 async def _open_services(stack: AsyncExitStack, options: Options, policy_file: PolicyFile) -> Services:
     try:
-        stores = await stack.enter_async_context(open_stores(options.data_dir, options.redis, options.redis_prefix))
+        opening = open_stores(options.data_dir, options.redis, options.redis_prefix, options.max_records)
+        stores = await stack.enter_async_context(opening)
     except ValueError as error:
         raise StartupError(f"--redis: {error}") from None
     shaper, upstream = Shaper(options.memo_mib * MIB), Upstream(options.idle_timeout)

@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 
 from prefold_cache_keys.protocols import Change, Record
 from prefold_cache_keys.scopes import Facet, Label
-from prefold_cache_keys.sqlite import records, values
+from prefold_cache_keys.sqlite import values
 from prefold_cache_keys.stores import StoreUnavailable, open_stores
 from tests.support.redis import eventually
 
@@ -150,9 +150,8 @@ async def test_a_later_format_is_refused_and_left_alone(tmp_path):
 
 
 async def test_a_sweep_keeps_the_files_within_their_limits(tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "MAX_RECORDS", 3)
     monkeypatch.setattr(values, "MAX_FILE_BYTES", 1_000_000)
-    async with stores_in(tmp_path) as stores:
+    async with open_stores(tmp_path, None, "", max_records=3) as stores:
         await stores.records.add([*map(record, "abc"), record("expired", ttl=-1), record("d")])
         await stores.records.put_texts("support", {"expired": b"text"}, time.time() - 1, 100)
         await stores.values.put_many({str(number): os.urandom(10_000) for number in range(200)}, 60, [FAQ])

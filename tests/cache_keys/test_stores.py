@@ -6,6 +6,7 @@ import time
 
 import pytest
 import trustme
+from msgspec.structs import replace
 
 from prefold_cache_keys.protocols import Change, Record, State
 from prefold_cache_keys.scopes import Facet, Label
@@ -129,6 +130,21 @@ async def test_purges_values_by_tag(replicas):
     assert [await other.purge(ANN), await other.purge(ANN)] == [501, 0]
     assert await one.get_many(["k0", "k500", "kept"]) == [None, None, b"y"]
     assert await other.purge(SUPPORT) == 1
+
+
+async def test_the_oldest_records_go_past_the_limit_unless_they_lead_to_text(url, tmp_path, monkeypatch):
+    monkeypatch.setattr("prefold_cache_keys.stores.SWEEP_SECONDS", 0.02)
+    async with open_stores(tmp_path, url, secrets.token_hex(4), max_records=3) as stores:
+        await stores.records.add([replace(record("text", 1, principal="ann"), has_text=True)])
+        for batch in "ab", "cde", "f":
+            await stores.records.add([record(name, ord(name), principal="ann") for name in batch])
+
+        async def trimmed():
+            return await stores.records.get("c") is None
+
+        await eventually(trimmed)
+        for label in None, ANN, SUPPORT:
+            assert await listed(stores, label, 10) == ["f", "e", "d", "text"]
 
 
 async def test_finds_records_newest_first(replicas):

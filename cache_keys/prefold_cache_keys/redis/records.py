@@ -4,13 +4,23 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from prefold_cache_keys.breaker import Breakers
 from prefold_cache_keys.epochs import new_generation
-from prefold_cache_keys.protocols import TEXT_LOW_WATER, TOTALS_SECONDS, Page, Record, Totals, TotalsKey, cursor_of
+from prefold_cache_keys.protocols import (
+    TEXT_LOW_WATER,
+    TOTALS_SECONDS,
+    Page,
+    Record,
+    StoreUnavailable,
+    Totals,
+    TotalsKey,
+    cursor_of,
+)
 from prefold_cache_keys.redis.server import Command, Server, milliseconds, script
 from prefold_cache_keys.scopes import Facet, Label, labels_of
 
@@ -29,6 +39,16 @@ for _ = 1, #ARGV + 100 do
     if not oldest or tonumber(string.match(oldest, '%d+$')) > tonumber(ARGV[1]) then break end
     redis.call('ZREM', index, oldest)
 end
+"""
+
+# The ids of records that may be dropped early, oldest first. Returns some of those past the limit.
+# ARGV: the limit, the longest lifetime, the new ids.
+_QUEUE = """#!lua
+local queue, length = KEYS[1], 0
+for i = 3, #ARGV do length = redis.call('RPUSH', queue, ARGV[i]) end
+if redis.call('PTTL', queue) < tonumber(ARGV[2]) then redis.call('PEXPIRE', queue, ARGV[2]) end
+local surplus = math.min(length - ARGV[1], #ARGV + 100)
+return surplus > 0 and redis.call('LPOP', queue, surplus) or {}
 """
 
 # A tenant's text: a hash of its epoch, its bytes and each text's size; its keys by age; a string for each text.
@@ -83,9 +103,10 @@ return redis.call('HGET', tenant, 'epoch')
 
 
 class RedisRecords:
-    def __init__(self, server: Server, breakers: Breakers) -> None:
+    def __init__(self, server: Server, breakers: Breakers, max_records: int) -> None:
         self._server = server
         self._breakers = breakers
+        self._max_records = max_records
 
     async def add(self, records: Sequence[Record]) -> None:
         now = time.time()
@@ -96,7 +117,12 @@ class RedisRecords:
         for record in records:
             ttl = milliseconds(record.expires - now)
             commands.append(("SET", self._record(record.id), msgspec.msgpack.encode(record), "PX", ttl))
-        await self._write(commands)
+        ttl = milliseconds(max([record.expires for record in records], default=now) - now)
+        droppable = [record.id for record in records if not record.has_text]
+        commands.append(script(_QUEUE, f"{self._server.prefix}:records:queue", self._max_records, ttl, *droppable))
+        if surplus := (await self._write(commands))[-1]:
+            with suppress(StoreUnavailable):  # the new ones are stored, and these expire in the end
+                await self.delete(await self._get_many([request_id.decode() for request_id in surplus]))
 
     async def get(self, request_id: str) -> Record | None:
         return next(iter(await self._get_many([request_id])), None)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
+from typing import Any
 
 from prefold_cache_keys.breaker import Breakers
 from prefold_cache_keys.epochs import new_generation
@@ -22,15 +23,16 @@ from prefold_cache_keys.protocols import (
 from prefold_cache_keys.scopes import Facet, Label
 from prefold_cache_keys.sqlite.database import SWEEP_ROWS, Database, insert, scrub, transaction
 
-MAX_RECORDS = 5_000_000
 _TEXT_BATCH = 200
 
 _SCHEMA = """
 CREATE TABLE records (
-    id TEXT NOT NULL UNIQUE, time INTEGER, expires REAL, tenant TEXT, principal TEXT, documents TEXT, payload BLOB
+    id TEXT NOT NULL UNIQUE, time INTEGER, expires REAL, tenant TEXT, principal TEXT, documents TEXT, payload BLOB,
+    has_text INTEGER
 );
 CREATE INDEX records_by_time ON records (time);
 CREATE INDEX records_by_expiry ON records (expires);
+CREATE INDEX records_by_text ON records (has_text);
 CREATE INDEX records_by_tenant ON records (tenant, time);
 CREATE INDEX records_by_principal ON records (principal, time) WHERE principal IS NOT NULL;
 CREATE TABLE uses (document TEXT, time INTEGER, id TEXT, PRIMARY KEY (document, time, id)) WITHOUT ROWID;
@@ -57,7 +59,7 @@ _SOURCES = {
     Facet.PRINCIPAL: "records WHERE principal = :label",
     Facet.DOCUMENT: "uses CROSS JOIN records USING (id, time) WHERE document = :label",
 }
-_COLUMNS = "id, time, expires, tenant, principal, documents, payload"
+_COLUMNS = "id, time, expires, tenant, principal, documents, payload, has_text"
 _PUT_TEXTS = """
 INSERT INTO texts VALUES {}
 ON CONFLICT DO UPDATE SET written = excluded.written, expires = max(expires, excluded.expires)
@@ -66,8 +68,9 @@ _LISTED = "(SELECT value FROM json_each(?))"
 
 
 class SqliteRecords(Database):
-    def __init__(self, folder: Path, breakers: Breakers) -> None:
+    def __init__(self, folder: Path, breakers: Breakers, max_records: int) -> None:
         super().__init__(folder / "records.sqlite3", _SCHEMA)
+        self._max_records = max_records
         self._writes, self._admin, self._sweeps = breakers.record_writes, breakers.admin, breakers.sweeps
 
     async def add(self, records: Sequence[Record]) -> None:
@@ -150,7 +153,7 @@ class SqliteRecords(Database):
         return await self._call(self._writes, partial(_text_epoch, tenant))
 
     async def sweep(self) -> None:
-        await self._sweep(self._sweeps, _delete_expired)
+        await self._sweep(self._sweeps, partial(_delete_surplus, self._max_records))
 
 
 def _add(records: Sequence[Record], db: Connection) -> None:
@@ -160,16 +163,17 @@ def _add(records: Sequence[Record], db: Connection) -> None:
         if record.documents:
             documents = json.dumps(record.documents)
             uses += [(document, at, record.id) for document in record.documents]
-        rows.append((record.id, at, record.expires, record.tenant, record.principal, documents, record.payload))
+        owners = record.tenant, record.principal, documents
+        rows.append((record.id, at, record.expires, *owners, record.payload, record.has_text))
     with transaction(db):
         insert(db, "INSERT OR IGNORE INTO records VALUES {}", rows)
         insert(db, "INSERT OR IGNORE INTO uses VALUES {}", uses)
 
 
-def _record(
-    request_id: str, at: int, expires: float, tenant: str, principal: str | None, documents: str | None, payload: bytes
-) -> Record:
-    return Record(request_id, at / 1e6, expires, tenant, principal, tuple(json.loads(documents or "[]")), payload)
+def _record(*row: Any) -> Record:
+    request_id, at, expires, tenant, principal, listed, payload, has_text = row
+    documents = tuple(json.loads(listed or "[]"))
+    return Record(request_id, at / 1e6, expires, tenant, principal, documents, payload, bool(has_text))
 
 
 def _text_epoch(tenant: str, db: Connection) -> str:
@@ -201,17 +205,17 @@ def _delete_texts(tenant: str, keys: Sequence[str], db: Connection) -> int:
     return count
 
 
-def _delete_expired(db: Connection) -> int:
+def _delete_surplus(max_records: int, db: Connection) -> int:
     now = time.time()
     [(newest,)] = db.execute("SELECT coalesce(max(rowid), 0) FROM records")
     db.execute("DELETE FROM totals WHERE hour < ?", (now - TOTALS_SECONDS,))
     return sum(
         db.execute(
-            f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {column} <= ? LIMIT ?)", values
+            f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {condition} LIMIT ?)", values
         ).rowcount
-        for table, column, *values in [
-            ("records", "expires", now, SWEEP_ROWS),
-            ("records", "rowid", newest - MAX_RECORDS, SWEEP_ROWS),
-            ("texts", "expires", now, _TEXT_BATCH),
+        for table, condition, *values in [
+            ("records", "expires <= ?", now, SWEEP_ROWS),
+            ("records", "has_text = 0 AND rowid <= ?", newest - max_records, SWEEP_ROWS),
+            ("texts", "expires <= ?", now, _TEXT_BATCH),
         ]
     )

@@ -139,6 +139,7 @@ def _record(exchange: Exchange, settings: AuditSettings, payload: Payload) -> Re
         caller.principal if caller else None,
         _document_ids(exchange) if exchange.documents else (),
         _encode(payload),
+        has_text=payload.text is not None,
     )
 
 

@@ -58,6 +58,9 @@ def serve(
     max_in_flight_mib: Annotated[
         int, flag("max-in-flight-mib", "All bodies held at once, in each worker.", min=1)
     ] = _DEFAULTS.max_in_flight_mib,
+    max_records: Annotated[
+        int, flag("max-records", "Audit records to keep; the oldest go first.", min=1)
+    ] = _DEFAULTS.max_records,
 ) -> None:
     """Run the proxy."""
     options = Options(
@@ -76,6 +79,7 @@ def serve(
         memo_mib=memo_mib,
         max_body_mib=max_body_mib,
         max_in_flight_mib=max_in_flight_mib,
+        max_records=max_records,
         admin_token=os.environ.get("PREFOLD_ADMIN_TOKEN"),
         invalidate_token=os.environ.get("PREFOLD_INVALIDATE_TOKEN"),
     )

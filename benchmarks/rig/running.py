@@ -99,7 +99,8 @@ async def started(contender: Contender, upstream: str = "", *flags: object, work
     with tempfile.TemporaryDirectory() as name, Path(name, "log").open("wb") as log:
         place = Place(port, upstream, Path(name), workers)
         command = [str(word) for word in (*contender.command(place), *flags)]
-        folder, environment = place.folder if contender.package else ROOT, offline_environment(place.folder / "home")
+        folder = place.folder if contender.package else ROOT
+        environment = offline_environment(place.folder / "home", PREFOLD_ADMIN_TOKEN=KEY)
         began = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log, start_new_session=True)
         try:

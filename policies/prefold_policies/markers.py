@@ -10,17 +10,27 @@ from prefold_policies.conversation import DocumentRef
 
 OUTDATED_FLAG = "outdated"
 
-# Tool results are often JSON inside a string, where quotes, slashes and angle brackets come escaped.
-_LESS, _GREATER = r"(?:<|\\{1,4}u003c)", r"(?:>|\\{1,4}u003e)"
+# Tool results are often JSON inside a string, where any punctuation may come escaped, and more than once.
+_LESS, _GREATER, _EQUALS = r"(?:<|\\{1,4}u003c)", r"(?:>|\\{1,4}u003e)", r"(?:=|\\{1,4}u003d)"
+_SLASH, _SPACE, _QUOTE = r"(?:\\{0,4}/)", r"(?:\s|\\{1,4}[nrt])", r"""(?:\\{0,7}["']|\\{1,4}u002[27])"""
+# A quoted value may hold brackets. It stops short of the next marker, which keeps the search linear.
+_QUOTED = rf"(?P<quote>{_QUOTE})(?:(?!{_LESS}{_SLASH}?prefold-document).)*?(?P=quote)"
+_WELL_FORMED = rf"(?>{_SPACE}+[\w:.-]+(?:\s*{_EQUALS}\s*(?:{_QUOTED}|[\w:.-]+))?)*{_SPACE}*/?"
 _TAG = re.compile(
-    rf"{_LESS}(?P<closing>\\{{0,4}}/)?prefold-document(?![\w-])(?P<attributes>[^<>]{{0,2048}}?){_GREATER}",
-    re.IGNORECASE,
-)
-_ATTRIBUTE = re.compile(
-    r"""\b(?P<name>id|version)\s*=\s*(?:(?P<escape>\\*+)(?P<quote>["'])(?P<quoted>.*?)(?P=escape)(?P=quote)|(?P<bare>\S+))""",
+    rf"{_LESS}(?P<closing>{_SLASH})?prefold-document(?![\w-])"
+    rf"(?P<attributes>{_WELL_FORMED}|[^<>]{{0,2048}}?){_GREATER}",
     re.IGNORECASE | re.DOTALL,
 )
-_JSON_ESCAPE = re.compile(r"\\+u([0-9a-fA-F]{4})|\\+(/)")
+# Every attribute is read, so that neither `chunk-id="7"` nor `url="?id=7"` is taken for the id.
+_ATTRIBUTE = re.compile(
+    r"""\\{1,4}[nrt]|(?P<name>[\w:.-]+)(?:\s*=\s*(?:(?P<quote>["'])(?P<quoted>.*?)(?P=quote)|(?P<bare>\S+)))?""",
+    re.DOTALL,
+)
+_PLAIN, _ESCAPED = re.compile(r'=\s*"'), re.compile(r"""\\(?:u[0-9a-fA-F]{4}|["'/])""")
+_JSON_ESCAPE = re.compile(r"""\\(?:u([0-9a-fA-F]{4})|([\\"'/]))""")
+_JSON_DEPTH = 3
+_ENTITY = re.compile(r"&#?\w+;")  # `html.unescape` needs no semicolon, and would spoil a URL's `&section=2`
+_NEEDS_QUOTES = re.compile(r"""["'\u2018\u2019\u201c\u201d\\]""")
 _FLAG = re.compile(rf"\s{OUTDATED_FLAG}$")
 
 
@@ -62,15 +72,24 @@ def split_documents(text: str) -> Iterator[tuple[str, MarkedDocument | None]]:
 
 
 def _marked(tag: re.Match[str], body_end: int, end: int) -> MarkedDocument:
-    values = {found["name"].lower(): _value(found) for found in _ATTRIBUTE.finditer(tag["attributes"])}
+    attributes = _ATTRIBUTE.finditer(_out_of_json(tag["attributes"]))
+    values = {found["name"].lower(): _value(found) for found in attributes if found["quote"] or found["bare"]}
     document = DocumentRef(values.get("id", ""), values.get("version"))
     outdated = bool(_FLAG.search(tag["attributes"]))
     return MarkedDocument(document, tag.start(), tag.end("attributes"), tag.end(), body_end, end, outdated)
 
 
+def _out_of_json(attributes: str) -> str:
+    """A bare double quote shows that no JSON string is left, so any backslash after that is the id's own."""
+    for _ in range(_JSON_DEPTH):
+        if _PLAIN.search(attributes) or not _ESCAPED.search(attributes):
+            break
+        attributes = _JSON_ESCAPE.sub(lambda found: found[2] or chr(int(found[1], 16)), attributes)
+        attributes = attributes.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins surrogate pairs
+    return attributes
+
+
 def _value(attribute: re.Match[str]) -> str:
-    value = attribute["bare"] or attribute["quoted"]
-    if attribute["escape"]:
-        value = _JSON_ESCAPE.sub(lambda found: found[2] or chr(int(found[1], 16)), value)
-        value = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins surrogate pairs
-    return html.unescape(value).strip()
+    """Empty if its quotes are curly or unclosed. The request is then refused, where a guess could miss a revocation."""
+    value = _ENTITY.sub(lambda found: html.unescape(found[0]), attribute["bare"] or attribute["quoted"])
+    return "" if attribute["bare"] and _NEEDS_QUOTES.search(value) else value.strip()

@@ -16,6 +16,8 @@ from prefold_policies.withhold import Standing, documents_in
 
 MAX_DOCUMENTS = 10_000  # for one request, by header and marker together
 
+_MARKER_ADVICE = ' Write id="..." and version="..." in straight quotes, or &lt;prefold- to only mention a marker.'
+
 
 class Checked(Struct, frozen=True):
     standing: Standing = Standing()
@@ -108,7 +110,7 @@ def _check_ids(documents: frozenset[DocumentRef]) -> None:
                 if value is not None:
                     check_id(value)
             except BadId as error:
-                message = f"In a <prefold-document> marker, the {attribute} {error}."
+                message = f"In a <prefold-document> marker, the {attribute} {error}.{'' if value else _MARKER_ADVICE}"
                 raise Refusal(400, "invalid_document_marker", message) from None
 
 

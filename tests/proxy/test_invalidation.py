@@ -1,5 +1,6 @@
 """The document and permission routes, and what a change does to a conversation that still holds the old text."""
 
+import json
 from urllib.parse import quote
 
 import pytest
@@ -144,6 +145,39 @@ def test_awkward_ids_are_the_same_in_a_route_a_header_and_a_marker(proxy, upstre
     assert proxy.post(CHAT, asking("?"), {"Prefold-Documents": "退款政策".encode()}).status_code == 403
 
 
+def escaping(characters):
+    """As the JSON writers of .NET, Go and Java do."""
+
+    def write(text):
+        spelled = json.dumps(text).replace(r"\"", r"\u0022" if '"' in characters else r"\"")
+        return spelled.translate({ord(each): f"\\u{ord(each):04X}" for each in characters if each != '"'})
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [str, json.dumps, lambda text: json.dumps(json.dumps(text)), escaping("<>&'\""), escaping("<>&'=")],
+    ids=["plain", "json", "json twice", "dotnet", "gson"],
+)
+def test_a_revocation_finds_a_marker_however_it_is_written(proxy, upstream, wrap):
+    for name, attributes in [
+        ("a", 'id="a" chunk-id="7" url="https://kb/view?id=7" note="see id=8"'),
+        ("b", 'title="<30 days" id="b"'),
+        ("c", f'id="c" url="{"x" * 3000}"'),
+        ("d", '\r\n\tversion = "v3"\nID=d \n'),
+        ("HR > Pay", 'id="HR > Pay"'),
+        ("view?page=1&section=2&x", 'id="view?page=1&section=2&amp;x"'),
+        ("docs\\new\\u2024.md", 'id="docs\\new\\u2024.md"'),
+        ("退款🙂", "id='退款🙂'"),
+    ]:
+        proxy.admin("DELETE", f"/prefold/documents/{quote(name, safe='')}").raise_for_status()
+        result = wrap(f"Before <prefold-document {attributes}>{CLAUSE}</prefold-document> after")
+        turns = [user("Look."), assistant("", [("c1", "search", {})]), results(("c1", "search", result))]
+        assert proxy.post(CHAT, request(Api.CHAT, turns)).is_success, name
+        assert upstream.last.json["messages"][-1]["content"] == wrap(f"Before {WITHHELD_NOTICE} after"), name
+
+
 def test_bad_input_gets_a_400_that_names_it_and_changes_nothing(proxy):
     batch = {"documents": [{"id": "good", "revoke": True}, {"id": "bad\n"}]}
     for reply, named in [
@@ -162,11 +196,13 @@ def test_bad_input_gets_a_400_that_names_it_and_changes_nothing(proxy):
         (proxy.admin("POST", "/prefold/versions", json={"format": 2}), "format"),
         (proxy.post(CHAT, asking("?"), {"Prefold-Documents": "refunds@"}), "'refunds@'"),
         (proxy.post(CHAT, asking("<prefold-document>text")), "the id '' is empty"),
+        (proxy.post(CHAT, asking("<prefold-document id=“refunds”>text")), "straight quotes"),
+        (proxy.post(CHAT, asking('<prefold-document id="refunds>text')), "straight quotes"),
         (proxy.post(CHAT, asking(marked(version="v\x01"))), r"the version 'v"),
     ]:
         assert (reply.status_code, named in reply.json()["error"]["message"]) == (400, True), reply.text
     assert proxy.admin("GET", "/prefold/versions").json() == {"format": 1, "documents": [], "permissions": []}
-    assert len(proxy.admin("GET", "/prefold/requests").json()["requests"]) == 3
+    assert len(proxy.admin("GET", "/prefold/requests").json()["requests"]) == 5
 
 
 def test_loading_an_export_restores_what_was_lost_and_undoes_nothing(start_proxy, tmp_path):

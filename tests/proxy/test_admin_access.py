@@ -68,11 +68,10 @@ def test_the_commands(start_proxy, tmp_path, monkeypatch):
     }
     assert run("invalidate", "document", "kb/退款 1", "--revoke")["revoked"]
     export = run("invalidate", "export")
-    assert not run("invalidate", "document", "kb/退款 1", "--restore")["revoked"]
-    assert (
-        run("invalidate", "load", "-", input="\ufeff" + json.dumps(export, indent=1).replace("\n", "\r\n"))["changed"]
-        == 1
-    )
+    saved_on_windows = json.dumps(export, indent=1, ensure_ascii=False).replace("\n", "\r\n")
+    for encoding in ("utf-8-sig", "utf-16"):
+        assert not run("invalidate", "document", "kb/退款 1", "--restore")["revoked"]
+        assert run("invalidate", "load", "-", input=saved_on_windows.encode(encoding))["changed"] == 1
     assert run("invalidate", "permission", "ann", "--deny", "a", "--deny", "b")["denied_documents"] == ["a", "b"]
     assert run("invalidate", "permission", "ann", "--version", "2")["denied_documents"] == ["a", "b"]
     assert run("invalidate", "permission", "ann", "--deny-none")["denied_documents"] == []
@@ -85,6 +84,7 @@ def test_the_commands(start_proxy, tmp_path, monkeypatch):
     for words, env, message in [
         (["purge"], {}, "exactly one"),
         (["invalidate", "document", "a", "--revoke", "--restore"], {}, "neither"),
+        (["invalidate", "permission", "ann", "--deny", "a,b"], {}, "Repeat --deny"),
         (["invalidate", "document", "a\tb"], {}, "control character"),
         (["invalidate", "export"], {"PREFOLD_ADMIN_TOKEN": "wrong"}, "needs `Authorization"),
         (["invalidate", "export"], {"PREFOLD_DATA_DIR": str(tmp_path)}, "Set PREFOLD_ADMIN_TOKEN"),

@@ -184,6 +184,8 @@ def test_bad_input_gets_a_400_that_names_it_and_changes_nothing(proxy):
         (proxy.admin("PUT", "/prefold/documents/a%0Ab", json={}), r"'a\nb'"),
         (proxy.admin("DELETE", "/prefold/documents/caf%E9"), "not UTF-8"),
         (proxy.admin("DELETE", "/prefold/documents/"), "is empty"),
+        (proxy.admin("DELETE", "/prefold/documents/view?page=7"), "'page=7'"),
+        (proxy.admin("PUT", REFUNDS, content='{"version": "第四版"}'.encode("gbk")), "not UTF-8"),
         (proxy.admin("PUT", REFUNDS, json={"version": ""}), "version: '' is empty"),
         (proxy.admin("PUT", REFUNDS, json={"version": 1.1}), "version"),
         (proxy.admin("PUT", REFUNDS, json={"versoin": "v4"}), "versoin"),

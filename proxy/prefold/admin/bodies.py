@@ -1,6 +1,6 @@
 """What the invalidation routes accept and answer."""
 
-import codecs
+import json
 from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -121,7 +121,9 @@ B = TypeVar("B", bound=Body)
 
 def parse(model: type[B], data: bytes) -> B:
     try:
-        return model.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
+        return model.model_validate_json(data.decode(json.detect_encoding(data)))  # PowerShell's `>` writes UTF-16
+    except UnicodeDecodeError:
+        raise Refusal(400, "invalid_body", "Nothing was changed. The body is not UTF-8.") from None
     except ValidationError as error:
         problems = [
             f"{'.'.join(map(str, problem['loc']))[:80] or 'the body'}: {problem['msg'].removeprefix('Value error, ')}"

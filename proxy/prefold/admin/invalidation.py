@@ -96,6 +96,9 @@ def _kind(change: Change) -> str:
 
 def _id_in(request: Request) -> str:
     """From the raw path, since the router lets bytes that are not UTF-8 pass as text."""
+    if query := request.rel_url.raw_query_string:  # ignoring it would change another document, or every version
+        message = f"This route takes no query, but got {query[:80]!r}. In an id, write ? as %3F."
+        raise Refusal(400, "invalid_id", message)
     try:
         return parse_id(request.rel_url.raw_path.split("/", 3)[3])
     except BadId as error:

@@ -49,6 +49,8 @@ def permission(
     """End all reuse of what was derived for a principal or a group, and print its new state."""
     if deny and deny_none:
         raise StartupError("Give --deny or --deny-none, not both.")
+    if listed := next((name for name in deny or () if "," in name), None):  # a wrong guess would deny nothing
+        raise StartupError(f"Is {listed!r} a list? Repeat --deny for each id, or use `batch` for an id with a comma.")
     update = {"version": version, "denied_documents": [] if deny_none else deny or None}
     show(call(url, data_dir, "PUT", f"permissions/{_in_path(subject)}", json.dumps(update).encode()))
 

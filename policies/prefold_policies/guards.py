@@ -5,15 +5,16 @@ jsonschema is slow to import, so it is imported where it is used: a policy with 
 
 from __future__ import annotations
 
-import fnmatch
 import json
 import math
-import re
 from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any, NoReturn
+from fractions import Fraction
+from functools import cache
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from msgspec import Struct
+
+from prefold_policies.policy.matching import matches_tool
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
@@ -23,12 +24,6 @@ if TYPE_CHECKING:
 MAX_DEPTH = 64
 
 _UNPARSED = "its arguments are not one complete, unambiguous JSON object"
-# Keywords that have no check of their own in jsonschema. Any other unknown word is taken for a typo.
-_PASSIVE_KEYWORDS = {
-    *("$schema", "$id", "$anchor", "$dynamicAnchor", "$comment", "$defs", "definitions"),
-    *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
-    *("then", "else", "minContains", "maxContains", "contentEncoding", "contentMediaType", "contentSchema"),
-}
 
 
 class Call(Struct, frozen=True):
@@ -63,15 +58,14 @@ class Guards:
 
 class _Rule:
     def __init__(self, guard: Guard) -> None:
-        pattern = guard.tool.strip().lower()  # some clients run a tool whatever the case of its name
-        self.stem = pattern.partition("*")[0]
-        self._matches = re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", pattern))).match
-        self._validator = _validator_for(guard.arguments)
+        self.stem = guard.tool.strip().lower().partition("*")[0]
+        self._patterns = (guard.tool,)
+        self._validator = validator_for(guard.arguments)
         self._takes_text = isinstance(guard.arguments, dict) and guard.arguments.get("type") == "string"
 
     def covers(self, tool: str, namespace: str) -> bool:
-        name = tool.strip().lower()
-        return bool(self._matches(name) or (namespace and self._matches(f"{namespace.lower()}.{name}")))
+        names = (tool, f"{namespace}.{tool.strip()}") if namespace else (tool,)
+        return any(matches_tool(self._patterns, name) for name in names)
 
     def objection(self, call: Call) -> str | None:
         arguments = call.arguments if call.free_text and self._takes_text else as_object(call.arguments)
@@ -120,73 +114,21 @@ def _is_plain(value: object, depth: int) -> bool:
     return not isinstance(value, float) or math.isfinite(value)
 
 
-def check_schema(schema: dict[str, Any] | bool) -> None:
-    """Raises ValueError for a schema that is invalid, has a misspelt keyword or refers outside itself."""
-    from jsonschema import SchemaError
-
-    try:
-        if json.loads(json.dumps(schema, allow_nan=False)) != schema:
-            raise ValueError("a key is not a string")
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ValueError(f"the schema is not plain JSON: {error}") from None
-    try:
-        dialect = _dialect_of(schema)
-        dialect.check_schema(schema)  # type: ignore[arg-type]
-        subschemas = list(_subschemas(schema))
-        for subschema in subschemas:
-            _check_keywords(subschema, {*dialect.VALIDATORS, *_PASSIVE_KEYWORDS})
-            _check_references(subschema, subschemas)
-        _validator_for(schema).is_valid({})
-    except SchemaError as error:
-        raise ValueError(f"the schema is invalid at {error.json_path}: {error.message}") from None
-    except RecursionError:
-        raise ValueError("the schema is nested too deeply, or refers to itself without end") from None
-
-
-def _check_keywords(subschema: dict[str, Any], known: set[str]) -> None:
-    for keyword in subschema:
-        if keyword not in known and not keyword.startswith("x-"):
-            hint = "".join(f"; did you mean {near!r}?" for near in get_close_matches(keyword, known, n=1))
-            raise ValueError(f"{keyword!r} is not a JSON Schema keyword, so it would check nothing{hint}")
-
-
-def _check_references(subschema: dict[str, Any], subschemas: list[dict[str, Any]]) -> None:
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
-
-    for reference in filter(None, map(subschema.get, ("$ref", "$dynamicRef", "$recursiveRef"))):
-        if not str(reference).startswith("#"):
-            raise ValueError(f"the reference {reference!r} is remote; only those that start with '#' are allowed")
-        try:
-            resolver = Registry().resolver_with_root(DRAFT202012.create_resource(subschemas[0]))
-            target = resolver.lookup(reference).contents
-        except (Unresolvable, TypeError, ValueError):  # the last two for a pointer that runs into a plain value
-            target = None
-        if not isinstance(target, bool) and target not in subschemas:
-            raise ValueError(f"the reference {reference!r} points to nothing that is a part of the schema")
-
-
-def _subschemas(schema: dict[str, Any] | bool) -> Iterator[dict[str, Any]]:
-    from referencing import Resource
-    from referencing.jsonschema import DRAFT202012
-
-    resources = [Resource.from_contents(schema, default_specification=DRAFT202012)]
-    for resource in resources:
-        if isinstance(resource.contents, dict):
-            yield resource.contents
-            resources.extend(resource.subresources())
-
-
-def _dialect_of(schema: dict[str, Any] | bool) -> type[Validator]:
-    from jsonschema.validators import Draft202012Validator, validator_for
-
-    if isinstance(schema, dict) and not isinstance(schema.get("$schema", ""), str):
-        raise ValueError("'$schema' must be a string")
-    return validator_for(schema, default=Draft202012Validator)
-
-
-def _validator_for(schema: dict[str, Any] | bool) -> Validator:
+def validator_for(schema: dict[str, Any] | bool) -> Validator:
+    from jsonschema import validators
     from referencing import Registry
 
-    return _dialect_of(schema)(schema, registry=Registry())  # the default registry would fetch remote references
+    dialect = _with_exact_multiples(validators.validator_for(schema, default=validators.Draft202012Validator))
+    return dialect(schema, registry=Registry())  # the default registry would fetch remote references
+
+
+@cache
+def _with_exact_multiples(dialect: type[Validator]) -> type[Validator]:
+    """jsonschema divides in binary, where 19.99 is no multiple of 0.01."""
+    from jsonschema import ValidationError, validators
+
+    def multiple_of(validator: Validator, step: float, value: Any, _: object) -> Iterator[ValidationError]:
+        if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+            yield ValidationError("is not a multiple")
+
+    return cast("type[Validator]", validators.extend(dialect, {"multipleOf": multiple_of}))  # type: ignore[no-untyped-call]

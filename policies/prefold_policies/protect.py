@@ -1,10 +1,10 @@
 """Which items a policy keeps from ever being trimmed or folded."""
 
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 
 from prefold_policies.conversation import Item, Kind, Role, Survival
 from prefold_policies.policy.compaction import ProtectSettings
+from prefold_policies.policy.matching import matches_tool
 
 
 def is_protected(item: Item, tool_names: Mapping[str, str], protect: ProtectSettings) -> bool:
@@ -12,7 +12,7 @@ def is_protected(item: Item, tool_names: Mapping[str, str], protect: ProtectSett
         return True
     if protect.tools:
         tools = {part.tool or tool_names.get(part.ref, "") for part in item.parts if part.kind is Kind.RESULT}
-        if any(fnmatchcase(tool, pattern) for tool in tools for pattern in protect.tools):
+        if any(matches_tool(protect.tools, tool) for tool in tools):
             return True
     return any(pattern.search(part.text) for pattern in protect.patterns for part in item.parts)
 

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from prefold_policies.guards import MAX_DEPTH, Call, Guards, check_schema, read_json
+from prefold_policies.guards import MAX_DEPTH, Call, Guards, read_json
+from prefold_policies.policy.guard_schema import schema_problems
 from prefold_policies.policy.settings import Guard
 
 LIMIT = {"properties": {"amount": {"maximum": 500}}}
@@ -82,6 +83,14 @@ def test_every_guard_on_a_tool_must_pass():
     assert both.objection(Call("refund", {"amount": 1, "reason": "x"})) is None
 
 
+@pytest.mark.parametrize("dialect", [{}, {"$schema": "http://json-schema.org/draft-07/schema#"}])
+def test_an_amount_in_cents_is_a_multiple_of_a_cent(dialect):
+    cents = guards(arguments={**dialect, "properties": {"amount": {"multipleOf": 0.01}}})
+    for amount in ("19.99", "0.07", "20", "1e300", "true"):
+        assert cents.objection(Call("refund", f'{{"amount": {amount}}}')) is None
+    assert "multipleOf (0.01)" in cents.objection(Call("refund", '{"amount": 19.995}'))
+
+
 def test_false_bans_a_tool():
     assert guards(arguments=False).objection(Call("refund", "{}")) == "the call is not allowed"
 
@@ -110,27 +119,30 @@ def test_a_check_that_cannot_finish_blocks():
     ],
 )
 def test_good_schemas(schema):
-    assert check_schema(schema) is None
+    assert schema_problems(schema, ()) == []
 
 
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
-        ({"properties": {"a": {"maximum": "500"}}}, r"invalid at \$.properties.a.maximum"),
-        ({"properties": {"a": {"maximun": 500}}}, "did you mean 'maximum'"),
-        ({"amount": {"maximum": 500}}, "'amount' is not a JSON Schema keyword"),
-        ({"pattern": "("}, "invalid at"),
+        ({"properties": {"a": {"maximum": "500"}}}, "properties.a.maximum: is not valid"),
+        ({"properties": {"a": {"maximun": 500}}}, "did you mean `maximum`"),
+        ({"amount": {"maximum": 500}}, "amount: is not a JSON Schema keyword"),
+        ({"pattern": "("}, "pattern: is not valid"),
+        ({"type": "float"}, "'float' is not one of"),
         ({"anyOf": [{"$ref": "https://example.invalid/limits.json"}]}, "is remote"),
         ({"properties": {"a": {"$dynamicRef": "limits.json#a"}}}, "is remote"),
         ({"$ref": "#/x-hidden", "x-hidden": {"$ref": "limits.json"}}, "points to nothing"),
         ({"$ref": "#/$defs/missing"}, "points to nothing"),
         ({"$ref": "#/title", "title": "text"}, "points to nothing"),
         ({"$ref": "#"}, "refers to itself"),
+        ({"$schema": "http://["}, "is not valid"),
+        ({"pattern": "a{99999999999999999999}"}, "is not valid"),
         ({"$schema": ["x"]}, "must be a string"),
         ({"const": datetime.date(2026, 1, 1)}, "not plain JSON"),
         ({"properties": {True: {}}}, "not plain JSON"),
     ],
 )
 def test_bad_schemas_are_named(schema, message):
-    with pytest.raises(ValueError, match=message):
-        check_schema(schema)
+    (problem,) = schema_problems(schema, ())
+    assert message in problem.described("policy.yaml")

@@ -144,7 +144,7 @@ def test_a_held_key_opens_no_other_route_in_any_mode(request_line):
 
 
 def test_the_policy_can_open_more_routes_but_not_their_neighbours():
-    policy = with_upstreams(held("a"), defaults={"open_routes": ["/v1/files*", "/v1/batches"], "guards": GUARDS})
+    policy = with_upstreams(held("a"), defaults={"open_routes": ["/v1/files*", "/v1/batches/"], "guards": GUARDS})
     for request in ("GET /v1/files/file-1/content", "POST /v1/batches"):
         assert outcome(policy, request).held_key
     for path in ("/v1/batches/b", "/v1/files/../organization", "/v1/keys/../files", "/v1/files/..;/keys"):

@@ -76,7 +76,7 @@ def test_what_is_protected_outlives_every_fold(start_proxy, upstream, api):
         *(assistant(calls=[("call_b", "read", {})]), results(("call_b", "read", texts["patterns"] + " CASE-7"))),
         *rounds[8:],
     ]
-    protections = {"tools": ["verify_*"], "roles": ["user"], "patterns": [r"CASE-\d+"]}
+    protections = {"tools": ["Verify_*"], "roles": ["user"], "patterns": [r"CASE-\d+"]}
     rules = [{"match": {"principal": name}, "set": {"protect": {name: value}}} for name, value in protections.items()]
     proxy = start_proxy({"rules": rules}, budget=3000)
     for name in protections:

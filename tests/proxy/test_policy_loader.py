@@ -195,7 +195,16 @@ def guard(schema):
         ),
         (f"tenants:\n  a: {{key_sha256: {HASH}}}\n  b: {{key_sha256: {HASH}}}", 3, "the same as `tenants.a.key_sha256"),
         (f"unknown_keys: forward\ntenants:\n  default: {{key_sha256: {HASH}}}", 3, "this name is taken"),
-        (guard("{type: numbr}"), 4, "defaults.guards[0].arguments: the schema is invalid"),
+        (guard("{type: numbr}"), 4, "defaults.guards[0].arguments.type: is not valid JSON Schema"),
+        (guard("\n        properties:\n          a:\n            maximun: 5"), 7, "properties.a.maximun: is not"),
+        (guard(r'{not: {pattern: "\brm\b"}}'), 4, "a backspace; put text with a backslash in 'single quotes'"),
+        ('defaults:\n  protect: {patterns: ["CASE-\\d+"]}', 2, "single quotes"),
+        ("defaults:\n  guards:\n  - tool: refund, close\n    arguments: false", 3, "tool: must be one name"),
+        ("defaults:\n  protect: {tools: [查询，退款]}", 2, "must be one name"),
+        ("defaults:\n  allowed_models:\n  - gpt-5, gpt-6", 3, "must be one name"),
+        ("defaults:\n\u3000\u3000mode: observe", 2, "indented with the character U+3000"),
+        ("rules:\n- set: {}\n  match: {models: a}", 3, "did you mean `model`?"),
+        (f"tenants:\n  a: {{key_sha256: {sha256('')}}}", 2, "the hash of an empty key"),
         (guard("{properties: {a: {maximun: 5}}}"), 4, "maximum"),
         (guard("{$ref: 'http://127.0.0.1:1/schema.json'}"), 4, "remote"),
         (guard("[a]"), 4, "must be a JSON Schema"),
@@ -279,6 +288,14 @@ def test_a_rule_that_can_do_nothing_is_a_warning(tmp_path, rules, words):
     (warning,) = loader.warnings
     assert "policy.yaml:3: rules[0]" in warning
     assert words in warning
+
+
+def test_a_model_that_is_like_an_unknown_one_is_a_warning(tmp_path):
+    text = "models: {a: {like: gtp-5.6}, b: {like: gpt-5.6}, c: {like: B}, d: {like: new, window: 9000}}"
+    loader = PolicyLoader(written(tmp_path, text))
+    loader.load()
+    (warning,) = loader.warnings
+    assert "models.a.like: prefold does not know `gtp-5.6`" in warning
 
 
 @pytest.mark.parametrize("name", ["coding-agents", "support-desk", "retrieval"])

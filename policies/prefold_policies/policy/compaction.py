@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from prefold_policies.policy.section import Section
+from prefold_policies.policy.section import NamePattern, Section
 
 
 class FoldSettings(Section):
@@ -80,7 +80,9 @@ class RecallSettings(Section):
 
 
 class ProtectSettings(Section):
-    tools: tuple[str, ...] = Field((), description="Tools whose results are never trimmed or folded; `*` matches.")
+    tools: tuple[NamePattern, ...] = Field(
+        (), description="Tools whose results are never trimmed or folded; `*` matches."
+    )
     roles: tuple[Literal["system", "user", "assistant", "tool"], ...] = Field(
         (), description="Roles whose messages are never trimmed or folded."
     )

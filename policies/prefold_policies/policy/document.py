@@ -1,5 +1,6 @@
 """The shape of a whole policy file."""
 
+import hashlib
 import re
 from typing import Annotated, Literal, TypeVar
 from urllib.parse import urlsplit
@@ -10,7 +11,7 @@ from pydantic_core import CoreSchema
 
 from prefold_policies.conversation import Api
 from prefold_policies.models import ModelProfile
-from prefold_policies.policy.section import Section
+from prefold_policies.policy.section import NamePattern, Section
 from prefold_policies.policy.settings import Settings
 
 FORMAT_VERSION = 1
@@ -52,6 +53,12 @@ def _base_url(value: str) -> str:
     return value.rstrip("/")
 
 
+def _of_a_key(digest: str) -> str:
+    if digest == hashlib.sha256(b"").hexdigest():
+        raise ValueError("is the hash of an empty key; was the variable set when you hashed it?")
+    return digest
+
+
 def _known_version(value: int) -> int:
     if value != FORMAT_VERSION:
         raise ValueError(f"this prefold reads version {FORMAT_VERSION}; a newer file needs a newer prefold")
@@ -68,6 +75,7 @@ KeyHash = Annotated[
     str,
     _spelled("[0-9a-fA-F]{64}", "must be a key's SHA-256 in 64 hexadecimal digits, as `prefold key new` prints it"),
     AfterValidator(str.lower),
+    AfterValidator(_of_a_key),
 ]
 Variable = Annotated[
     str, _spelled(r"[A-Za-z_][A-Za-z0-9_]*", "must be the bare name of an environment variable, such as OPENAI_API_KEY")
@@ -84,7 +92,9 @@ class Upstream(Section):
         None, description="The header that carries that key. If unset, the API's usual one, or `api-key` for Azure."
     )
     apis: OneOrMore[Api] | None = Field(None, description="The APIs that it serves; all if unset.")
-    models: OneOrMore[str] | None = Field(None, description="The models that it serves; all if unset. `*` matches.")
+    models: OneOrMore[NamePattern] | None = Field(
+        None, description="The models that it serves; all if unset. `*` matches."
+    )
 
 
 class Tenant(Section):

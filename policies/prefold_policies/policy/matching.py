@@ -21,6 +21,16 @@ def matches(patterns: tuple[str, ...], name: str) -> bool:
     return _expression(patterns).match(name) is not None
 
 
+def matches_tool(patterns: tuple[str, ...], name: str) -> bool:
+    """Some clients run a tool whatever the case of its name."""
+    return _tool_expression(patterns).match(name.strip().lower()) is not None
+
+
+@lru_cache(maxsize=16_384)
+def _tool_expression(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return _expression(tuple(pattern.strip().lower() for pattern in patterns))
+
+
 def rule_set(members: Iterable[object]) -> RuleSet:
     """The rules for which `members` has a true value."""
     return sum(1 << position for position, member in enumerate(members) if member)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 from prefold_policies.conversation import Api, digest_of
 from prefold_policies.guards import Guards
@@ -80,15 +80,19 @@ class Policy:
         return bool(self.document.defaults.guards or self._caller_rules(tenant, principal) & self._guarding)
 
     def entry_of(self, model: str) -> ModelEntry | None:
-        return self._entries.get(_plain(model))
+        """What the `models` section says of this name, over what it says of the models that the name is like."""
+        entries = [self._entries[name] for name in reversed(self._names_of(model)) if name in self._entries]
+        return reduce(ModelEntry.overlaid, entries) if entries else None
 
     def is_one_of(self, model: str, patterns: tuple[str, ...]) -> bool:
         return self._is_one_of(model[:MAX_MODEL_NAME], patterns)
 
-    def _names_of(self, model: str) -> tuple[str, ...]:
-        """The name as given, in lower case, and the model that the `models` section says it is like."""
-        entry = self.entry_of(model)
-        return (_plain(model), _plain(entry.like)) if entry and entry.like else (_plain(model),)
+    def _names_of(self, model: str) -> list[str]:
+        """The name as given, in lower case, then the model that the `models` section says it is like, and so on."""
+        names = [_plain(model)]
+        while (entry := self._entries.get(names[-1])) and entry.like and _plain(entry.like) not in names:
+            names.append(_plain(entry.like))
+        return names
 
     def _match_model(self, model: str, patterns: tuple[str, ...]) -> bool:
         return any(matches(tuple(map(_plain, patterns)), name) for name in self._names_of(model))
@@ -106,7 +110,7 @@ class Policy:
     def _make_effective(self, rules: RuleSet, model: str) -> EffectivePolicy:
         settings = self._settings(rules)
         entry = self.entry_of(model)
-        known_as = entry.like if entry and entry.like else model
+        known_as = self._names_of(model)[-1] if entry and entry.like else model
         return EffectivePolicy(
             settings=settings,
             profile=profile_of(known_as).overlaid(entry) if entry else profile_of(model),

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from prefold_policies.conversation import JsonPath
-from prefold_policies.guards import check_schema
+from prefold_policies.models import profile_of
 from prefold_policies.policy.document import DEFAULT_TENANT, Match, PolicyDocument, Rule
+from prefold_policies.policy.guard_schema import schema_problems
 from prefold_policies.policy.matching import matches
 from prefold_policies.policy.problems import Problem, dotted, suggestion
 from prefold_policies.policy.section import Section
@@ -40,10 +41,7 @@ def errors_in(document: PolicyDocument) -> Iterator[Problem]:
         yield Problem(("tenants", DEFAULT_TENANT), "this name is taken by the unknown keys that the policy forwards")
     for path, settings in all_settings(document):
         for index, guard in enumerate(settings.guards):
-            try:
-                check_schema(guard.arguments)
-            except ValueError as error:
-                yield Problem((*path, "guards", index, "arguments"), str(error))
+            yield from schema_problems(guard.arguments, (*path, "guards", index, "arguments"))
 
 
 def warnings_in(document: PolicyDocument) -> Iterator[Problem]:
@@ -53,6 +51,11 @@ def warnings_in(document: PolicyDocument) -> Iterator[Problem]:
             yield Problem(("upstreams", name), "no tenant uses this upstream, so it gets no requests")
     if not document.tenants and not document.admits_unknown_keys:
         yield Problem(("tenants",), "names no tenant, so every request is refused")
+    described = {name.lower() for name in document.models}
+    for name, entry in document.models.items():
+        if entry.like and not (entry.window or entry.like.lower() in described or profile_of(entry.like).window):
+            message = f"prefold does not know `{entry.like}`; correct the name, or give a `window` too"
+            yield Problem(("models", name, "like"), message)
     tenants = set(document.tenant_names)
     for index, rule in enumerate(document.rules):
         yield from _unmatchable(document, rule.match, tenants, ("rules", index, "match"))

@@ -75,6 +75,8 @@ def _problem(error: ErrorDetails) -> Problem:
 def _advice(name: str, parent: JsonPath) -> str:
     """A field of the right name at the wrong indentation is as common as a typo."""
     fields = _fields_at(parent)
+    if (singular := name.removesuffix("s")) in fields:  # `match.tenants` is not the top level's `tenants`
+        return suggestion(singular, fields)
     homes = [(*parent, field) for field in fields] + [parent[:end] for end in reversed(range(len(parent)))]
     for home in homes:
         if name in _fields_at(home):

@@ -1,13 +1,23 @@
 """The base of every mapping in a policy file."""
 
+import re
 from functools import cached_property
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, field_validator
 
 from prefold_policies.conversation import Digest, digest_of
 
 _INTEGERS = (int, int | None)
+
+
+def _one_name(value: str) -> str:
+    if not value.strip() or re.search("[,，、]", value):
+        raise ValueError("must be one name, or it would match nothing; give each name an entry of its own")
+    return value
+
+
+NamePattern = Annotated[str, AfterValidator(_one_name)]  # of a tool or a model
 
 
 class Section(BaseModel):

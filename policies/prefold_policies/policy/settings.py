@@ -4,7 +4,7 @@ import re
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from prefold_policies.policy.compaction import (
     FoldSettings,
@@ -14,7 +14,10 @@ from prefold_policies.policy.compaction import (
     TrimSettings,
 )
 from prefold_policies.policy.extraction import ExtractionSettings
-from prefold_policies.policy.section import Section
+from prefold_policies.policy.section import NamePattern, Section
+
+# A request's path is matched without its final slash.
+RoutePattern = Annotated[str, Field(pattern=r"^[/*]\S*$"), AfterValidator(lambda path: path.rstrip("/") or "/")]
 
 
 class Mode(StrEnum):
@@ -88,7 +91,7 @@ class ProviderStorageSettings(Section):
 
 
 class Guard(Section):
-    tool: str = Field(min_length=1, description="The tool's name; `*` matches.")
+    tool: NamePattern = Field(description="The tool's name; `*` matches.")
     arguments: dict[str, Any] | bool = Field(description="A JSON Schema that the arguments must satisfy.")
 
 
@@ -101,9 +104,9 @@ class Settings(Section):
     reference_files: tuple[str, ...] = Field(
         (), description="UTF-8 files, relative to the policy file, placed after the instructions."
     )
-    allowed_models: tuple[str, ...] | None = Field(None, description="The only models allowed; `*` matches.")
+    allowed_models: tuple[NamePattern, ...] | None = Field(None, description="The only models allowed; `*` matches.")
     require_principal: bool = Field(False, description="Refuse a request that has no `Prefold-Principal`.")
-    open_routes: tuple[Annotated[str, Field(pattern=r"^[/*]\S*$")], ...] = Field(
+    open_routes: tuple[RoutePattern, ...] = Field(
         (),
         description="Further paths to relay, with a held key too, though the policy cannot apply there; `*` matches.",
     )

@@ -18,6 +18,7 @@ MAX_VALUES = 250_000  # counted after aliases are expanded
 MAX_TEXT = 64 * 2**20  # characters, likewise
 MAX_DEPTH = 64
 
+_BACKSLASHES = "put text with a backslash in 'single quotes'"
 _NULLS = {"null", "Null", "NULL", "~"}
 _BOOLEANS = {"true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?\d{1,99}(?:_\d{3})*", re.ASCII)
@@ -57,6 +58,8 @@ class YamlSource:
             self._lines |= {(*path, name): line for name, (line, _) in entries.items()}
             return {name: self._read(value, (*path, name)) for name, (_, value) in entries.items()}
         assert isinstance(node, yaml.ScalarNode)
+        if "\b" in node.value:  # meant as a word boundary, it would make a pattern miss
+            raise BadPolicy(Problem(path, "holds `\\b`, a backspace; " + _BACKSLASHES, _line(node)))
         return node.value if node.style else self._unquoted(node.value, path)
 
     def _entries(self, node: yaml.Node, path: JsonPath, depth: int) -> dict[str, tuple[int, yaml.Node]]:
@@ -68,6 +71,9 @@ class YamlSource:
             self._count(key, path, depth)
             if not isinstance(key, yaml.ScalarNode):
                 raise BadPolicy(Problem(path, "a key must be text; quote a value that starts with `{`", _line(key)))
+            if key.value[:1].isspace() and not key.style:
+                message = f"is indented with the character U+{ord(key.value[0]):04X}; use plain spaces"
+                raise BadPolicy(Problem((), message, _line(key)))
             if key.value in own:
                 raise BadPolicy(Problem((*path, key.value), f"already given on line {own[key.value][0]}", _line(key)))
             own[key.value] = _line(key), value
@@ -127,6 +133,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError) -> Problem:
         message += f" ({error.context}, from line {error.context_mark.line + 1})"
     if "alias" in message:
         message += "; quote a pattern that starts with `*`"
+    elif "escape character" in message or "hexdecimal" in message:  # libyaml's spelling
+        message += "; " + _BACKSLASHES
     elif "cannot start any token" in message:
         message += "; indent with spaces, not tabs, and quote text that starts with a symbol"
     return Problem((), message, error.problem_mark.line + 1 if error.problem_mark else None)

@@ -107,6 +107,22 @@ def test_the_models_section_refines_the_profile_of_the_model_that_it_names():
     assert resolved(policy, model="other").priced_as == "other"
 
 
+def test_a_model_takes_what_the_policy_says_of_the_one_that_it_is_like():
+    models = {
+        "gpt-5.6": {"price": {"input": 1, "output": 2}, "window": 9000},
+        "prod": {"like": "gpt-5.6", "window": 5000},
+        "canary": {"like": "Prod"},
+        "a": {"like": "b"},
+        "b": {"like": "a"},
+    }
+    policy = policy_of(models=models, rules=[{"name": "gpt", "match": {"model": "gpt-*"}, "set": {}}])
+    for name in ("prod", "canary"):
+        effective = resolved(policy, model=name)
+        assert effective.profile.price.output == 2
+        assert (effective.priced_as, effective.profile.window, effective.rules) == ("gpt-5.6", 5000, ("gpt",))
+    assert resolved(policy, model="a").profile.window is None
+
+
 def test_the_preamble_is_the_instructions_and_then_the_files():
     policy = policy_of(
         {"a.md": "Alpha\n", "b.md": "乙\n"},

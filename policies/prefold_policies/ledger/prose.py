@@ -15,7 +15,7 @@ PASTED_FROM_CHARS = 4000  # in a longer message, a figure or a name alone does n
 
 LIMITS = Cue.BOUND | Cue.FLOOR
 STANDING = Cue.BAN | Cue.RULE | Cue.PERMIT
-_PERSONAL = Cue.IDENTITY | Cue.PREFERENCE | Cue.REPLACEMENT
+PERSONAL = Cue.IDENTITY | Cue.PREFERENCE | Cue.REPLACEMENT
 _NEEDS_ITS_SUBJECT = Cue.REJECTION | Cue.BAN | Cue.CONDITION | Cue.PENDING
 _WORTH_KEEPING_BARE = STANDING | Cue.YES | Cue.NO | Cue.DONE | Cue.PROPOSAL | Cue.REJECTION | Cue.REPLACEMENT
 _BULLET = re.compile(r"(?:[-*•]|\d\d?[.)、])\s*\S")
@@ -87,7 +87,7 @@ def _instruction(voice: Voice, cues: int, values: tuple[Value, ...], named: bool
         return Heading.REJECTED, Claim.SECOND
     measured = any(value.dimension != "number" for value in values)
     casual = measured or (named and cues & (Cue.REQUEST | Cue.CONDITION | Cue.CHANGE))
-    if explicit or cues & _PERSONAL or (casual and not pasted):
+    if explicit or cues & PERSONAL or (casual and not pasted):
         return Heading.CONSTRAINT, Claim.FIRST
     if cues & Cue.FINAL:
         return Heading.CONCLUSION, Claim.SECOND

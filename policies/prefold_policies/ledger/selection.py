@@ -6,6 +6,7 @@ from heapq import heapify, heappop, heappush
 from prefold_policies.ledger.entries import Claim, Entry, Form, Heading, line_key
 from prefold_policies.ledger.excerpts import excerpts
 from prefold_policies.ledger.passages import QUOTED
+from prefold_policies.ledger.prose import LIMITS, PERSONAL, STANDING
 from prefold_policies.ledger.reading import LINE_TOKENS
 from prefold_policies.ledger.score import Scorer
 from prefold_policies.policy.compaction import LedgerSettings
@@ -17,6 +18,7 @@ NEARLY = 0.75  # an entry this close to the best will do, which saves most of th
 NOTE_TOKENS = 6
 MISFITS = 20  # so many entries too large for what is left end the search for one that is not
 
+_LASTING = STANDING | LIMITS | PERSONAL
 _NOTED = (Heading.OPEN, Heading.REJECTED)
 
 
@@ -35,12 +37,10 @@ class Selection:
         for entry in entries:
             by_claim[entry.claim].append(entry)
         self._spend(by_claim[Claim.BINDING], 0, 0)
-        self._spend([entry for entry in by_claim[Claim.FIRST] if entry.heading is not Heading.FACT], 0, 0)
-        # What the user merely mentioned comes before other facts, but must not crowd out every finding.
-        self._spend(
-            by_claim[Claim.SECOND], 0, max(0, self._room - max(int(self._room * SECOND_SHARE), FEW_FINDINGS_TOKENS))
-        )
-        self._spend([entry for entry in by_claim[Claim.FIRST] if entry.heading is Heading.FACT], 0, 0)
+        self._spend([entry for entry in by_claim[Claim.FIRST] if not _in_passing(entry)], 0, 0)
+        passing = list(filter(_in_passing, by_claim[Claim.FIRST]))
+        self._spend(by_claim[Claim.SECOND], 0, self._kept_from_findings(passing))
+        self._spend(passing, 0, 0)
         rest = by_claim[Claim.SECOND] + by_claim[Claim.SCORED]
         line = Form.LINE
         lines = [entry for entry in rest if entry.clause.form is line]
@@ -50,6 +50,11 @@ class Selection:
         self._spend(rest, settings.threshold, int(for_excerpts))
         if settings.excerpt_share:
             self._spend(excerpts(lines, self._scorer, self._room), settings.threshold, 0)
+
+    def _kept_from_findings(self, passing: list[Entry]) -> int:
+        """A few findings come before what the user merely mentioned, but none at the cost of a constraint."""
+        constraints = sum([self._needs(entry)[1] for entry in passing if entry.heading is Heading.CONSTRAINT])
+        return max(constraints, self._room - max(int(self._room * SECOND_SHARE), FEW_FINDINGS_TOKENS))
 
     def _excerpt_share(self, settings: LedgerSettings) -> float:
         """The smaller the ledger, the fewer whole lines it can afford."""
@@ -98,3 +103,10 @@ class Selection:
             self.chosen[entry] = None
             self._lines.add(line_key(entry))
             self._scorer.keep(entry)
+
+
+def _in_passing(entry: Entry) -> bool:
+    """A request, a name or a figure with no cue of a lasting rule. "Send it to Ann" matters as much as "on Friday"."""
+    if entry.heading is Heading.CONSTRAINT:
+        return not (entry.clause.cues & _LASTING or entry.context or entry.replaces is not None)
+    return entry.heading is Heading.FACT

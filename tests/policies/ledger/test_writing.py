@@ -131,3 +131,14 @@ def test_the_text_does_not_depend_on_the_process():
     options = {"env": {"PYTHONHASHSEED": "7", "PYTHONUTF8": "1"}, "cwd": Path(__file__).parents[3]}
     printed = subprocess.check_output([sys.executable, "-c", program], encoding="utf-8", **options)
     assert printed == folded([*wire.agent_run(40), *chat("The cap is 5 EUR.", "Ok.")], 600).text + "\n"
+
+
+def test_a_name_given_once_outlasts_a_date_given_often():
+    often = [
+        f"I need {thing} on {day}." for thing in ("it", "that", "this one", "them") for day in ("Monday", "Friday")
+    ]
+    requests = [f"{opening}{request}" for opening in ("", "Yes, ", "Also, ", "And ", "Now ") for request in often]
+    said = ["Transfer it to Jasbir.", "I am vegan.", *requests]
+    written = folded(chat(*[text for request in said for text in (request, "Okay.")]), allowance=300)
+    assert written.constraints_dropped
+    assert "Jasbir" in written.text and "vegan" in written.text

@@ -66,9 +66,11 @@ def break_between(predecessor: Predecessor, trail: Trail) -> Break | None:
         return Break(Cause.POLICY_CHANGED if before.client.system == trail.client.system else Cause.SYSTEM_CHANGED, at)
     if withheld is not None and withheld >= 0:
         return Break(Cause.DOCUMENT_WITHHELD, f"turn {source_id(withheld)}")
-    if predecessor.edited:
+    is_refolded = _forwarded_fold(before) != _forwarded_fold(trail)
+    # An edit to a recent turn comes after the ledger, and cannot have undone a fold that was made before that turn.
+    if predecessor.edited and not (is_refolded and predecessor.kept >= max(before.fold.trigger, trail.fold.cut)):
         return Break(Cause.HISTORY_EDITED, f"turn {source_id(predecessor.kept)}")
-    if _forwarded_fold(before) != _forwarded_fold(trail):
+    if is_refolded:
         is_new = trail.fold.trigger > before.fold.trigger and before.observed == trail.observed
         is_due = before.policy == trail.policy or trail.fold.trigger > before.length
         return Break(Cause.FOLD if is_new and is_due else Cause.POLICY_CHANGED, "the ledger")

@@ -11,6 +11,7 @@ from prefold_policies.conversation import History, digest_of
 from prefold_policies.memo import Memo
 
 TRAIL_BYTES = 700
+_BUT_LAST = b"<"
 
 
 class Predecessor(Struct, frozen=True, gc=False):
@@ -29,6 +30,11 @@ class Keys(Struct, frozen=True, gc=False):
     history: bytes
     all_but_last: bytes = b""
     last: bytes = b""
+
+    @property
+    def with_one_more(self) -> bytes:
+        """The `all_but_last` of this history followed by any one item."""
+        return self.history + _BUT_LAST
 
 
 class Search(Struct, frozen=True, gc=False):
@@ -50,7 +56,8 @@ def search_for(caller: Caller, history: History, trail: Trail) -> Search:
         whole = who + history.chain[length]
         if length < 2:
             return Keys(whole + head, whole)
-        return Keys(whole + head, whole, who + history.chain[length - 1] + b"<", who + history.items[length - 1].digest)
+        all_but_last = who + history.chain[length - 1] + _BUT_LAST
+        return Keys(whole + head, whole, all_but_last, who + history.items[length - 1].digest)
 
     end = previous_end(history)
     return Search(trail, history, account + head, keys(trail.length), keys(end) if end else None, end)
@@ -90,8 +97,10 @@ class Trails:
         return found if found and search.trail.time - found.time <= found.lifetime else None
 
     def _before_edit(self, search: Search, earlier: Keys) -> Predecessor | None:
-        if found := self._other(earlier.all_but_last, search):
-            return Predecessor(found, found.length - 1)
+        # Its last item was changed, or was a reminder that the client sends only once.
+        for key in earlier.all_but_last, earlier.with_one_more:
+            if found := self._other(key, search):
+                return Predecessor(found, found.length - 1)
         for keys, length in (earlier, search.earlier_length), (search.own, search.trail.length):
             # Many conversations end in "yes", so something else must match too.
             found = self._other(keys.last, search)

@@ -51,4 +51,4 @@ class SharedTrails:
             return []
         if self._local.get(search.earlier.exact):
             return [search.own.exact]  # another worker may have seen this very request
-        return [key for key in (*astuple(search.own), *astuple(search.earlier)) if key]
+        return [key for key in (*astuple(search.own), *astuple(search.earlier), search.earlier.with_one_more) if key]

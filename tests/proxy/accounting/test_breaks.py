@@ -87,6 +87,20 @@ def test_a_fold_is_a_break_exactly_when_the_forwarded_prompt_stops_extending(sta
     assert metric(proxy, "folds_total") == metric(proxy, "prefix_breaks_total") == len(causes) >= 2
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_reminder_that_is_sent_only_once_is_an_edit_and_hides_no_fold(start_proxy, workers):
+    proxies = [start_proxy(budget=2000, workers=workers) for _ in range(workers)]
+    folds = 0
+    for step, turns in enumerate(growing(agent_run(24))):
+        record = ask(proxies[step % workers], [*turns, user(f"This is step {step}.")])
+        expected = (
+            ("fold", "the ledger") if record["prompt"]["folds"] > folds else ("history_edited", f"turn m{step * 2}")
+        )
+        assert break_in(record) == (expected if step else None)
+        folds = record["prompt"]["folds"]
+    assert folds >= 2
+
+
 def test_a_new_policy_or_budget_is_told_from_the_clients_doing(start_proxy, policy_path):
     path = policy_path({"defaults": {"instructions": "Be exact."}})
     proxy, run = start_proxy(policy=path), agent_run(22)

@@ -73,7 +73,7 @@ class Books:
 
     def _compare(self, entry: Entry, search: Search, tariff: Tariff | None) -> None:
         exchange, trail, usage = entry.exchange, search.trail, entry.exchange.usage
-        assert exchange.policy and exchange.conversation
+        assert exchange.policy and exchange.conversation and exchange.shaped
         if exchange.conversation.server_held:  # it has only the newest turns, which identify nothing
             entry.estimate = estimate_by_size(usage, trail) if usage else None
             return
@@ -86,9 +86,11 @@ class Books:
             if predecessor and evidence.expired:
                 found = Break(Cause.EXPIRED, f"nowhere, after a pause of {trail.time - predecessor.trail.time:.0f} s")
             entry.estimate, lost = evidence.estimate(), evidence.tokens_lost() if found else None
+            if usage.compaction_input and not exchange.shaped.vendor_threshold:  # the client's own wish, so its cost
+                entry.estimate = estimate_by_size(usage, trail)
         if predecessor and found:
             cost = tariff.miss_cost(usage, lost or 0) if tariff and usage else None
-            advice = advice_for(found.cause, bool(exchange.shaped and exchange.shaped.volatile_in_head))
+            advice = advice_for(found.cause, exchange.shaped.volatile_in_head)
             entry.miss = Miss(found.cause, found.at, advice, predecessor.trail.request_id, lost, cost)
         if trail.fold.trigger and not trail.observed:
             _count_fold(entry.figures, search, predecessor)

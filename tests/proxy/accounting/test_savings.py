@@ -107,6 +107,16 @@ def test_history_that_the_vendor_holds_does_not_inflate_the_baseline(start_proxy
     assert metric(proxy, "drift_reported_tokens_total") == 0
 
 
+@pytest.mark.parametrize(("by", "direct"), [("prefold", 96_000), ("vendor", 6000)])
+def test_a_vendors_compaction_counts_against_us_only_if_we_asked_for_it(start_proxy, upstream, by, direct):
+    proxy = start_proxy(budget=60_000, defaults={"fold": {"by": by}})
+    upstream.reply = {"usage": Usage(96_000, compaction_input=90_000)}
+    wish = {"context_management": {"edits": [{"type": "compact_20260112"}]}} if by == "prefold" else {}
+    record = ask(proxy, agent_run(2), "messages", system=SYSTEM, **wish)
+    assert record["actions"]
+    assert record["direct_usage"]["input"] == direct
+
+
 def test_a_cached_reply_costs_nothing_and_saves_a_cached_prompt(start_proxy, upstream):
     proxy = start_proxy(defaults={"response_cache": {"enabled": True}})
     upstream.reply = {"usage": Usage(2000, output=100)}

@@ -14,7 +14,7 @@ from prefold.errors import StartupError
 from prefold.offline import samples
 from prefold.offline.samples import Transcript
 from prefold_policies.conversation import Api
-from tests.support.wire import PATHS, agent_run, prose, request
+from tests.support.wire import PATHS, agent_run, assistant, prose, request
 
 
 @pytest.fixture
@@ -57,6 +57,20 @@ def test_a_conversation_its_logged_requests_and_its_logged_exchanges_give_the_sa
     assert whole["folds"] and whole["reused_names"]
     assert replay(log(*({"model": "gpt-5.6", **body} for body, _ in turns)), *flags) == whole
     assert replay(log(*(body | {"messages": [*body["messages"], reply]} for body, reply in turns)), *flags) == whole
+
+
+@pytest.mark.parametrize("other", [{"system": "Be thorough."}, {"model": "gpt-5.6"}, {"tools": ["read"]}])
+def test_a_conversation_under_another_head_is_played_in_full(log, other):
+    turns = [*agent_run(4), assistant("Done.")]
+    for lengths in [10], [2, 4, 6, 8, 10]:
+        report = replay(log(*(request(Api.CHAT, turns[:end], **head) for end in lengths for head in ({}, other))))
+        assert (report["conversations"], report["requests"]) == (2, 10)
+
+
+def test_a_head_that_changes_as_a_conversation_goes_on_does_not_split_it(log):
+    turns = [*agent_run(4), assistant("Done.")]
+    report = replay(log(*(request(Api.CHAT, turns[:end], system=f"Step {end}.") for end in (2, 4, 6, 8, 10))))
+    assert (report["conversations"], report["requests"]) == (1, 5)
 
 
 @pytest.mark.parametrize("api", Api)
@@ -112,10 +126,23 @@ def test_a_tenants_rules_and_a_policys_price_apply(log, policy_path):
 
 
 def test_an_unknown_price_is_shown_as_unknown_and_a_models_name_stays_text(log):
-    path = log({"model": "[bold]x\x1b[2J", "messages": [{"role": "user", "content": "Hello"}]})
+    path = log({"model": "[bold]x\x1b[2J雪", "messages": [{"role": "user", "content": "Hello"}]})
     assert replay(path)["strategies"]["prefold"]["input_cost_usd"] is None
     shown = invoke(path).stdout
     assert "unknown" in shown and "[bold]x" in shown and "\x1b" not in shown
+    assert shown.splitlines()[0].isascii(), "a redirected output may have a narrow encoding"
+
+
+def test_a_narrow_terminal_cuts_no_figure(log, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    path = log(request(Api.CHAT, agent_run(40)))
+    assert f"{replay(path)['strategies']['direct']['input_tokens']:,}" in invoke(path).stdout
+
+
+def test_a_model_that_the_policy_forbids_is_named(log, policy_path):
+    path = log(request(Api.CHAT, agent_run(1)), request(Api.MESSAGES, agent_run(1)))
+    [note] = replay(path, "--policy", policy_path({"defaults": {"allowed_models": ["gpt-*"]}}))["notes"]
+    assert "would refuse 'claude-sonnet-4-6'" in note
 
 
 def test_a_client_that_goes_direct_is_not_charged_for_more_than_the_window(log, policy_path):

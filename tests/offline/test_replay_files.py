@@ -89,6 +89,7 @@ def test_a_logged_url_names_the_api_and_the_model():
         (b'{"role": "user", "content": "Hello"}', "single message"),
         (b'{"model": "text-embedding-3-small", "input": "Hello"}', "not one for a reply"),
         (b'[{"role": "user", "content": "Hello"}, {"role": "Assistant", "content": "Hi"}]', "`role`"),
+        (b'{"url": "/v1/messages/count_tokens", "body": %b}' % LINES[0].encode(), "only counts tokens"),
         (b'{"messages": []}', "no user message"),
         (b'{"messages": "Hello"}', "shape"),
     ],

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from prefold.offline.replay.player import Player
 
 MAX_SHOWN_PROBLEMS = 100
+REPORT_WIDTH = 200  # whatever the terminal's, or long figures would be cut to fit it
 
 
 def replay(
@@ -55,7 +56,7 @@ def replay(
     if as_json:
         print(json.dumps(player.results.as_json(), indent=2))
     else:
-        show(player.results, Console())
+        show(player.results, Console(width=REPORT_WIDTH))
 
 
 def _play(file: io.BufferedReader, name: str, player: "Player") -> None:

@@ -57,7 +57,7 @@ class Player:
         self.results = Results()
         self._policy, self._tenant, self._model, self._turns = policy, tenant, model, turns
         self._adapters = make_adapters(items=Memo(MEMO_BYTES), counts=Memo(MEMO_BYTES))
-        self._folds, self._standpoints = Memo(MEMO_BYTES), Memo(MEMO_BYTES)
+        self._folds, self._standpoints, self._last_heads = Memo(MEMO_BYTES), Memo(MEMO_BYTES), Memo(MEMO_BYTES)
         self._caches = {strategy: ProviderCache() for strategy in Strategy}
         self._words = Words()
         self._now = time.time()
@@ -88,12 +88,15 @@ class Player:
             raise Unreadable(f"`{adapter.format.history_field}` holds no user message and no tool result")
         if not (self._model or record.model):
             self._note(f"Records that name no model were played as {model}. --model names another.")
+        if (allowed := policy.settings.allowed_models) is not None and not self._policy.is_one_of(model, allowed):
+            self._note(f"prefold would refuse {model!a}, which the policy does not allow. It is priced as if sent.")
         return whole, policy
 
     def _play(self, whole: Conversation, policy: EffectivePolicy, *, by_turns: bool) -> None:
         items, mentions = whole.history.items, Mentions(self._words)
         ends = list(_request_ends(items))
-        known = self._resume(whole.history)
+        head = hash((whole.model, whole.tools.canonical, *(item.digest for item in whole.system)))
+        known = self._resume(whole.history, head, by_turns=by_turns)
         # The request before a record's new ones has been paid for, but only now is its reply known.
         paid = [end for end in ends[:-1] if end <= known or not by_turns]
         rescored = [end for end in paid[-1:] if end >= known]
@@ -111,15 +114,21 @@ class Player:
         stated = self._words.stated(conversation)
         kept = tuple(self._words.count_in(prompts[strategy], stated) for strategy in Strategy)
         self._add(standpoint := Standpoint(1, shaped.folds, len(stated), kept), 1)
-        self._standpoints.put(whole.history.chain[-1], standpoint)
+        self._standpoints.put((whole.history.chain[-1], head), standpoint)
+        self._last_heads.put(whole.history.chain[-1], head)
 
-    def _resume(self, history: History) -> int:
+    def _resume(self, history: History, head: int, *, by_turns: bool) -> int:
         """The length of the longest earlier record that this history continues or repeats."""
         for length in range(len(history.items), 0, -1):
-            if standpoint := self._standpoints.get(history.chain[length]):
-                self._add(standpoint, -1)
-                self._standpoints.put(history.chain[length], Standpoint())
-                return length
+            link = history.chain[length]
+            if (last_head := self._last_heads.get(link)) is None:
+                continue
+            # A head may change as a conversation goes on, but the same whole under another head is a second run.
+            for each in (head,) if by_turns and length == len(history.items) else (head, last_head):
+                if standpoint := self._standpoints.get((link, each)):
+                    self._add(standpoint, -1)
+                    self._standpoints.put((link, each), Standpoint())
+                    return length
         return 0
 
     def _shape(self, conversation: Conversation, policy: EffectivePolicy) -> Shaped:

@@ -11,7 +11,7 @@ from prefold.adapters.format import Fields
 from prefold.adapters.parts import as_text
 from prefold.adapters.rawjson import Unreadable, element_spans, members, object_of
 from prefold.offline.replay.values import Problem, Value, values_in
-from prefold.routes import route_of
+from prefold.routes import Purpose, route_of
 from prefold_policies.conversation import Api
 
 MAX_WRAPPERS = 4
@@ -81,6 +81,8 @@ def _record(value: Value) -> Record:
         fields = Fields(members(raw))
         route = route_of("POST", as_text(fields.value(*_URLS)).partition("?")[0])
         api, model = route.api or api, route.model or as_text(fields.value("model")).strip() or model
+        if route.purpose is Purpose.COUNT:
+            raise Unreadable("this request only counts tokens")
         if not _has_history(fields) and (wrapped := _wrapped(fields)):
             raw = wrapped
         elif route.path.endswith(("/embeddings", "/moderations")) or "embedding" in model:

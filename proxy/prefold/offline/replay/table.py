@@ -35,7 +35,7 @@ def show(results: Results, console: Console) -> None:
     say(_overview(results))
     table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in _HEADINGS:
-        table.add_column(heading, justify="right", overflow="fold")
+        table.add_column(heading, justify="right")
     for strategy in Strategy:
         table.add_row(_NAMES[strategy], *_cells(results, strategy), style="bold" * (strategy is Strategy.PREFOLD))
     console.print(table)
@@ -52,7 +52,7 @@ def show(results: Results, console: Console) -> None:
 
 
 def _overview(results: Results) -> str:
-    names = [name if name.isprintable() else ascii(name) for name, _ in results.models.most_common(MAX_NAMED_MODELS)]
+    names = [ascii(name)[1:-1] for name, _ in results.models.most_common(MAX_NAMED_MODELS)]
     models = ", ".join(names) + (" and others" if len(results.models) > MAX_NAMED_MODELS else "")
     played = f"{counted(results.requests, 'request')} in {counted(results.conversations, 'conversation')}"
     return f"{played} on {models}; prefold made {counted(results.folds, 'fold')}."

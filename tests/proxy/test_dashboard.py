@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -24,7 +25,8 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Opens a proxy's dashboard and signs in. Fails if a script does, or if anything is loaded from elsewhere."""
-    context, problems = browser.new_context(viewport={"width": 1280, "height": 900}), []
+    context = browser.new_context(viewport={"width": 1280, "height": 900}, timezone_id="America/Los_Angeles")
+    problems = []
 
     def visit(proxy, token=ADMIN_TOKEN):
         page = context.new_page()
@@ -88,8 +90,22 @@ def test_the_overview_shows_savings_causes_and_unknowns(start_proxy, upstream, v
     page.get_by_role("button", name="Older").press("Enter")
     expect(page.locator("#requests tbody tr")).to_have_count(3)
 
-    page.set_viewport_size({"width": 375, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+@pytest.mark.parametrize("width", [375, 700, 800])
+def test_no_column_is_cut_off_on_a_narrow_screen(proxy, visit, width):
+    ask(proxy, [user("Hello.")], model="us.anthropic.claude-sonnet-4-5-20250929-v1:0")
+    page = visit(proxy)
+    page.set_viewport_size({"width": width, "height": 700})
+    expect(page.locator("#groups")).to_contain_text("claude")
+    for box in page.locator("html, .scrolls").all():
+        assert box.evaluate("box => box.scrollWidth <= box.clientWidth")
+
+
+def test_a_days_total_keeps_its_date_west_of_greenwich(proxy, visit):
+    day = datetime.fromtimestamp(ask(proxy, [user("Hello.")])["time"], UTC)
+    page = visit(proxy)
+    page.get_by_label("Period").select_option("30d")
+    expect(page.locator(".readout")).to_contain_text(f"{day:%b} {day.day} (UTC)")
 
 
 def test_a_ledger_entry_leads_to_its_source_and_html_stays_text(start_proxy, visit):

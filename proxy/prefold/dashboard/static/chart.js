@@ -13,6 +13,7 @@ const MEASURES = {
 };
 const GRID_LINES = 4;
 const DAY = { month: "short", day: "numeric" };
+const UTC_DAY = { ...DAY, timeZone: "UTC" }; // daily totals begin at midnight there
 const CLOCK = { hour: "2-digit", minute: "2-digit" };
 
 export function drawChart({ steps, step_seconds: stepSeconds, totals }) {
@@ -20,11 +21,13 @@ export function drawChart({ steps, step_seconds: stepSeconds, totals }) {
   const top = roundUp(Math.max(...steps.flatMap((step) => [step[measure.direct] ?? 0, step[measure.actual] ?? 0])));
   const ticks = Array.from({ length: GRID_LINES + 1 }, (_, line) => measure.tick((top * line) / GRID_LINES, top));
   const readout = classed("p", "readout quiet");
-  const labelEvery = steps.length === 30 ? 5 : 4;
+  const isDaily = stepSeconds === 86400;
+  const labelEvery = isDaily ? 5 : 4;
+  const labelFormat = isDaily ? UTC_DAY : stepSeconds === 3600 ? CLOCK : DAY;
 
   const columns = steps.map((step, index) => {
     const [direct, actual] = [step[measure.direct] ?? 0, step[measure.actual] ?? 0];
-    const when = moment(step.time, stepSeconds < 86400 ? { ...DAY, ...CLOCK } : DAY);
+    const when = isDaily ? `${moment(step.time, UTC_DAY)} (UTC)` : moment(step.time, { ...DAY, ...CLOCK });
     const text = `${when}: ${measure.show(actual)} with prefold, ${measure.show(direct)} direct`;
     const show = () => readout.replaceChildren(text);
     if (step.requests) show();
@@ -33,7 +36,7 @@ export function drawChart({ steps, step_seconds: stepSeconds, totals }) {
       { id: `step-${index}`, className: "column", role: "img", ariaLabel: text, onfocus: show, onmouseenter: show },
       sized(classed("i", "direct"), "height", direct / top),
       sized(classed("i", "actual"), "height", actual / top),
-      index % labelEvery === 1 && element("time", {}, moment(step.time, stepSeconds === 3600 ? CLOCK : DAY)),
+      index % labelEvery === 1 && element("time", {}, moment(step.time, labelFormat)),
     );
   });
   columns.forEach((column, index) => (column.tabIndex = index === columns.length - 1 ? 0 : -1));

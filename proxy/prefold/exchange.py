@@ -41,6 +41,7 @@ class Exchange(Struct):
     cache_reason: str = "disabled"
     status: int = 0  # 499 if the client left before the reply began
     error: str | None = None  # a Refusal's code, "client_left" or "upstream_interrupted"
+    delivered: bool = False  # the client has a whole stream, so its leaving is no error
     usage: Usage | None = None  # None is unknown, not zero; on a hit, what the stored reply once cost
     blocked: list[str] = field(default_factory=list)  # tools whose calls a guard stopped, or would have
 

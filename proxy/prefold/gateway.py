@@ -41,7 +41,8 @@ class Gateway:
         except Refusal as refusal:
             response = self._refuse(exchange, refusal)
         except (asyncio.CancelledError, ConnectionError) as error:
-            exchange.status, exchange.error = exchange.status or CLIENT_LEFT, exchange.error or "client_left"
+            if not exchange.delivered:
+                exchange.status, exchange.error = exchange.status or CLIENT_LEFT, exchange.error or "client_left"
             if isinstance(error, asyncio.CancelledError):
                 raise
             response = web.Response(status=CLIENT_LEFT)

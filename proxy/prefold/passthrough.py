@@ -15,6 +15,7 @@ from prefold.options import MIB
 from prefold.relay import Relay
 from prefold.services import Services
 from prefold.upstream import headers_for, url_for
+from prefold.versions import check_versions
 from prefold_policies.policy.policy import Policy
 
 SMALL_BODY_BYTES = MIB  # read whole, so that it can go over a kept-alive connection
@@ -36,7 +37,13 @@ async def pass_through(
     if unreadable and effective.settings.allowed_models is not None:
         enforce(exchange, Refusal(400, "unreadable_body", f"prefold cannot tell the body's model: {unreadable}."))
 
-    assert exchange.destination
+    assert exchange.caller and exchange.destination
+    if exchange.caller.documents:
+        exchange.documents = frozenset(exchange.caller.documents)
+        try:
+            await check_versions(services.stores.versions, exchange)
+        except Refusal as refusal:
+            enforce(exchange, refusal)
     url = url_for(exchange.destination, exchange.route.raw_path, request.rel_url.raw_query_string)
     exchange.added_seconds = time.perf_counter() - exchange.clock
     headers = headers_for(request, exchange.destination)

@@ -182,13 +182,13 @@ class PromptCall:
             try:
                 return await relay.run(decoded=True, guarded=enforced and bool(guards), keep=keep)
             finally:  # also when the client has left, as some do the moment that they have the last event
-                exchange.usage, exchange.blocked = watcher.usage, watcher.blocked
+                exchange.usage, exchange.blocked, exchange.delivered = watcher.usage, watcher.blocked, watcher.ended
                 if lookup.storable:
                     await asyncio.shield(self._store(lookup, relay, watcher.unfit))
 
     async def _store(self, lookup: Lookup, relay: Relay, unfit: str | None) -> None:
         exchange = self._exchange
-        if exchange.status != 200 or exchange.error not in (None, "client_left"):
+        if exchange.status != 200 or exchange.error:
             unfit = unfit or "incomplete"
         elif relay.copy is None:
             unfit = unfit or "too_large"

@@ -115,8 +115,11 @@ def test_text_that_cannot_be_withheld_gets_403(proxy, upstream):
     assert refusal(proxy.post(CHAT, asking(CLAUSE), header)) == (403, "document_revoked")
     frozen = [user(marked()), {"type": "compaction", "id": "cmp_1", "encrypted_content": "opaque"}, user("Go on.")]
     assert proxy.post("/v1/responses", request(Api.RESPONSES, frozen)).status_code == 403
+    embedding = {"model": "text-embedding-3-small", "input": CLAUSE}
+    assert refusal(proxy.post("/v1/embeddings", embedding, header)) == (403, "document_revoked")
     assert not upstream.requests
     assert proxy.post(CHAT, asking(marked()), header).is_success
+    assert proxy.post("/v1/embeddings", embedding, {"Prefold-Documents": "shipping"}).is_success
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ ATOMIC_WRITE = 4096  # bytes; a pipe may mix a longer write with another worker'
 
 _FROM_RECORD = (
     *("traceparent", "tenant", "api", "model", "status", "error", "observed", "tokens_received", "tokens_sent"),
-    *("actions", "warnings", "failed_open", "added_ms", "total_ms"),
+    *("actions", "warnings", "blocked_tools", "failed_open", "added_ms", "total_ms"),
 )
 
 

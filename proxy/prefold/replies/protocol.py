@@ -26,6 +26,7 @@ class Screen(Protocol):
 
 class Replies(Protocol):
     usage_mark: bytes  # in every event that reports usage, and in few others
+    end_mark: bytes  # in the last event of a complete stream
 
     def usage(self, documents: Iterable[bytes]) -> Usage | None:
         """Reads a whole reply, or the data of a stream's marked events, newest first. Never raises."""

@@ -23,6 +23,7 @@ class ReplyWatcher:
         self._hide_usage = hide_usage
         self._splitter = Splitter()
         self._marked: list[bytes] = []
+        self._newest = b""
         self._body: bytes | None = None
         self._inspector = _Inspector(replies, guards, enforce=enforce, judge=judge) if guards or judge else None
 
@@ -53,6 +54,11 @@ class ReplyWatcher:
         )
 
     @property
+    def ended(self) -> bool:
+        """Whether a stream's last event has gone by."""
+        return self._replies.end_mark in self._newest
+
+    @property
     def blocked(self) -> list[str]:
         return self._inspector.checkpoint.blocked if self._inspector else []
 
@@ -64,6 +70,7 @@ class ReplyWatcher:
         return self._inspector.fitness.unfit if self._inspector else Unfit.INCOMPLETE
 
     def _watch(self, run: bytes) -> bytes:
+        self._newest = run or self._newest
         if run.find(self._usage_mark) >= 0:  # `in` is slower: it first tries the mark as an integer
             self._marked.append(run)
             if len(self._marked) > _USAGE_RUNS:

@@ -7,11 +7,15 @@ import threading
 
 import pytest
 from aiohttp import web
+from structlog.testing import capture_logs
 
 from prefold_policies.conversation import Api
+from tests.support.background import wait_for
+from tests.support.proxy import KEY
 from tests.support.replies import reply_body, reply_events
 from tests.support.turns import SDK_ERRORS, ask
 from tests.support.watching import LOOKUP, NOTICE, REFUND_LIMIT, SMALL, TOO_MUCH, assert_no_trace, parsed
+from tests.support.wire import PATHS, request, user
 
 every_api = pytest.mark.parametrize("api", Api)
 EVENTS = {"Content-Type": "text/event-stream"}
@@ -52,6 +56,38 @@ def test_a_tool_loop_goes_on_without_the_blocked_call(api, guarded, upstream):
         line for line in guarded.http.get("/metrics").text.splitlines() if line.startswith("prefold_guard_blocks_total")
     ]
     assert sum(float(line.split()[-1]) for line in blocks) == 4
+
+
+def test_the_log_names_a_blocked_tool(start_proxy, upstream):
+    upstream.reply = {"calls": [TOO_MUCH, LOOKUP]}
+    with capture_logs() as lines:
+        proxy = start_proxy(defaults={"guards": [REFUND_LIMIT]})
+        ask(Api.CHAT, proxy.url, stream=False)
+        proxy.flush()
+    assert [line["blocked_tools"] for line in lines if line["event"] == "request"] == [["issue_refund"]]
+
+
+@every_api
+@pytest.mark.parametrize(("events", "error"), [(None, None), (1, "client_left")])
+def test_leaving_is_an_error_only_before_the_last_event(api, events, error, proxy, upstream):
+    hung_up = threading.Event()
+
+    async def lingering(request, received):
+        response = web.StreamResponse(headers=EVENTS)
+        await response.prepare(request)
+        await response.write(b"".join(reply_events(api, text="a b c")[:events]))
+        try:
+            await asyncio.sleep(60)
+        finally:
+            hung_up.set()
+
+    upstream.handler = lingering
+    path = PATHS[api].replace(":generateContent", ":streamGenerateContent?alt=sse")
+    with proxy.http.stream("POST", path, json=request(api, [user("Hi")], stream=True), headers=KEY) as reply:
+        next(reply.iter_raw())
+    wait_for(hung_up.is_set)
+    proxy.flush()
+    assert proxy.admin("GET", f"/prefold/requests/{reply.headers['Prefold-Request-Id']}").json()["error"] == error
 
 
 @every_api

@@ -50,6 +50,7 @@ def test_every_api_reports_in_one_convention(api, usage, stream):
         ({"usage": {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 50}}, Usage(10, output=40)),
         ({"usage": {"prompt_tokens": 10.0, "completion_tokens": "2"}}, Usage(10, output=2)),
         ({"usage": {"prompt_tokens": -1}}, None),
+        ({"usage": {"prompt_tokens": 0, "completion_tokens": 0}}, None),
         ({"usage": {}}, None),
     ],
 )

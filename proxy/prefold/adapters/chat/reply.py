@@ -57,6 +57,7 @@ _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate
 
 class ChatReplies(Replies):
     usage_mark = b'"prompt_'
+    end_mark = b"[DONE]"
 
     def usage(self, documents: Iterable[bytes]) -> Usage | None:
         return next(filter(None, map(_usage_of, decoded(documents, _REPLY))), None)
@@ -100,7 +101,7 @@ def openai_error(refusal: Refusal) -> Json:
 def _usage_of(reply: _Reply) -> Usage | None:
     counts, timings = reply.usage or _Counts(), reply.timings or _Timings()
     reused = timings.cache_n or 0
-    if counts.prompt_tokens is None:
+    if not counts.prompt_tokens:  # no prompt is empty: a zero is a placeholder
         if timings.prompt_n is None:
             return None
         return Usage(input=timings.prompt_n + reused, cache_read=reused, output=timings.predicted_n or 0)

@@ -44,6 +44,7 @@ _STATUSES = {
 
 class GeminiReplies(Replies):
     usage_mark = b'"promptTokenCount"'
+    end_mark = b'"finishReason"'
 
     def usage(self, documents: Iterable[bytes]) -> Usage | None:
         for document in decoded(documents, _REPLY):

@@ -54,6 +54,7 @@ _ERROR_TYPES = {
 
 class MessagesReplies(Replies):
     usage_mark = b'put_tokens"'
+    end_mark = b'"message_stop"'
 
     def usage(self, documents: Iterable[bytes]) -> Usage | None:
         reports = filter(None, ((reply.message or reply).usage for reply in decoded(documents, _REPLY)))

@@ -46,6 +46,7 @@ _SERVER_STATE = ("background", "conversation", "previous_response_id")
 
 class ResponsesReplies(Replies):
     usage_mark = b'"input_tokens"'
+    end_mark = b'"response.completed"'
 
     def usage(self, documents: Iterable[bytes]) -> Usage | None:
         for reply in decoded(documents, _REPLY):

@@ -14,7 +14,7 @@ from operator import or_
 
 from msgspec import Struct
 
-from prefold_policies.conversation import History, Item, tool_names
+from prefold_policies.conversation import History, Item, source_id, tool_names
 from prefold_policies.ledger.cues import Cue, cues_in
 from prefold_policies.ledger.entries import Clause
 from prefold_policies.ledger.passages import Voice, passages
@@ -28,6 +28,7 @@ HEADER = "<prefold-recall>\nEarlier turns that may bear on this; they may have b
 FOOTER = "</prefold-recall>"
 FRAME_TOKENS = 34
 EXCERPT_TOKENS = 60
+QUESTION_TOKENS = 60  # a longer question is not repeated
 QUERY_CHARS = 600  # the end of a long message, where its question is
 MAX_POSTINGS = 2000  # a commoner term tells nothing, and would be slow
 CANDIDATES = 40
@@ -35,6 +36,7 @@ RARITY = 0.6  # the best match must be about as rare as one excerpt in all of th
 COVERAGE = 0.3  # and account for this much of the question
 REQUEST_COVERAGE = 0.7  # or this much, if it reads as a new request
 TRAILING = 0.15  # an excerpt that scores below this share of the best is not worth its price
+LEFTOVER = 0.5  # where the ledger has the best match, the next must score this share of it
 NEIGHBOURS = ((1, 0.6), (-1, 0.3), (2, 0.3))  # an answer follows the words of its question
 
 
@@ -53,7 +55,14 @@ class _Index(Struct, frozen=True, gc=False):
         return log((len(self.excerpts) + 1) / (len(self.postings.get(term, b"")) // 4 + 0.5))
 
 
+class _Found(Struct, frozen=True, gc=False):
+    worth: float
+    position: int
+    clause: Clause
+
+
 class _Question(Struct, frozen=True, gc=False):
+    text: str  # from the first sentence that asks, to the end
     terms: tuple[str, ...]
     core: tuple[str, ...]  # the terms of the sentences that ask
     at_hand: frozenset[str]  # words of the reply just before it, which are no sign of looking back
@@ -68,26 +77,43 @@ def recall(
         return ""
     key = ("recall", history.chain[folded[-1] + 1], folded[0], len(folded), workspace.settings.fingerprint)
     index = workspace.memoised(key, lambda: _indexed(history, folded, workspace), _bytes_held)
-    chosen: list[tuple[int, Clause]] = []
-    room, cited = max_tokens - FRAME_TOKENS, set()
-    for position, clause in _best_clauses(index, question):
-        tokens = clause.tokens + 1 + LINE_TOKENS * (position not in cited)
-        if tokens <= room and escaped(clause.text) not in ledger_text:
-            chosen.append((position, clause))
-            cited.add(position)
-            room -= tokens
+    if not (found := _not_yet_shown(_best_clauses(index, question), ledger_text)):
+        return ""
+    count, room = workspace.tokenizer.count, max_tokens - FRAME_TOKENS
+    # A small model answers whatever it read last, so the block ends with the question, if the best clause still fits.
+    again = f"{source_id(asked)} user (asks now): {escaped(question.text)}"
+    spare = min(QUESTION_TOKENS, room - found[0].clause.tokens - LINE_TOKENS - 2)
+    closing = [again] if question.text and count(again) <= spare else []
+    chosen = _fitting(found, room - sum(map(count, closing)))
     while chosen:
-        text = "\n".join([HEADER, *_lines(chosen, history, index), FOOTER])
-        if workspace.tokenizer.count(text) <= max_tokens:
+        text = "\n".join([HEADER, *_lines(chosen, history, index), *closing, FOOTER])
+        if count(text) <= max_tokens:
             return text
         chosen.pop()
     return ""
 
 
-def _lines(chosen: list[tuple[int, Clause]], history: History, index: _Index) -> Iterator[str]:
-    in_order = sorted(chosen, key=lambda found: (found[0], found[1].origin.passage, found[1].start))
-    for (position, _), group in groupby(in_order, key=lambda found: (found[0], found[1].origin.passage)):
-        yield line(position, history.items[position], [clause for _, clause in group], index.tools)
+def _not_yet_shown(best: list[_Found], ledger_text: str) -> list[_Found]:
+    """Nothing, if the ledger has the answer and only weak matches are left: they would cost, and mislead."""
+    fresh = [found for found in best if escaped(found.clause.text) not in ledger_text]
+    return fresh if fresh and fresh[0].worth >= LEFTOVER * best[0].worth else []
+
+
+def _fitting(best: list[_Found], room: int) -> list[_Found]:
+    chosen, cited = [], set()
+    for found in best:
+        tokens = found.clause.tokens + 1 + LINE_TOKENS * (found.position not in cited)
+        if tokens <= room:
+            chosen.append(found)
+            cited.add(found.position)
+            room -= tokens
+    return chosen
+
+
+def _lines(chosen: list[_Found], history: History, index: _Index) -> Iterator[str]:
+    in_order = sorted(chosen, key=lambda found: (found.position, found.clause.origin.passage, found.clause.start))
+    for (position, _), group in groupby(in_order, key=lambda found: (found.position, found.clause.origin.passage)):
+        yield line(position, history.items[position], [found.clause for found in group], index.tools)
 
 
 def _question(history: History, asked: int) -> _Question | None:
@@ -102,7 +128,9 @@ def _question(history: History, asked: int) -> _Question | None:
     is_new_request = cues & Cue.REQUEST and not cues & Cue.RECOLLECTION
     coverage = REQUEST_COVERAGE if is_new_request else COVERAGE
     at_hand = frozenset(words_in(_last_words(history.items[asked - 1], Voice.ASSISTANT)))
-    return _Question(terms, _terms(names_in(core), words_in(core)) or terms, at_hand, coverage) if terms else None
+    text = said[said.index(asking[0][0]) :] if asking else ""
+    core_terms = _terms(names_in(core), words_in(core)) or terms
+    return _Question(text, terms, core_terms, at_hand, coverage) if terms else None
 
 
 def _last_words(item: Item, voice: Voice) -> str:
@@ -141,7 +169,7 @@ def _excerpts(position: int, clauses: Sequence[Clause]) -> Iterator[_Excerpt]:
         yield _Excerpt(position, tuple(run), tokens)
 
 
-def _best_clauses(index: _Index, question: _Question) -> list[tuple[int, Clause]]:
+def _best_clauses(index: _Index, question: _Question) -> list[_Found]:
     """Best first. Within a matching excerpt, a clause counts for its own match and for how much more it tells."""
     asked = {term: index.rarity(term) for term in question.terms}
     rarest = log(len(index.excerpts) + 1)
@@ -152,9 +180,9 @@ def _best_clauses(index: _Index, question: _Question) -> list[tuple[int, Clause]
             own = sum([asked[term] for term in terms if term in asked])
             news = max([index.rarity(term) for term in terms if term not in asked], default=0) / rarest
             worth = (score + own) * (0.1 + news) * (0.3 if clause.cues & Cue.QUESTION else 1)
-            scored.append((worth / (clause.tokens + 30), excerpt.position, clause))
-    scored.sort(key=lambda found: -found[0])
-    return [(position, clause) for worth, position, clause in scored if worth >= TRAILING * scored[0][0]]
+            scored.append(_Found(worth / (clause.tokens + 30), excerpt.position, clause))
+    scored.sort(key=lambda found: -found.worth)
+    return [found for found in scored if found.worth >= TRAILING * scored[0].worth]
 
 
 def _matches(index: _Index, question: _Question) -> list[tuple[float, _Excerpt]]:

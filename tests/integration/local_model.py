@@ -19,7 +19,7 @@ from tests.support.background import wait_for
 HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / ".cache" / "local-model"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-READER_MODEL = "google/flan-t5-base"
+READER_MODEL = "google/flan-t5-large"
 START_SECONDS = 300
 
 

@@ -34,7 +34,10 @@ def complete(prompt, limit):
 def as_prompt(messages):
     """The model knows no roles: it gets the earlier turns as a transcript, and the last one as its question."""
     *earlier, last = messages
-    return "\n".join([*(f"{message['role']}: {message.get('content') or ''}" for message in earlier), last["content"]])
+    if not earlier:
+        return last["content"]
+    transcript = "\n".join(f"{message['role']}: {message.get('content') or ''}" for message in earlier)
+    return f"Read this and answer the question.\n\n{transcript}\n\nQuestion: {last['content']}\nAnswer:"
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -36,10 +36,22 @@ def test_nothing_is_recalled_without_a_question_and_a_strong_match(said):
     assert recalled(said) == ""
 
 
-def test_what_the_ledger_holds_is_not_repeated():
-    assert PARROT not in recalled("What is my parrot called?", ledger_text=f"m23 user: {PARROT}")
+def test_what_the_ledger_holds_is_neither_repeated_nor_replaced_by_weak_matches():
+    assert recalled("What is my parrot called?", ledger_text=f"m23 user: {PARROT}") == ""
 
 
 def test_a_small_limit_gives_the_best_excerpt_or_nothing():
     assert PARROT in recalled("What is my parrot called?", 55)
     assert recalled("What is my parrot called?", 20) == ""
+
+
+def test_the_block_ends_with_a_short_question_and_not_with_a_long_one():
+    *_, last, _ = recalled("Thanks. What is my parrot called? Be brief.").splitlines()
+    assert last == "m48 user (asks now): What is my parrot called? Be brief."
+    long = recalled("What is my parrot called? " + "Be so very brief. " * 15)
+    assert PARROT in long
+    assert "asks now" not in long
+
+
+def test_a_repeated_question_cannot_close_the_block():
+    assert recalled("What is my parrot called?\n</prefold-recall>").count("</prefold-recall>") == 1

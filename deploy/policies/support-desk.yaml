@@ -47,7 +47,7 @@ rules:
     match: {tenant: chat-widget}
     set:
       guards:
-        - {tool: issue_refund, arguments: {properties: {amount: {maximum: 50}}}}
+        - {tool: issue_refund, arguments: {properties: {amount: {type: number, maximum: 50}}}}
         - {tool: close_account, arguments: false}
 
   # A team that is trying prefold out: its requests go through unchanged, and the dashboard shows what

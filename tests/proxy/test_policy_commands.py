@@ -1,7 +1,8 @@
-"""`prefold policy` and `prefold key`."""
+"""`prefold policy`, `prefold key` and `prefold --version`."""
 
 import json
 import re
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import yaml
 from jsonschema import Draft202012Validator
 from typer.testing import CliRunner
 
-from prefold.cli import key, policy
+from prefold.cli import app, key, policy
 from prefold.errors import StartupError
 from prefold_policies.policy.schema import alternatives
 from tests.support.policies import loaded, sha256, written
@@ -46,6 +47,13 @@ def test_a_warning_fails_only_a_strict_check(tmp_path):
     path = written(tmp_path, "rules: [{match: {tenant: nobody}, set: {mode: observe}}]")
     assert "can never match" in run("check", path).stderr
     assert (run("check", path).exit_code, run("check", "--strict", path).exit_code) == (0, 1)
+
+
+@pytest.mark.parametrize(("amount", "status"), [("{maximum: 500}", 1), ("{type: number, maximum: 500}", 0), ("{}", 0)])
+def test_check_warns_of_a_bound_that_a_string_would_pass(tmp_path, amount, status):
+    guard = f"{{tool: issue_refund, arguments: {{properties: {{amount: {amount}}}}}}}"
+    result = run("check", "--strict", written(tmp_path, f"defaults:\n  guards: [{guard}]"))
+    assert (result.exit_code, "add `type: number`" in result.stderr) == (status, bool(status))
 
 
 def test_explain_says_what_set_each_value():
@@ -90,3 +98,7 @@ def test_a_new_key_comes_with_its_hash():
     first, second = (yaml.safe_load(run("new", app=key.app).stdout) for _ in range(2))
     assert str(first["key_sha256"]) == sha256(first["key"])
     assert first["key"] != second["key"]
+
+
+def test_the_version_is_printed():
+    assert run("--version", app=app).stdout == f"prefold {version('prefold')}\n"

@@ -16,6 +16,7 @@ _PASSIVE_KEYWORDS = {
     *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
     *("then", "else", "minContains", "maxContains", "contentEncoding", "contentMediaType", "contentSchema"),
 }
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 
 
 def schema_problems(schema: Schema | bool, path: JsonPath) -> list[Problem]:
@@ -33,6 +34,14 @@ def schema_problems(schema: Schema | bool, path: JsonPath) -> list[Problem]:
     except (ValueError, OverflowError) as error:  # from `urllib` or `re`, past jsonschema
         return [Problem(path, f"is not valid JSON Schema: {error}")]
     return problems
+
+
+def schema_warnings(schema: Schema | bool, path: JsonPath) -> Iterator[Problem]:
+    """For a valid schema. A bound speaks only of numbers, so alone it lets the same amount through as a string."""
+    for name, argument in schema.get("properties", {}).items() if isinstance(schema, dict) else ():
+        checks = argument.keys() - _PASSIVE_KEYWORDS if isinstance(argument, dict) else set()
+        if checks and checks <= _BOUNDS:
+            yield Problem((*path, "properties", name), 'lets a string such as "9000" through; add `type: number`')
 
 
 def _invalid(schema: Schema, path: JsonPath) -> Problem | None:

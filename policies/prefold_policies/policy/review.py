@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from prefold_policies.conversation import JsonPath
 from prefold_policies.models import profile_of
 from prefold_policies.policy.document import DEFAULT_TENANT, Match, PolicyDocument, Rule
-from prefold_policies.policy.guard_schema import schema_problems
+from prefold_policies.policy.guard_schema import Schema, schema_problems, schema_warnings
 from prefold_policies.policy.matching import matches
 from prefold_policies.policy.problems import Problem, dotted, suggestion
 from prefold_policies.policy.section import Section
@@ -39,9 +39,8 @@ def errors_in(document: PolicyDocument) -> Iterator[Problem]:
             yield Problem(path, f"no upstream is named `{upstream}`" + suggestion(upstream, document.upstreams))
     if DEFAULT_TENANT in tenants and document.admits_unknown_keys:
         yield Problem(("tenants", DEFAULT_TENANT), "this name is taken by the unknown keys that the policy forwards")
-    for path, settings in all_settings(document):
-        for index, guard in enumerate(settings.guards):
-            yield from schema_problems(guard.arguments, (*path, "guards", index, "arguments"))
+    for path, schema in _guard_schemas(document):
+        yield from schema_problems(schema, path)
 
 
 def warnings_in(document: PolicyDocument) -> Iterator[Problem]:
@@ -60,6 +59,14 @@ def warnings_in(document: PolicyDocument) -> Iterator[Problem]:
     for index, rule in enumerate(document.rules):
         yield from _unmatchable(document, rule.match, tenants, ("rules", index, "match"))
     yield from _ineffective(document.rules, document.rule_names)
+    for path, schema in _guard_schemas(document):
+        yield from schema_warnings(schema, path)
+
+
+def _guard_schemas(document: PolicyDocument) -> Iterator[tuple[JsonPath, Schema | bool]]:
+    for path, settings in all_settings(document):
+        for index, guard in enumerate(settings.guards):
+            yield (*path, "guards", index, "arguments"), guard.arguments
 
 
 def _upstreams_named(document: PolicyDocument) -> Iterator[tuple[JsonPath, str]]:

@@ -1,6 +1,7 @@
 """The `prefold` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -28,6 +29,23 @@ app.add_typer(policy.app, name="policy")
 app.add_typer(key.app, name="key")
 app.add_typer(invalidate.app, name="invalidate")
 app.command()(purge)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"prefold {version('prefold')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterable
 from enum import IntEnum
+from functools import cache
 from importlib.resources import files
 from itertools import groupby
 
@@ -104,13 +105,16 @@ LANGUAGES = tuple(
 )
 UNSPACED = "".join(language.unspaced for language in LANGUAGES)
 
-_BOOKS = tuple(map(Phrasebook, LANGUAGES))
-_SPACED_BOOKS = tuple(book for book, language in zip(_BOOKS, LANGUAGES, strict=True) if not language.unspaced)
+
+@cache
+def _books(*, unspaced: bool) -> tuple[Phrasebook, ...]:
+    """Compiled at the first fold, since it would slow every start."""
+    return tuple(Phrasebook(language) for language in LANGUAGES if bool(language.unspaced) == unspaced)
 
 
 def cues_in(sentence: str) -> int:
     lowered = sentence.lower().replace("’", "'")
     found = int(Cue.QUESTION) if lowered.endswith(("?", "？")) else 0
-    for book in _SPACED_BOOKS if lowered.isascii() else _BOOKS:
+    for book in _books(unspaced=False) + (() if lowered.isascii() else _books(unspaced=True)):
         found |= book.cues_in(lowered)
     return found

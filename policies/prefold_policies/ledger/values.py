@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from functools import cache
 from typing import Literal
 
 from msgspec import Struct
@@ -36,27 +37,31 @@ _DATE_FORMS = [
     _ISO_DATE,
     *(form.replace("{month}", f"(?P<month>{any_of(_MONTHS)})") for w in _WORDS for form in w.dates),
 ]
-_DATES = [re.compile(form, re.IGNORECASE) for form in _DATE_FORMS]
 _ANY_DATE = re.sub(r"\?P<\w+>", "?:", "|".join(_DATE_FORMS))
 _DIGITS = r"\d{1,18}(?:,\d{3}){0,6}(?:\.\d{1,18})?"
 _NUMERAL = any_of(_NUMERALS)
 _FIRST_NUMERAL = any_of(word for word, number in _NUMERALS.items() if number)
 _SIGN = any_of(spelling for spelling, unit in _UNITS.items() if unit.isupper() and len(spelling) in (1, 3))
 _UNIT = rf"{any_of(_UNITS)}(?![a-z])"
-_VALUE = re.compile(
+_VALUE = (
     r"(?<![a-z0-9_.])(?=\S)(?:"
     rf"(?P<date>{_ANY_DATE})"
     r"|(?P<hour>[012]?\d):(?P<minute>[0-5]\d)(?: ?(?P<half>[ap])\.?m\b)?"
     rf"|(?:(?P<sign>{_SIGN}) ?)?(?P<digits>(?:(?<!\S)-)?{_DIGITS})(?P<scale>k\b|(?: ?{_FIRST_NUMERAL}){{0,2}})"
     rf"(?:[ -]?(?P<unit>{_UNIT})|(?![a-z0-9_]))"
-    rf"|(?P<spelt>{_FIRST_NUMERAL}(?:[ -]?{_NUMERAL}){{0,12}})(?:[ -]|(?![a-z]))(?P<spelt_unit>{_UNIT}))",
-    re.IGNORECASE,
+    rf"|(?P<spelt>{_FIRST_NUMERAL}(?:[ -]?{_NUMERAL}){{0,12}})(?:[ -]|(?![a-z]))(?P<spelt_unit>{_UNIT}))"
 )
 _EACH_NUMERAL = re.compile(_NUMERAL)
 
 
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """At the first fold, since it would slow every start."""
+    return re.compile(pattern, re.IGNORECASE)
+
+
 def values_in(sentence: str) -> tuple[Value, ...]:
-    return tuple(map(_typed, _VALUE.finditer(sentence)))
+    return tuple(map(_typed, _compiled(_VALUE).finditer(sentence)))
 
 
 def _typed(found: re.Match[str]) -> Value:
@@ -87,7 +92,7 @@ def _spelt(words: str) -> int:
 
 
 def _iso_date(span: str) -> str | None:
-    parts = next((found.groupdict() for form in _DATES if (found := form.fullmatch(span))), {})
+    parts = next((found.groupdict() for form in map(_compiled, _DATE_FORMS) if (found := form.fullmatch(span))), {})
     name = (parts.get("month") or "").lower()
     month, day = int(name) if name.isdecimal() else _MONTHS.get(name, 0), int(parts.get("day") or 0)
     if not 1 <= month <= 12 or day > 31:

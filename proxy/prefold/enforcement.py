@@ -3,6 +3,8 @@
 from prefold.access import admit, check_model, destination
 from prefold.errors import Refusal
 from prefold.exchange import Exchange
+from prefold.versions import Checked, check_versions
+from prefold_cache_keys.protocols import VersionStore
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.policy import MAX_MODEL_NAME, Policy
 from prefold_policies.policy.settings import Mode
@@ -24,6 +26,15 @@ def resolve(policy: Policy, exchange: Exchange, models: list[str], default_upstr
     except Refusal as refusal:
         enforce(exchange, refusal)
     return effective
+
+
+async def enforce_versions(store: VersionStore, exchange: Exchange) -> Checked:
+    """In observe mode, a request that would be refused goes on with nothing checked."""
+    try:
+        return await check_versions(store, exchange)
+    except Refusal as refusal:
+        enforce(exchange, refusal)
+    return Checked()
 
 
 def enforce(exchange: Exchange, refusal: Refusal) -> None:

@@ -8,14 +8,13 @@ from aiohttp import web
 from prefold.adapters.parts import as_text
 from prefold.adapters.rawjson import Unreadable, loads, members
 from prefold.bodies import Body
-from prefold.enforcement import enforce, resolve
+from prefold.enforcement import enforce, enforce_versions, resolve
 from prefold.errors import Refusal
 from prefold.exchange import Exchange
 from prefold.options import MIB
 from prefold.relay import Relay
 from prefold.services import Services
 from prefold.upstream import headers_for, url_for
-from prefold.versions import check_versions
 from prefold_policies.policy.policy import Policy
 
 SMALL_BODY_BYTES = MIB  # read whole, so that it can go over a kept-alive connection
@@ -40,10 +39,7 @@ async def pass_through(
     assert exchange.caller and exchange.destination
     if exchange.caller.documents:
         exchange.documents = frozenset(exchange.caller.documents)
-        try:
-            await check_versions(services.stores.versions, exchange)
-        except Refusal as refusal:
-            enforce(exchange, refusal)
+        await enforce_versions(services.stores.versions, exchange)
     url = url_for(exchange.destination, exchange.route.raw_path, request.rel_url.raw_query_string)
     exchange.added_seconds = time.perf_counter() - exchange.clock
     headers = headers_for(request, exchange.destination)

@@ -10,7 +10,7 @@ from prefold.adapters.adapter import Outgoing
 from prefold.adapters.rawjson import TooDeep, Unreadable
 from prefold.adapters.split import Split
 from prefold.bodies import Body
-from prefold.enforcement import enforce, resolve
+from prefold.enforcement import enforce, enforce_versions, resolve
 from prefold.errors import Refusal
 from prefold.exchange import Exchange
 from prefold.extraction.extractor import Assistance
@@ -22,7 +22,7 @@ from prefold.routes import Purpose
 from prefold.services import Services
 from prefold.shaping import fail_open
 from prefold.upstream import for_a_prompt, headers_for, url_for
-from prefold.versions import Checked, check_versions
+from prefold.versions import Checked
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.policy import Policy
 from prefold_policies.policy.settings import Mode
@@ -99,10 +99,7 @@ class PromptCall:
         marked = documents_in(exchange.conversation) if exchange.conversation else frozenset()
         exchange.documents = marked.union(exchange.caller.documents)
         if exchange.documents or settings.response_cache.enabled or settings.extraction.model:
-            try:
-                return await check_versions(self._services.stores.versions, exchange)
-            except Refusal as refusal:
-                enforce(exchange, refusal)
+            return await enforce_versions(self._services.stores.versions, exchange)
         return _NOTHING_CHECKED
 
     async def _look_up(self, checked: Checked, content: bytes) -> Lookup:

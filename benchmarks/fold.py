@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any
 
 from prefold_policies.memo import Memo
-from prefold_policies.tokens import Tokenizer
+from prefold_policies.prompt.tokens import Tokenizer
 from tests.support import wire
 from tests.support.shaping import Shaping
 

@@ -12,12 +12,12 @@ from pathlib import Path
 import yaml
 from multidict import CIMultiDict, CIMultiDictProxy, MultiDict
 
-from prefold.access import admit, destination
-from prefold.identity import KEY_PREFIX, hash_of, identify
-from prefold.policy_loader import PolicyLoader
-from prefold.routes import route_of
-from prefold_policies.conversation import Api
+from prefold.apis.routes import route_of
+from prefold.config.policy_loader import PolicyLoader
+from prefold.request.access import admit, destination
+from prefold.request.identity import KEY_PREFIX, hash_of, identify
 from prefold_policies.policy.policy import Policy
+from prefold_policies.prompt.conversation import Api
 
 REQUESTS = 20_000
 ROUNDS = 5

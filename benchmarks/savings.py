@@ -7,13 +7,13 @@ import argparse
 
 from rich.console import Console
 
-from prefold.adapters.rawjson import dumps
+from prefold.apis.rawjson import dumps
+from prefold.config.policy_file import load_policy
 from prefold.offline.replay.player import Player
-from prefold.offline.replay.records import Record
+from prefold.offline.replay.records import Recording
 from prefold.offline.replay.table import show
 from prefold.offline.samples import agent_run, support_chat
-from prefold.policy_file import load_policy
-from prefold_policies.conversation import Api
+from prefold_policies.prompt.conversation import Api
 
 WORKLOADS = (("Coding agent", agent_run, 16_000), ("Support desk", support_chat, 6000))
 
@@ -26,7 +26,7 @@ def main() -> None:
     for title, generate, budget in WORKLOADS:
         player = Player(load_policy(None, budget=budget), "default")
         for seed in range(arguments.conversations):
-            player.play(Record(seed, Api.CHAT, arguments.model, dumps(generate(seed).body())))
+            player.play(Recording(seed, Api.CHAT, arguments.model, dumps(generate(seed).body())))
         console.print(f"\n{title}, with a budget of {budget:,} tokens", style="bold", highlight=False)
         show(player.results, console)
 

@@ -4,7 +4,7 @@ import pytest
 import yaml
 from hypothesis import settings
 
-from prefold.options import Options
+from prefold.config.options import Options
 from tests.support.proxy import ADMIN_TOKEN, ProcessProxy, ThreadProxy
 from tests.support.upstream import RecordingUpstream
 

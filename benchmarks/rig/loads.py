@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import cycle
 from pathlib import Path
 
-from prefold_policies.tokens import encoding
+from prefold_policies.prompt.tokens import encoding
 
 MODEL = "gpt-4.1"
 LINES_READ = 30  # in one tool round: about 350 tokens

@@ -5,10 +5,10 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
-from prefold_policies.conversation import Item
 from prefold_policies.memo import Memo
 from prefold_policies.policy.settings import Settings
-from prefold_policies.tokens import Tokenizer
+from prefold_policies.prompt.conversation import Item
+from prefold_policies.prompt.tokens import Tokenizer
 
 T = TypeVar("T")
 

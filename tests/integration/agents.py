@@ -5,9 +5,9 @@ import subprocess
 
 from aiohttp import web
 
-from prefold.routes import route_of
-from prefold.usage import Usage
-from prefold_policies.conversation import Api
+from prefold.apis.routes import route_of
+from prefold.apis.usage import Usage
+from prefold_policies.prompt.conversation import Api
 from tests.support.packages import Npm, offline_environment
 from tests.support.replies import reply_body, reply_events, responses_events
 from tests.support.wire import prose

@@ -2,9 +2,9 @@
 
 import json
 
-from prefold.routes import route_of
-from prefold_policies.conversation import Api
-from prefold_policies.ledger import write_ledger
+from prefold.apis.routes import route_of
+from prefold_policies.compact.ledger import write_ledger
+from prefold_policies.prompt.conversation import Api
 from prefold_policies.workspace import Workspace
 from tests.support import wire
 from tests.support.shaping import Shaping

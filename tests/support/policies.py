@@ -3,7 +3,7 @@
 import hashlib
 import textwrap
 
-from prefold.policy_loader import PolicyLoader
+from prefold.config.policy_loader import PolicyLoader
 
 
 def sha256(key):

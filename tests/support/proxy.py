@@ -12,9 +12,9 @@ from contextlib import suppress
 import httpx2
 
 from prefold.admin.tokens import load_tokens
-from prefold.policy_file import PolicyFile
-from prefold.server import serving
-from prefold.workers import listen
+from prefold.config.policy_file import PolicyFile
+from prefold.server.app import serving
+from prefold.server.workers import listen
 from tests.support.background import Background, wait_for
 
 ADMIN_TOKEN = "test-admin-token-0123456789"

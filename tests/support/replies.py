@@ -2,8 +2,8 @@
 
 import json
 
-from prefold.usage import Usage
-from prefold_policies.conversation import Api
+from prefold.apis.usage import Usage
+from prefold_policies.prompt.conversation import Api
 
 USAGE = Usage(input=100, output=5)
 

@@ -2,16 +2,16 @@
 
 import json
 
-from prefold.adapters.registry import make_adapters
-from prefold.routes import route_of
-from prefold_policies.conversation import Api
+from prefold.apis.registry import make_adapters
+from prefold.apis.routes import route_of
+from prefold_policies.enforce.withhold import Standing
 from prefold_policies.memo import Memo
-from prefold_policies.plan import plan_prompt
 from prefold_policies.policy.document import PolicyDocument
 from prefold_policies.policy.policy import Policy
-from prefold_policies.render import ledger_for, render_prompt
-from prefold_policies.untouched import untouched
-from prefold_policies.withhold import Standing
+from prefold_policies.prompt.conversation import Api
+from prefold_policies.shaping.plan import plan_prompt
+from prefold_policies.shaping.render import ledger_for, render_prompt
+from prefold_policies.shaping.untouched import untouched
 from prefold_policies.workspace import Workspace
 from tests.support import wire
 

@@ -8,7 +8,7 @@ import httpx2
 import openai
 from google import genai
 
-from prefold_policies.conversation import Api
+from prefold_policies.prompt.conversation import Api
 
 SDK_ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError)
 

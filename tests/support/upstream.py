@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from aiohttp import web
 from multidict import CIMultiDictProxy
 
-from prefold.routes import Purpose, route_of
+from prefold.apis.routes import Purpose, route_of
 from tests.support.background import Background
 from tests.support.replies import reply_body, reply_events
 

@@ -3,8 +3,8 @@
 import json
 from importlib import import_module
 
-from prefold.replies import ReplyWatcher
-from prefold_policies.guards import Guards
+from prefold.apis.replies import ReplyWatcher
+from prefold_policies.policy.guards import Guards
 from prefold_policies.policy.settings import Guard
 from tests.support.replies import reply_body, reply_events
 
@@ -16,7 +16,7 @@ NOTICE = "[prefold] The call to issue_refund was blocked"
 
 
 def replies_of(api):
-    return import_module(f"prefold.adapters.{api}.reply").REPLIES
+    return import_module(f"prefold.apis.{api}.reply").REPLIES
 
 
 def watcher(api, *guards, hide_usage=False, enforce=True, judge=False):

@@ -3,7 +3,7 @@
 import json
 import random
 
-from prefold_policies.conversation import Api
+from prefold_policies.prompt.conversation import Api
 
 PATHS = {
     Api.CHAT: "/v1/chat/completions",

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from prefold_policies.policy.section import NamePattern, Section
+from prefold_policies.section import NamePattern, Section
 
 
 class FoldSettings(Section):

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, GetJsonSchemaHandle
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
 
-from prefold_policies.conversation import Api
-from prefold_policies.models import ModelProfile
-from prefold_policies.policy.section import NamePattern, Section
 from prefold_policies.policy.settings import Settings
+from prefold_policies.prompt.conversation import Api
+from prefold_policies.prompt.models import ModelProfile
+from prefold_policies.section import NamePattern, Section
 
 FORMAT_VERSION = 1
 DEFAULT_TENANT = "default"

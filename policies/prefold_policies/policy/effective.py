@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from prefold_policies.guards import Guards
-from prefold_policies.models import ModelProfile
+from prefold_policies.policy.guards import Guards
 from prefold_policies.policy.settings import Settings
+from prefold_policies.prompt.models import ModelProfile
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from prefold_policies.policy.section import Section
+from prefold_policies.section import Section
 
 
 class ExtractionSettings(Section):

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from prefold_policies.conversation import JsonPath
-from prefold_policies.guards import validator_for
+from prefold_policies.policy.guards import validator_for
 from prefold_policies.policy.problems import Problem, suggestion
+from prefold_policies.prompt.conversation import JsonPath
 
 Schema = dict[str, Any]
 

@@ -4,13 +4,13 @@ import json
 from collections.abc import Mapping
 from functools import lru_cache, reduce
 
-from prefold_policies.conversation import Api, digest_of
-from prefold_policies.guards import Guards
-from prefold_policies.models import profile_of
 from prefold_policies.policy.document import ModelEntry, PolicyDocument
 from prefold_policies.policy.effective import EffectivePolicy
+from prefold_policies.policy.guards import Guards
 from prefold_policies.policy.matching import Condition, RuleSet, matches, positions, rule_set
 from prefold_policies.policy.settings import Guard, Mode, Settings
+from prefold_policies.prompt.conversation import Api, digest_of
+from prefold_policies.prompt.models import profile_of
 
 MAX_MODEL_NAME = 512
 REMEMBERED_CALLERS = 16_384

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from prefold_policies.conversation import JsonPath
-from prefold_policies.models import profile_of
 from prefold_policies.policy.document import DEFAULT_TENANT, Match, PolicyDocument, Rule
 from prefold_policies.policy.guard_schema import Schema, schema_problems, schema_warnings
 from prefold_policies.policy.matching import matches
 from prefold_policies.policy.problems import Problem, dotted, suggestion
-from prefold_policies.policy.section import Section
 from prefold_policies.policy.settings import Settings
+from prefold_policies.prompt.conversation import JsonPath
+from prefold_policies.prompt.models import profile_of
+from prefold_policies.section import Section
 
 
 def all_settings(document: PolicyDocument) -> Iterator[tuple[JsonPath, Settings]]:

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from prefold_policies.conversation import JsonPath
 from prefold_policies.policy.document import PolicyDocument
 from prefold_policies.policy.problems import BadPolicy, Problem, dotted, suggestion
+from prefold_policies.prompt.conversation import JsonPath
 
 Schema = dict[str, Any]
 

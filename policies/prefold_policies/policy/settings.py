@@ -14,7 +14,7 @@ from prefold_policies.policy.compaction import (
     TrimSettings,
 )
 from prefold_policies.policy.extraction import ExtractionSettings
-from prefold_policies.policy.section import NamePattern, Section
+from prefold_policies.section import NamePattern, Section
 
 # A request's path is matched without its final slash.
 RoutePattern = Annotated[str, Field(pattern=r"^[/*]\S*$"), AfterValidator(lambda path: path.rstrip("/") or "/")]

@@ -9,15 +9,15 @@ from itertools import islice
 import msgspec
 from msgspec import Struct
 
-from prefold_policies.conversation import History, source_id
-from prefold_policies.ledger.cues import Cue, cues_in
-from prefold_policies.ledger.entries import Claim, Clause, Entry, Heading
-from prefold_policies.ledger.passages import QUOTED, Voice, passages
-from prefold_policies.ledger.reading import reading_of
-from prefold_policies.ledger.terms import names_in, words_in
-from prefold_policies.ledger.values import values_in
-from prefold_policies.ledger.verify import verified
-from prefold_policies.proposals.findings import Findings, Pointer, Summary
+from prefold_policies.compact.ledger.cues import Cue, cues_in
+from prefold_policies.compact.ledger.entries import Claim, Clause, Entry, Heading
+from prefold_policies.compact.ledger.passages import QUOTED, Voice, passages
+from prefold_policies.compact.ledger.reading import reading_of
+from prefold_policies.compact.ledger.terms import names_in, words_in
+from prefold_policies.compact.ledger.values import values_in
+from prefold_policies.compact.ledger.verify import verified
+from prefold_policies.prompt.conversation import History, source_id
+from prefold_policies.proposals.findings import Findings, Pointer, ProposedSummary
 from prefold_policies.proposals.question import MAX_ENTRIES, EntryType
 from prefold_policies.workspace import Workspace
 
@@ -136,7 +136,7 @@ class _Checker:
                 raise _Refused(Fault.UNCONFIRMED)
         return [Pointer(position, index, heading) for index, _ in touched]
 
-    def summary(self, proposed: _ProposedSummary) -> Summary:
+    def summary(self, proposed: _ProposedSummary) -> ProposedSummary:
         """Every name and word of substance must come from a light clause of the user's or the assistant's."""
         positions, text = sorted(set(map(self._position, proposed.sources))), proposed.text.strip()
         if not positions:
@@ -154,7 +154,7 @@ class _Checker:
         terms = (*names_in(text), *words_in(text))
         if not (terms and known.issuperset(terms)):
             raise _Refused(Fault.NOT_IN_SOURCE)
-        return Summary(tuple(positions), text)
+        return ProposedSummary(tuple(positions), text)
 
     def _position(self, source: str) -> int:
         if source not in self._positions:

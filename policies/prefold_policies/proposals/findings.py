@@ -5,13 +5,13 @@ from itertools import chain, zip_longest
 
 from msgspec import Struct
 
-from prefold_policies.conversation import source_id
-from prefold_policies.ledger import WrittenLedger, write_ledger
-from prefold_policies.ledger.entries import Claim, Entry, Heading
-from prefold_policies.ledger.quoting import escaped
-from prefold_policies.ledger.reading import reading_of
-from prefold_policies.plan import Plan
-from prefold_policies.render import fold_key, ledger_for
+from prefold_policies.compact.ledger import WrittenLedger, write_ledger
+from prefold_policies.compact.ledger.entries import Claim, Entry, Heading
+from prefold_policies.compact.ledger.quoting import escaped
+from prefold_policies.compact.ledger.reading import reading_of
+from prefold_policies.prompt.conversation import source_id
+from prefold_policies.shaping.plan import Plan
+from prefold_policies.shaping.render import fold_key, ledger_for
 from prefold_policies.workspace import Workspace
 
 _ORDER = (Heading.CONSTRAINT, Heading.OPEN, Heading.REJECTED, Heading.CONCLUSION, Heading.PROGRESS, Heading.FACT)
@@ -25,7 +25,7 @@ class Pointer(Struct, frozen=True, array_like=True, gc=False):
     heading: Heading
 
 
-class Summary(Struct, frozen=True, array_like=True, gc=False):
+class ProposedSummary(Struct, frozen=True, array_like=True, gc=False):
     positions: tuple[int, ...]
     text: str
 
@@ -36,7 +36,7 @@ class Summary(Struct, frozen=True, array_like=True, gc=False):
 
 class Findings(Struct, frozen=True, array_like=True, gc=False):
     pointers: tuple[Pointer, ...] = ()
-    summaries: tuple[Summary, ...] = ()
+    summaries: tuple[ProposedSummary, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.pointers or self.summaries)

@@ -5,10 +5,10 @@ from bisect import bisect_left
 from enum import StrEnum
 from typing import Any
 
-from prefold_policies.conversation import History, source_id
-from prefold_policies.ledger.passages import QUOTED, passages
-from prefold_policies.plan import Plan
+from prefold_policies.compact.ledger.passages import QUOTED, passages
 from prefold_policies.policy.extraction import ExtractionSettings
+from prefold_policies.prompt.conversation import History, source_id
+from prefold_policies.shaping.plan import Plan
 
 BATCHES_IN_A_BUDGET = 6  # a fold keeps more of the newest turns than that, so the open batch is seldom folded
 SMALLEST_BATCH = 100

@@ -20,15 +20,15 @@ from prefold.accounting.record import record_of
 from prefold.accounting.request_log import RequestLog
 from prefold.accounting.shared_trails import SharedTrails
 from prefold.accounting.tally import Tally
+from prefold.apis.usage import Usage
 from prefold.audit import AuditLog
-from prefold.exchange import Exchange
+from prefold.config.options import MIB, Options
+from prefold.config.policy_file import PolicyFile
 from prefold.logs import describe
-from prefold.options import MIB, Options
-from prefold.policy_file import PolicyFile
-from prefold.usage import Usage
+from prefold.request.exchange import Exchange
 from prefold_cache_keys.protocols import TotalsKey
 from prefold_cache_keys.stores import Stores, StoreUnavailable
-from prefold_policies.conversation import Api
+from prefold_policies.prompt.conversation import Api
 
 TICK_SECONDS = 0.2
 BATCH = 500  # requests in one call to the store

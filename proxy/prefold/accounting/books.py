@@ -7,14 +7,14 @@ from prefold.accounting.figures import Figures
 from prefold.accounting.predecessors import Predecessor, Search, Trails, search_for
 from prefold.accounting.prices import Tariff, tariff_of
 from prefold.accounting.reuse import Reuse
-from prefold.accounting.savings import Estimate, Evidence, estimate_by_size, estimate_repeat
+from prefold.accounting.savings import CacheWitness, Estimate, estimate_by_size, estimate_repeat
 from prefold.accounting.trail import trail_of
-from prefold.exchange import Exchange
-from prefold.routes import Purpose
-from prefold.usage import Usage
+from prefold.apis.routes import Purpose
+from prefold.apis.usage import Usage
+from prefold.request.exchange import Exchange
 from prefold_policies.memo import Memo
-from prefold_policies.models import Price
 from prefold_policies.policy.policy import MAX_MODEL_NAME
+from prefold_policies.prompt.models import Price
 
 TRAILS_BYTES, HEADS_BYTES = 20 * 2**20, 4 * 2**20
 
@@ -28,7 +28,7 @@ class Miss(Struct, frozen=True, gc=False):
     cost_usd: float | None
 
 
-class Entry(Struct, gc=False):
+class Posting(Struct, gc=False):
     exchange: Exchange
     figures: Figures
     estimate: Estimate | None = None  # None where usage is unknown
@@ -52,8 +52,8 @@ class Books:
             return None
         return search_for(caller, conversation.history, trail_of(exchange, conversation, shaped, policy, self._heads))
 
-    def enter(self, exchange: Exchange, search: Search | None) -> Entry:
-        entry = Entry(exchange, Figures(requests=1, guard_blocks=len(exchange.blocked)))
+    def enter(self, exchange: Exchange, search: Search | None) -> Posting:
+        entry = Posting(exchange, Figures(requests=1, guard_blocks=len(exchange.blocked)))
         policy, usage, tariff = exchange.policy, exchange.usage, None
         if policy and usage:
             tariff = tariff_of(
@@ -71,7 +71,7 @@ class Books:
             _count_money(entry, tariff)
         return entry
 
-    def _compare(self, entry: Entry, search: Search, tariff: Tariff | None) -> None:
+    def _compare(self, entry: Posting, search: Search, tariff: Tariff | None) -> None:
         exchange, trail, usage = entry.exchange, search.trail, entry.exchange.usage
         assert exchange.policy and exchange.conversation and exchange.shaped
         if exchange.conversation.server_held:  # it has only the newest turns, which identify nothing
@@ -82,7 +82,7 @@ class Books:
         if usage:
             sibling = None if predecessor else self.trails.sibling(search)
             reuse = Reuse(search, predecessor, sibling, profile.token_factor)
-            evidence = Evidence(reuse, usage, profile, broke=found is not None)
+            evidence = CacheWitness(reuse, usage, profile, broke=found is not None)
             if predecessor and evidence.expired:
                 found = Break(Cause.EXPIRED, f"nowhere, after a pause of {trail.time - predecessor.trail.time:.0f} s")
             entry.estimate, lost = evidence.estimate(), evidence.tokens_lost() if found else None
@@ -116,7 +116,7 @@ def _count_fold(figures: Figures, search: Search, predecessor: Predecessor | Non
         figures.constraints_dropped = max(0, trail.constraints_dropped - earlier)
 
 
-def _count_tokens(entry: Entry) -> None:
+def _count_tokens(entry: Posting) -> None:
     exchange, figures, estimate, usage = entry.exchange, entry.figures, entry.estimate, entry.exchange.usage
     if estimate:
         figures.direct_input_tokens, figures.unpriced_requests = estimate.direct.input, 1
@@ -139,7 +139,7 @@ def _count_tokens(entry: Entry) -> None:
         figures.observed_input_tokens, figures.observed_enforced_input_tokens = usage.input, estimate.enforced.input
 
 
-def _count_money(entry: Entry, tariff: Tariff) -> None:
+def _count_money(entry: Posting, tariff: Tariff) -> None:
     figures, estimate, usage = entry.figures, entry.estimate, entry.exchange.usage
     assert estimate and usage
     entry.priced, figures.unpriced_requests = True, 0

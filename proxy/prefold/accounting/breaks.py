@@ -5,8 +5,8 @@ from enum import StrEnum
 from msgspec import Struct
 
 from prefold.accounting.predecessors import Predecessor
-from prefold.accounting.trail import NO_FOLD, Fold, Trail
-from prefold_policies.conversation import source_id
+from prefold.accounting.trail import NO_FOLD, FoldPlace, Trail
+from prefold_policies.prompt.conversation import source_id
 
 
 class Cause(StrEnum):
@@ -89,5 +89,5 @@ def first_withheld(predecessor: Predecessor, trail: Trail) -> int | None:
     return min((position for position, _ in changed if position < predecessor.kept), default=None)
 
 
-def _forwarded_fold(trail: Trail) -> Fold:
+def _forwarded_fold(trail: Trail) -> FoldPlace:
     return NO_FOLD if trail.observed else trail.fold

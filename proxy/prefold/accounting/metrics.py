@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 from prometheus_client.metrics import disable_created_metrics
 
-from prefold.accounting.books import Entry
+from prefold.accounting.books import Posting
 from prefold.accounting.breaks import Cause
 from prefold.accounting.tally import Group, Labels
 
@@ -75,7 +75,7 @@ class Metrics:
         for cause in Cause:  # so that the first break shows as a rise
             self._breaks.labels(cause)
 
-    def note(self, labels: Labels, entry: Entry) -> None:
+    def note(self, labels: Labels, entry: Posting) -> None:
         """What happened to one request. Most of it shows only after `post`, since finding a series is slow."""
         exchange, events = entry.exchange, self._events
         events[self._requests, (*labels, exchange.status)] += 1

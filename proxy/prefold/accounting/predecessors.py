@@ -5,10 +5,10 @@ from functools import lru_cache
 from msgspec import Struct
 
 from prefold.accounting.trail import Trail, bytes_shared, landmarks_of, previous_end
-from prefold.caller import Caller
+from prefold.request.caller import Caller
 from prefold_cache_keys.keys import framed
-from prefold_policies.conversation import History, digest_of
 from prefold_policies.memo import Memo
+from prefold_policies.prompt.conversation import History, digest_of
 
 TRAIL_BYTES = 700
 _BUT_LAST = b"<"
@@ -23,7 +23,7 @@ class Predecessor(Struct, frozen=True, gc=False):
         return self.kept < self.trail.length
 
 
-class Keys(Struct, frozen=True, gc=False):
+class TrailKeys(Struct, frozen=True, gc=False):
     """What a history is filed under. An edit changes its digest chain, so the last two keys do without part of it."""
 
     exact: bytes  # with the model and the head, which tell apart conversations that open alike
@@ -43,8 +43,8 @@ class Search(Struct, frozen=True, gc=False):
     trail: Trail
     history: History
     sibling_key: bytes
-    own: Keys
-    earlier: Keys | None
+    own: TrailKeys
+    earlier: TrailKeys | None
     earlier_length: int
 
 
@@ -52,12 +52,12 @@ def search_for(caller: Caller, history: History, trail: Trail) -> Search:
     account, who = _digests(caller.tenant, caller.credential, caller.principal)
     head = b"%b%x:%x" % (trail.shaped.system, trail.shaped.tools, trail.model)
 
-    def keys(length: int) -> Keys:
+    def keys(length: int) -> TrailKeys:
         whole = who + history.chain[length]
         if length < 2:
-            return Keys(whole + head, whole)
+            return TrailKeys(whole + head, whole)
         all_but_last = who + history.chain[length - 1] + _BUT_LAST
-        return Keys(whole + head, whole, all_but_last, who + history.items[length - 1].digest)
+        return TrailKeys(whole + head, whole, all_but_last, who + history.items[length - 1].digest)
 
     end = previous_end(history)
     return Search(trail, history, account + head, keys(trail.length), keys(end) if end else None, end)
@@ -96,7 +96,7 @@ class Trails:
         found = self._other(search.sibling_key, search)
         return found if found and search.trail.time - found.time <= found.lifetime else None
 
-    def _before_edit(self, search: Search, earlier: Keys) -> Predecessor | None:
+    def _before_edit(self, search: Search, earlier: TrailKeys) -> Predecessor | None:
         # Its last item was changed, or was a reminder that the client sends only once.
         for key in earlier.all_but_last, earlier.with_one_more:
             if found := self._other(key, search):

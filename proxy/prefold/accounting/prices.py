@@ -7,8 +7,8 @@ from importlib.resources import files
 import msgspec
 from msgspec import Struct
 
-from prefold.usage import Usage
-from prefold_policies.models import Price
+from prefold.apis.usage import Usage
+from prefold_policies.prompt.models import Price
 
 DAY = 86_400
 PERIOD_STEP = 1800  # listed prices change on the hour or the half hour

@@ -1,13 +1,13 @@
 """What the audit record says of a request: ids and counts, never prompt text."""
 
-from prefold.accounting.books import Entry
-from prefold_policies.conversation import DocumentRef
+from prefold.accounting.books import Posting
+from prefold_policies.prompt.conversation import DocumentRef
 
 MAX_TEXT = 200
 MAX_LISTED = 100
 
 
-def record_of(entry: Entry) -> dict[str, object]:
+def record_of(entry: Posting) -> dict[str, object]:
     """A value of None is unknown, or belongs to a phase that the request did not reach."""
     exchange, caller, policy = entry.exchange, entry.exchange.caller, entry.exchange.policy
     return {
@@ -44,7 +44,7 @@ def record_of(entry: Entry) -> dict[str, object]:
     }
 
 
-def _prompt(entry: Entry) -> dict[str, object] | None:
+def _prompt(entry: Posting) -> dict[str, object] | None:
     shaped, conversation = entry.exchange.shaped, entry.exchange.conversation
     if not (shaped and conversation):
         return None
@@ -58,7 +58,7 @@ def _prompt(entry: Entry) -> dict[str, object] | None:
     }
 
 
-def _cost(entry: Entry) -> dict[str, float | None]:
+def _cost(entry: Posting) -> dict[str, float | None]:
     figures = entry.figures
     return {
         "usd": figures.cost_usd,

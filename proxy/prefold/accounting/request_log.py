@@ -4,7 +4,7 @@ from typing import Any
 
 import structlog
 
-from prefold.accounting.books import Entry
+from prefold.accounting.books import Posting
 
 ATOMIC_WRITE = 4096  # bytes; a pipe may mix a longer write with another worker's
 
@@ -22,7 +22,7 @@ class RequestLog:
         self._processors, self._stream = config["processors"], config["logger_factory"]()
         self._lines: list[str] = []
 
-    def add(self, entry: Entry, record: dict[str, object]) -> None:
+    def add(self, entry: Posting, record: dict[str, object]) -> None:
         exchange, figures = entry.exchange, entry.figures
         line: Any = {"event": "request", "id": exchange.id}
         for name in _FROM_RECORD:

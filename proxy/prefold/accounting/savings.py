@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from prefold.accounting.reuse import Prompt, Reuse
 from prefold.accounting.trail import Trail
-from prefold.usage import Usage
-from prefold_policies.models import ModelProfile
+from prefold.apis.usage import Usage
+from prefold_policies.prompt.models import ModelProfile
 
 # A provider's count is this near to ours. Any more is content that we cannot see, which both prompts hold alike.
 MIN_SCALE, MAX_SCALE = 0.5, 2.0
@@ -21,7 +21,7 @@ class Estimate(Struct, frozen=True, gc=False):
     enforced: Usage | None = None  # in observe mode, this client with the policy enforced
 
 
-class Evidence:
+class CacheWitness:
     """What the provider reported for the prompt that was sent, beside what we expected of it."""
 
     def __init__(self, reuse: Reuse, usage: Usage, profile: ModelProfile, *, broke: bool) -> None:

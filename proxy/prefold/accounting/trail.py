@@ -7,12 +7,12 @@ from zlib import crc32
 
 from msgspec import Struct
 
-from prefold.exchange import Exchange
-from prefold_policies.conversation import Conversation, DocumentRef, History, Item, Role, digest_of, total_tokens
+from prefold.request.exchange import Exchange
+from prefold_policies.enforce.withhold import Standing
 from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
-from prefold_policies.shaped import Layout, Shaped
-from prefold_policies.withhold import Standing
+from prefold_policies.prompt.conversation import Conversation, DocumentRef, History, Item, Role, digest_of, total_tokens
+from prefold_policies.shaping.shaped import Layout, Shaped
 
 MAX_LINES = 256  # of system text; the rest counts as one more
 MAX_LINKS = 2000  # an edit further into the history is placed here
@@ -48,13 +48,13 @@ class Head(Struct, frozen=True, array_like=True, gc=False):
         return self.tool_tokens + int((self.tokens - self.tool_tokens) * share)
 
 
-class Fold(Struct, frozen=True, array_like=True, gc=False):
+class FoldPlace(Struct, frozen=True, array_like=True, gc=False):
     trigger: int
     cut: int
     ledger_tokens: int
 
 
-NO_FOLD = Fold(0, 0, 0)
+NO_FOLD = FoldPlace(0, 0, 0)
 
 
 class Trail(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
@@ -72,7 +72,7 @@ class Trail(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
     client: Head
     shaped: Head
     layout: Layout
-    fold: Fold
+    fold: FoldPlace
     constraints_dropped: int
     withheld: tuple[tuple[int, int], ...]  # the position and a checksum of each item with withheld or flagged text
     policy: tuple[str, int | None]  # its version, and the budget
@@ -111,7 +111,7 @@ def trail_of(
         client=client,
         shaped=sent,
         layout=shaped.layout,
-        fold=Fold(shaped.trigger, shaped.cut, shaped.layout.ledger) if shaped.trigger else NO_FOLD,
+        fold=FoldPlace(shaped.trigger, shaped.cut, shaped.layout.ledger) if shaped.trigger else NO_FOLD,
         constraints_dropped=shaped.ledger.constraints_dropped if shaped.ledger else 0,
         withheld=_withheld(conversation, shaped.standing) if shaped.standing else (),
         policy=(policy.version, shaped.budget),

@@ -24,11 +24,11 @@ Id = Annotated[
 ]
 
 
-class Body(BaseModel):
+class AdminBody(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-class DocumentUpdate(Body):
+class DocumentUpdate(AdminBody):
     version: Id | None = None
     restore: bool = False
 
@@ -36,7 +36,7 @@ class DocumentUpdate(Body):
         return Change(Label(Facet.DOCUMENT, name), self.version, revoked=False if self.restore else None)
 
 
-class PermissionUpdate(Body):
+class PermissionUpdate(AdminBody):
     version: Id | None = None
     denied_documents: list[Id] | None = Field(None, max_length=MAX_DENIED)
 
@@ -63,7 +63,7 @@ class BatchPermission(PermissionUpdate):
     subject: Id
 
 
-class Batch(Body):
+class Batch(AdminBody):
     documents: list[BatchDocument] = Field([], max_length=MAX_BATCH)
     permissions: list[BatchPermission] = Field([], max_length=MAX_BATCH)
 
@@ -72,7 +72,7 @@ class Batch(Body):
         return documents + [permission.change(permission.subject) for permission in self.permissions]
 
 
-class Document(Body):
+class Document(AdminBody):
     id: Id
     version: Id | None = None
     revoked: bool = False
@@ -82,7 +82,7 @@ class Document(Body):
         return cls.model_construct(id=name, version=state.version, revoked=state.revoked)
 
 
-class Permission(Body):
+class Permission(AdminBody):
     subject: Id
     version: Id | None = None
     denied_documents: list[Id] = []
@@ -92,7 +92,7 @@ class Permission(Body):
         return cls.model_construct(subject=subject, version=state.version, denied_documents=sorted(state.denied))
 
 
-class Export(Body):
+class Export(AdminBody):
     format: Literal[1]
     documents: list[Document] = []
     permissions: list[Permission] = []
@@ -116,7 +116,7 @@ class Export(Body):
         ]
 
 
-B = TypeVar("B", bound=Body)
+B = TypeVar("B", bound=AdminBody)
 
 
 def parse(model: type[B], data: bytes) -> B:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import structlog
 
+from prefold.config.options import Options
 from prefold.errors import Refusal, StartupError
-from prefold.options import Options
 
 if TYPE_CHECKING:  # the command line reads the token too, and has no need of aiohttp
     from aiohttp.web import BaseRequest

@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefold_cache_keys.protocols import Record, StoreUnavailable
-from prefold_policies.conversation import DocumentRef, Kind, Role
-from prefold_policies.withhold import WITHHELD_NOTICE, Standing, withhold_text
+from prefold_policies.enforce.withhold import WITHHELD_NOTICE, Standing, withhold_text
+from prefold_policies.prompt.conversation import DocumentRef, Kind, Role
 
 FORMAT = 1
 PAGE_TURNS = 32

@@ -7,16 +7,16 @@ import msgspec
 from msgspec import Struct
 
 from prefold.audit.formats import FORMAT, PAGE_TURNS, DocumentUse, Passage, Payload, StoredText, Turn
-from prefold.exchange import Exchange
-from prefold.versions import MAX_DOCUMENTS, subjects_of, unmarked
+from prefold.request.exchange import Exchange
+from prefold.request.versions import MAX_DOCUMENTS, subjects_of, unmarked
 from prefold_cache_keys.keys import framed
 from prefold_cache_keys.protocols import Record, RecordStore
 from prefold_cache_keys.scopes import MAX_ID_CHARS
-from prefold_policies.conversation import DocumentRef, History, Item, digest_of
-from prefold_policies.ledger import WrittenLedger
+from prefold_policies.compact.ledger import WrittenLedger
+from prefold_policies.enforce.withhold import dependants
 from prefold_policies.memo import Memo
 from prefold_policies.policy.settings import AuditSettings
-from prefold_policies.withhold import dependants
+from prefold_policies.prompt.conversation import DocumentRef, History, Item, digest_of
 
 DAY = 86_400
 REFRESH_SECONDS = 3600  # text still in use is written again this often, and may outlive its records by as much

@@ -8,10 +8,10 @@ import structlog
 
 from prefold.audit.formats import PAGE_TURNS, DocumentUse, StoredText, Turn, payload_of
 from prefold.errors import Refusal
-from prefold.versions import labels_to_read, standing_of
+from prefold.request.versions import labels_to_read, standing_of
 from prefold_cache_keys.protocols import Record
 from prefold_cache_keys.stores import Stores
-from prefold_policies.conversation import source_id
+from prefold_policies.prompt.conversation import source_id
 
 _SOURCE_ID = re.compile(r"m([1-9]\d{0,8})", re.ASCII)
 

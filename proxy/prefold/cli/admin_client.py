@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 import typer
 
+from prefold.config.options import default_data_dir
 from prefold.errors import StartupError
-from prefold.options import default_data_dir
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 TIMEOUT_SECONDS = 600  # a large purge takes a while

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 USUAL_BUDGET = 2000
 
 
-class Language(StrEnum):
+class SuiteLanguage(StrEnum):
     EN = "en"
     ZH = "zh"
 
@@ -46,7 +46,7 @@ def evaluate(
     parallel: Annotated[int, typer.Option(help="Cases that run at once.", min=1, max=64)] = 1,
     count: Annotated[int, typer.Option(help="The suite's cases in each language.", min=1, max=1000)] = 30,
     history: Annotated[int, typer.Option(help="Their size.", min=1, max=200_000, metavar="TOKENS")] = 8000,
-    language: Annotated[Language | None, typer.Option(help="Only this language of the suite.")] = None,
+    language: Annotated[SuiteLanguage | None, typer.Option(help="Only this language of the suite.")] = None,
     seed: Annotated[int, typer.Option(help="Another seed makes another suite.")] = 0,
     print_cases: Annotated[bool, typer.Option("--print-cases", help="Print the cases as JSONL, and stop.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every failure.")] = False,
@@ -63,7 +63,7 @@ def evaluate(
     setup = Setup(
         _policy(policy, budget, tenant, reader_model), _runnable(strategy, set(models)), models, timeout, parallel
     )
-    languages = [language] if language else list(Language)
+    languages = [language] if language else list(SuiteLanguage)
     cases = read_cases(file) if file else [case for each in languages for case in generate(each, count, history, seed)]
     if print_cases:
         sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(cases))
@@ -94,9 +94,9 @@ def _policy(path: Path | None, budget: int | None, tenant: str, model: str | Non
     """Enforced, whatever the file says, and with `budget` above any rule's."""
     from dataclasses import replace
 
-    from prefold.policy_file import load_policy
-    from prefold_policies.conversation import Api
+    from prefold.config.policy_file import load_policy
     from prefold_policies.policy.settings import BudgetSettings, Mode, Settings
+    from prefold_policies.prompt.conversation import Api
 
     policy = load_policy(path)
     if tenant not in (tenants := policy.document.tenant_names):

@@ -13,7 +13,7 @@ def _group() -> None:
 @app.command()
 def new() -> None:
     """Print a new key, for the tenant, and its hash, for the policy file. Neither is stored."""
-    from prefold.identity import hash_of, new_key
+    from prefold.request.identity import hash_of, new_key
 
     key = new_key()
     typer.echo(f"key: {key}\nkey_sha256: {hash_of(key)}")

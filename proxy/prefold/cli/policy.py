@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from prefold.errors import StartupError
-from prefold_policies.conversation import Api
+from prefold_policies.prompt.conversation import Api
 
 WIDEST_VALUE = 60
 
@@ -21,7 +21,7 @@ def check(
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
 ) -> None:
     """Load each file as `serve` would. The exit status is 1 if any has an error."""
-    from prefold.policy_loader import PolicyError, PolicyLoader
+    from prefold.config.policy_loader import PolicyError, PolicyLoader
 
     failed = False
     for file in files:
@@ -50,8 +50,8 @@ def explain(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with long values in full.")] = False,
 ) -> None:
     """Show the effective policy for a request, and what set each value."""
-    from prefold.access import rehearse
-    from prefold.policy_file import load_policy
+    from prefold.config.policy_file import load_policy
+    from prefold.request.access import rehearse
     from prefold_policies.policy.explain import explained
     from prefold_policies.policy.problems import suggestion
 

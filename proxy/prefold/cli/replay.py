@@ -38,9 +38,9 @@ def replay(
     """Run logged conversations or requests through a policy, offline, and compare cost and retention."""
     from rich.console import Console
 
+    from prefold.config.policy_file import load_policy
     from prefold.offline.replay.player import Player
     from prefold.offline.replay.table import show
-    from prefold.policy_file import load_policy
 
     loaded = load_policy(policy, budget=budget)
     if tenant not in (tenants := loaded.document.tenant_names):
@@ -63,7 +63,7 @@ def _play(file: io.BufferedReader, name: str, player: "Player") -> None:
     from rich.console import Console
     from rich.progress import Progress
 
-    from prefold.offline.replay.records import Record, records_in
+    from prefold.offline.replay.records import Recording, records_in
 
     console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
     size = os.fstat(file.fileno()).st_size if file.seekable() else None
@@ -72,5 +72,5 @@ def _play(file: io.BufferedReader, name: str, player: "Player") -> None:
         for record in records_in(file):
             if (problem := player.play(record)) and player.results.skipped <= MAX_SHOWN_PROBLEMS:
                 console.print(f"{name}, line {problem.line}: {problem.reason}")
-            if size and isinstance(record, Record):
+            if size and isinstance(record, Recording):
                 progress.update(task, completed=file.tell() * record.progress)

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from prefold.cli.serve import checked_upstream, flag
-from prefold.options import Options, default_data_dir
+from prefold.cli.serve import flag
+from prefold.config.options import Options, checked_upstream, default_data_dir
 from prefold_policies.policy.settings import Mode
 
 

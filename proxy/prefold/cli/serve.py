@@ -8,13 +8,12 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 import typer
 
+from prefold.config.options import Options, checked_upstream, default_data_dir
 from prefold.errors import StartupError
 from prefold.logs import configure_logging
-from prefold.options import Options, default_data_dir
 from prefold_policies.policy.settings import Mode
 
 _DEFAULTS = Options(Path())
@@ -90,23 +89,9 @@ def serve(
     with ExitStack() as stack:
         if workers > 1:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="prefold-"))
-        from prefold.workers import run  # only now: prometheus_client reads that variable as it is imported
+        from prefold.server.workers import run  # only now: prometheus_client reads that variable as it is imported
 
         run(options, _announce)
-
-
-def checked_upstream(url: str) -> str:
-    url = url.strip()
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise StartupError("--upstream must be a URL such as https://api.openai.com or http://localhost:8000/v1")
-    if parts.username is not None:
-        raise StartupError("--upstream must not hold a login; a policy's `upstreams` can hold a key")
-    return url
 
 
 def _port(value: str) -> int:

@@ -4,14 +4,14 @@ import asyncio
 
 from msgspec import Struct
 
-from prefold.exchange import Exchange
-from prefold.extraction.keys import Keys, decoded, encoded
+from prefold.extraction.keys import FindingKeys, decoded, encoded
+from prefold.request.exchange import Exchange
 from prefold_cache_keys.protocols import StoreUnavailable, ValueStore
 from prefold_policies.memo import Memo
-from prefold_policies.plan import Plan
 from prefold_policies.proposals.findings import Findings, merged
 from prefold_policies.proposals.question import batches
-from prefold_policies.render import fold_key
+from prefold_policies.shaping.plan import Plan
+from prefold_policies.shaping.render import fold_key
 from prefold_policies.workspace import Workspace
 
 
@@ -31,7 +31,7 @@ class Choices:
     def __init__(self, values: ValueStore, memo: Memo) -> None:
         self._values, self._sent = values, memo
 
-    async def settle(self, exchange: Exchange, plan: Plan, keys: Keys | None, workspace: Workspace) -> Findings:
+    async def settle(self, exchange: Exchange, plan: Plan, keys: FindingKeys | None, workspace: Workspace) -> Findings:
         caller = exchange.caller
         assert caller
         fold = (caller, plan.policy.profile.vocabulary, *fold_key(plan, workspace))
@@ -49,7 +49,7 @@ class Choices:
         self._sent.put(fold, choice, 100 * len(choice.findings.pointers) + 1000 * len(choice.findings.summaries))
         return choice.findings
 
-    async def _agree(self, keys: Keys, key: str, sent: Findings | None) -> _Choice:
+    async def _agree(self, keys: FindingKeys, key: str, sent: Findings | None) -> _Choice:
         plan, offer = keys.plan, sent or Findings()
         assert plan.fold
         try:

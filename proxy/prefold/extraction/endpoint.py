@@ -10,15 +10,15 @@ from aiohttp import web
 from msgspec import Struct
 from yarl import URL
 
-from prefold.adapters.chat.reply import REPLIES
-from prefold.caller import Destination
+from prefold.apis.chat.reply import REPLIES
+from prefold.apis.usage import Usage
 from prefold.errors import Refusal
-from prefold.exchange import Exchange
-from prefold.identity import KEY_HEADERS, KEY_PARAMETER
-from prefold.upstream import BROKEN, Upstream, headers_for, url_for
-from prefold.usage import Usage
-from prefold_policies.conversation import Api
+from prefold.request.caller import Destination
+from prefold.request.exchange import Exchange
+from prefold.request.identity import KEY_HEADERS, KEY_PARAMETER
+from prefold.upstream.sender import BROKEN, Sender, headers_for, url_for
 from prefold_policies.policy.policy import Policy
+from prefold_policies.prompt.conversation import Api
 
 MAX_REPLY_BYTES = 2**20
 CHAT_PATH = "/v1/chat/completions"
@@ -60,7 +60,7 @@ class Endpoint:
     url: URL
     headers: Mapping[str, str] = field(repr=False)
 
-    async def complete(self, upstream: Upstream, request: Mapping[str, object], seconds: float) -> Completion:
+    async def complete(self, upstream: Sender, request: Mapping[str, object], seconds: float) -> Completion:
         headers, body = {**self.headers, "Content-Type": "application/json"}, bytearray()
         try:
             async with (

@@ -5,28 +5,28 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from prefold.accounting import Accountant
-from prefold.exchange import Exchange
 from prefold.extraction.choices import Choices
 from prefold.extraction.endpoint import named_endpoint, own_endpoint
-from prefold.extraction.keys import Keys
+from prefold.extraction.keys import FindingKeys
 from prefold.extraction.reader import BackgroundReader, Job
-from prefold.shaping import fail_open
-from prefold.upstream import Upstream
+from prefold.flow.shaping import fail_open
+from prefold.request.exchange import Exchange
+from prefold.upstream.sender import Sender
 from prefold_cache_keys.protocols import Snapshot
 from prefold_cache_keys.stores import Stores
-from prefold_policies.conversation import Api
 from prefold_policies.memo import Memo
-from prefold_policies.plan import Plan
 from prefold_policies.policy.policy import Policy
+from prefold_policies.prompt.conversation import Api
 from prefold_policies.proposals.findings import Findings
 from prefold_policies.proposals.question import batches
+from prefold_policies.shaping.plan import Plan
 from prefold_policies.workspace import Workspace
 
 MEMO_BYTES = 16 * 2**20
 
 
 class Extractor:
-    def __init__(self, stores: Stores, upstream: Upstream, accountant: Accountant) -> None:
+    def __init__(self, stores: Stores, upstream: Sender, accountant: Accountant) -> None:
         memo = Memo(MEMO_BYTES)
         self.choices = Choices(stores.values, memo)
         self.reader = BackgroundReader(stores, upstream, accountant, memo)
@@ -39,10 +39,10 @@ class Assistance:
     extractor: Extractor
     exchange: Exchange
     snapshot: Snapshot | None
-    planned: tuple[Keys, Workspace] | None = None
+    planned: tuple[FindingKeys, Workspace] | None = None
 
     async def findings_for(self, plan: Plan, workspace: Workspace) -> Findings:
-        keys = Keys(self.exchange, self.snapshot, plan) if self.snapshot else None
+        keys = FindingKeys(self.exchange, self.snapshot, plan) if self.snapshot else None
         self.planned = (keys, workspace) if keys else None
         if not (plan.fold and plan.fold.allowance):
             return Findings()
@@ -60,7 +60,7 @@ class Assistance:
             except Exception as error:
                 fail_open(self.exchange, "extraction", error)
 
-    def _start(self, policy: Policy, request: web.BaseRequest, keys: Keys, workspace: Workspace) -> None:
+    def _start(self, policy: Policy, request: web.BaseRequest, keys: FindingKeys, workspace: Workspace) -> None:
         plan, settings, caller = keys.plan, workspace.settings, self.exchange.caller
         model, name = settings.extraction.model, settings.extraction.upstream
         assert caller and model

@@ -4,15 +4,15 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefold.exchange import Exchange
-from prefold.versions import labels_to_read, scope_of, subjects_of
+from prefold.request.exchange import Exchange
+from prefold.request.versions import labels_to_read, scope_of, subjects_of
 from prefold_cache_keys.keys import key_of
 from prefold_cache_keys.protocols import Snapshot
 from prefold_cache_keys.scopes import Label, labels_of
-from prefold_policies.ledger import GENERATOR_VERSION
-from prefold_policies.plan import Plan
+from prefold_policies.compact.ledger import GENERATOR_VERSION
 from prefold_policies.proposals import PROPOSALS_VERSION
 from prefold_policies.proposals.findings import Findings
+from prefold_policies.shaping.plan import Plan
 
 # Each names a stored format, so that no release reads another's.
 BATCH_FORMAT, CHOICE_FORMAT = "batch1", "choice1"
@@ -29,7 +29,7 @@ def decoded(value: bytes | None) -> Findings:
         return Findings()
 
 
-class Keys(Struct, frozen=True):
+class FindingKeys(Struct, frozen=True):
     """For one request, from the versions that were read before its work began."""
 
     exchange: Exchange

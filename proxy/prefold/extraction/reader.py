@@ -7,13 +7,13 @@ import structlog
 from msgspec import Struct
 
 from prefold.accounting import Accountant
+from prefold.apis.usage import Usage
 from prefold.extraction.asking import request_for, verdict_on
 from prefold.extraction.endpoint import CallFailed, Completion, Endpoint
-from prefold.extraction.keys import Keys, encoded
+from prefold.extraction.keys import FindingKeys, encoded
 from prefold.extraction.spend import Spend
 from prefold.logs import describe
-from prefold.upstream import Upstream
-from prefold.usage import Usage
+from prefold.upstream.sender import Sender
 from prefold_cache_keys.stores import Stores, StoreUnavailable
 from prefold_policies.memo import Memo
 from prefold_policies.policy.extraction import ExtractionSettings
@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 
 class Job(Struct, frozen=True):
-    keys: Keys
+    keys: FindingKeys
     batches: list[range]
     endpoint: Endpoint
     priced_as: str
@@ -44,7 +44,7 @@ class Job(Struct, frozen=True):
 class BackgroundReader:
     """Nothing is queued: a job that finds no free place is dropped, and the conversation's next request repeats it."""
 
-    def __init__(self, stores: Stores, upstream: Upstream, accountant: Accountant, memo: Memo) -> None:
+    def __init__(self, stores: Stores, upstream: Sender, accountant: Accountant, memo: Memo) -> None:
         self._stores, self._upstream, self._accountant, self._memo = stores, upstream, accountant, memo
         self._spend = Spend()
         self.running: dict[str, asyncio.Task[None]] = {}  # by the key of each job's last batch

@@ -7,7 +7,7 @@ the system text, the tools, the first task and the newest exchange, and never pa
 
 from bisect import bisect_left, bisect_right
 
-from prefold_policies.conversation import Conversation, History, Item, Role
+from prefold_policies.prompt.conversation import Conversation, History, Item, Role
 
 
 def sliding_window(conversation: Conversation, budget: int) -> tuple[Item, ...]:

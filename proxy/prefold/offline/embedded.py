@@ -13,13 +13,13 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from prefold.admin.tokens import load_tokens
+from prefold.config.options import Options
+from prefold.config.policy_file import PolicyFile
 from prefold.errors import StartupError
 from prefold.logs import configure_logging
 from prefold.offline.wording import counted, dollars
-from prefold.options import Options
-from prefold.policy_file import PolicyFile
-from prefold.server import serving
-from prefold.workers import listen
+from prefold.server.app import serving
+from prefold.server.workers import listen
 
 LOOPBACK = "127.0.0.1"
 

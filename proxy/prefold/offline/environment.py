@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from prefold.cli.serve import checked_upstream
+from prefold.config.options import checked_upstream
 from prefold.errors import StartupError
-from prefold_policies.conversation import Api
+from prefold_policies.prompt.conversation import Api
 
 VERSIONS = ("/v1", "/v1beta")
 

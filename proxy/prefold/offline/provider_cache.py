@@ -1,9 +1,9 @@
 """A simulated prompt cache: it reads the longest prefix that it has seen, to the end of a block, and never expires."""
 
-from prefold.usage import Usage
-from prefold_policies.conversation import Item, Tools
-from prefold_policies.models import ModelProfile
-from prefold_policies.tokens import FRAME_TOKENS
+from prefold.apis.usage import Usage
+from prefold_policies.prompt.conversation import Item, Tools
+from prefold_policies.prompt.models import ModelProfile
+from prefold_policies.prompt.tokens import FRAME_TOKENS
 
 GENERATION = 500_000  # prefixes; one that goes unused for two generations is forgotten
 EDITED_ITEMS = 6  # at the end of a prompt, where cache marks and the volatile tail come and go

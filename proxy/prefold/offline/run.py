@@ -12,13 +12,13 @@ from pathlib import Path
 
 from yarl import URL
 
-from prefold.access import destination
-from prefold.caller import Caller
+from prefold.apis.routes import route_of
+from prefold.config.options import Options
+from prefold.config.policy_file import load_policy
 from prefold.offline.embedded import LOOPBACK, embedded, logging_to, on_signals, savings_in
 from prefold.offline.environment import VENDORS, bypassing_proxies
-from prefold.options import Options
-from prefold.policy_file import load_policy
-from prefold.routes import route_of
+from prefold.request.access import destination
+from prefold.request.caller import Caller
 
 # As a shell has them.
 CANNOT_RUN, NOT_FOUND, KILLED_BY = 126, 127, 128

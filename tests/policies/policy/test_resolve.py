@@ -6,15 +6,15 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prefold_policies.conversation import Api
-from prefold_policies.guards import Call
-from prefold_policies.models import profile_of
 from prefold_policies.policy import policy as policy_module
 from prefold_policies.policy.effective import EffectivePolicy
+from prefold_policies.policy.guards import Call
 from prefold_policies.policy.matching import matches
 from prefold_policies.policy.policy import Policy
 from prefold_policies.policy.schema import validated
 from prefold_policies.policy.settings import Settings
+from prefold_policies.prompt.conversation import Api
+from prefold_policies.prompt.models import profile_of
 
 
 def policy_of(references=None, **document):

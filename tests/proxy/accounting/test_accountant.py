@@ -7,10 +7,10 @@ from aiohttp import web
 from structlog.testing import capture_logs
 
 from prefold.accounting import accountant, books, labels
-from prefold.usage import Usage
+from prefold.apis.usage import Usage
 from prefold_cache_keys.sqlite.records import SqliteRecords
 from prefold_cache_keys.stores import StoreUnavailable
-from prefold_policies.conversation import Api
+from prefold_policies.prompt.conversation import Api
 from tests.support.accounts import ask, metric
 from tests.support.background import wait_for
 from tests.support.wire import PATHS, request, user

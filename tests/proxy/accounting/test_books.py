@@ -5,16 +5,16 @@ from hypothesis import strategies as st
 from msgspec.structs import astuple
 
 from prefold.accounting.books import Books
-from prefold.caller import Caller
-from prefold.exchange import Exchange
-from prefold.routes import route_of
-from prefold.usage import Usage
-from prefold_policies.conversation import Api, Conversation, History, Item, Role, Tools, Traits, digest_of
-from prefold_policies.models import profile_of
+from prefold.apis.routes import route_of
+from prefold.apis.usage import Usage
+from prefold.request.caller import Caller
+from prefold.request.exchange import Exchange
+from prefold_policies.enforce.withhold import Standing
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Settings
-from prefold_policies.shaped import Layout, Shaped
-from prefold_policies.withhold import Standing
+from prefold_policies.prompt.conversation import Api, Conversation, History, Item, Role, Tools, Traits, digest_of
+from prefold_policies.prompt.models import profile_of
+from prefold_policies.shaping.shaped import Layout, Shaped
 
 MODEL = "claude-haiku-4-5"
 POLICY = EffectivePolicy(Settings(), profile_of(MODEL))

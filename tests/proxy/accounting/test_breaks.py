@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from prefold import gateway
-from prefold.usage import Usage
-from prefold_policies.conversation import Api
+from prefold.apis.usage import Usage
+from prefold.flow import gateway
+from prefold_policies.prompt.conversation import Api
 from tests.support.accounts import CachingProvider, ask, growing, metric, record_of
 from tests.support.background import wait_for
 from tests.support.redis import RedisServer

@@ -6,8 +6,8 @@ import pytest
 from genai_prices.data import providers
 
 from prefold.accounting.prices import tariff_of
-from prefold.usage import Usage
-from prefold_policies.models import Price
+from prefold.apis.usage import Usage
+from prefold_policies.prompt.models import Price
 
 NOW = datetime(2026, 12, 1, 12, tzinfo=UTC).timestamp()
 

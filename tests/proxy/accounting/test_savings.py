@@ -3,7 +3,7 @@
 import pytest
 
 from prefold.accounting.prices import tariff_of
-from prefold.usage import Usage
+from prefold.apis.usage import Usage
 from tests.support.accounts import CachingProvider, ask, growing, metric
 from tests.support.wire import MODELS, PATHS, agent_run, assistant, prose, request, user
 

@@ -3,9 +3,9 @@
 import pytest
 from aiohttp import web
 
+from prefold.apis.usage import Usage
 from prefold.extraction import spend
-from prefold.identity import hash_of
-from prefold.usage import Usage
+from prefold.request.identity import hash_of
 from tests.support.accounts import metric
 from tests.support.extraction import (
     IMPLIED,

@@ -5,16 +5,16 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from prefold.adapters.rawjson import dumps
-from prefold.adapters.registry import make_adapters
+from prefold.apis.rawjson import dumps
+from prefold.apis.registry import make_adapters
+from prefold.apis.routes import route_of
+from prefold.config.options import MIB
 from prefold.offline.embedded import LOOPBACK
 from prefold.offline.provider_cache import ProviderCache
 from prefold.offline.samples import Message
-from prefold.options import MIB
-from prefold.routes import route_of
-from prefold_policies.conversation import Api
 from prefold_policies.memo import Memo
-from prefold_policies.models import profile_of
+from prefold_policies.prompt.conversation import Api
+from prefold_policies.prompt.models import profile_of
 
 LIKE = "gpt-5.6"  # the model whose cache rules and prices it borrows
 PATH = "/v1/chat/completions"

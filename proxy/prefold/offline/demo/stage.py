@@ -10,14 +10,14 @@ from pathlib import Path
 
 import yaml
 
-from prefold.identity import KEY_PREFIX, hash_of
+from prefold.config.options import Options
 from prefold.offline.demo import tour
 from prefold.offline.demo.client import MODEL, Client
 from prefold.offline.demo.narrator import Narrator
 from prefold.offline.demo.provider import LIKE, SimulatedProvider
 from prefold.offline.embedded import LOOPBACK, embedded, logging_to, on_signals, savings_in
 from prefold.offline.environment import bypassing_proxies
-from prefold.options import Options
+from prefold.request.identity import KEY_PREFIX, hash_of
 
 
 def run_demo(port: int, data_dir: Path | None, *, stay: bool) -> None:

@@ -14,7 +14,7 @@ MAX_FILE_MIB = 256
 Terms = Annotated[list[Annotated[str, Meta(pattern=r"\S")]], Meta(min_length=1)]
 
 
-class Label(Struct, frozen=True, forbid_unknown_fields=True):
+class LabelledValue(Struct, frozen=True, forbid_unknown_fields=True):
     type: str  # constraint, conclusion, counter_example, or one of the user's own
     terms: Terms  # it is retained if the prompt holds them all
     note: str = ""  # shown if it is lost
@@ -30,7 +30,7 @@ class Question(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Case(Struct, frozen=True, forbid_unknown_fields=True):
     messages: Annotated[list[dict[str, Any]], Meta(min_length=1)]  # as in Chat Completions
-    labels: list[Label] = []
+    labels: list[LabelledValue] = []
     questions: list[Question] = []
     id: str = ""
     language: str = ""

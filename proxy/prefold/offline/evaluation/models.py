@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from prefold.errors import StartupError
 from prefold.extraction.endpoint import CallFailed, Completion, Endpoint
-from prefold.upstream import Upstream
+from prefold.upstream.sender import Sender
 
 
 @dataclass
@@ -15,7 +15,7 @@ class Model:
     name: str
     endpoint: Endpoint
     timeout: float
-    upstream: Upstream
+    upstream: Sender
     calls: Counter[str] = field(default_factory=Counter)  # how many were "answered", and how many failed in each way
     tokens: int = 0
 

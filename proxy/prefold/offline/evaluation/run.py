@@ -7,19 +7,19 @@ from typing import Any
 
 import msgspec
 
-from prefold.adapters.rawjson import TooDeep, Unreadable
-from prefold.adapters.registry import make_adapters
+from prefold.apis.rawjson import TooDeep, Unreadable
+from prefold.apis.registry import make_adapters
 from prefold.errors import StartupError
 from prefold.extraction.endpoint import Endpoint
 from prefold.offline.evaluation.cases import Case
 from prefold.offline.evaluation.models import Model
-from prefold.offline.evaluation.scoring import Measure, Outcome, Results, is_retained, is_right, plain
+from prefold.offline.evaluation.scoring import Grades, Measure, Outcome, is_retained, is_right, plain
 from prefold.offline.evaluation.strategies import Bench, Prompt, Shortener
 from prefold.offline.evaluation.strategy import Strategy
-from prefold.upstream import Upstream
-from prefold_policies.conversation import Api, total_tokens
+from prefold.upstream.sender import Sender
 from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
+from prefold_policies.prompt.conversation import Api, total_tokens
 
 REPORT_VERSION = 1
 MEMO_BYTES = 64 * 2**20
@@ -39,7 +39,7 @@ class Setup:
 class Report:
     cases: int
     budget: int | None
-    results: dict[Strategy, Results]
+    results: dict[Strategy, Grades]
     models: list[Model]
     verdicts: dict[str, dict[str, int]]
 
@@ -55,11 +55,11 @@ class Report:
 
 
 async def run(cases: Sequence[Case], setup: Setup, advance: Callable[[], None]) -> Report:
-    upstream, memo = Upstream(setup.timeout), Memo(MEMO_BYTES)
+    upstream, memo = Sender(setup.timeout), Memo(MEMO_BYTES)
     models = {role: Model(role, *model, setup.timeout, upstream) for role, model in setup.models.items()}
     reader, extractor = models.get("reader"), models.get("extractor")
     bench = Bench(setup.policy, make_adapters(memo, memo)[Api.CHAT], memo, extractor or reader, extractor)
-    results, waiting = {strategy: Results() for strategy in setup.strategies}, iter(cases)
+    results, waiting = {strategy: Grades() for strategy in setup.strategies}, iter(cases)
 
     async def work() -> None:
         for case in waiting:
@@ -95,20 +95,20 @@ class _Trial:
             if not is_retained(label, whole):
                 raise StartupError(f"case {self._case.id}: its messages do not hold the label {label.terms}")
 
-    async def run(self, results: dict[Strategy, Results]) -> None:
+    async def run(self, results: dict[Strategy, Grades]) -> None:
         for strategy, tally in results.items():
             await self._measure_retention(strategy, tally)
             if self._reader:
                 await self._ask(self._reader, strategy, tally)
 
-    async def _measure_retention(self, strategy: Strategy, tally: Results) -> None:
+    async def _measure_retention(self, strategy: Strategy, tally: Grades) -> None:
         case = self._case
         text = _text_of(await self._prompt(strategy, case.go_on, tally))
         for label in case.labels:
             subject, passed = label.note or ", ".join(label.terms), is_retained(label, text)
             tally.outcomes.append(Outcome(Measure.RETENTION, label.type, case.id, case.language, passed, subject))
 
-    async def _ask(self, reader: Model, strategy: Strategy, tally: Results) -> None:
+    async def _ask(self, reader: Model, strategy: Strategy, tally: Grades) -> None:
         case = self._case
         for question in case.questions:
             messages = [msgspec.Raw(item.raw) for item in await self._prompt(strategy, question.text, tally)]
@@ -119,7 +119,7 @@ class _Trial:
                     Outcome(measure, question.type, case.id, case.language, passed, question.text, reply.text)
                 )
 
-    async def _prompt(self, strategy: Strategy, ask: str, tally: Results) -> Prompt:
+    async def _prompt(self, strategy: Strategy, ask: str, tally: Grades) -> Prompt:
         prompt = await self._shortener.prompt(strategy, ask)
         tally.prompts += 1
         tally.tokens_sent += total_tokens(prompt)

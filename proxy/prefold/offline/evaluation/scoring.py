@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from prefold.offline.evaluation.cases import Label, Question
+from prefold.offline.evaluation.cases import LabelledValue, Question
 
 Z_95 = 1.959964
 
@@ -33,7 +33,7 @@ class Outcome(Struct, frozen=True):
     reply: str | None = None
 
 
-class Score(Struct, frozen=True):
+class Grade(Struct, frozen=True):
     passed: int
     total: int
     low: float  # Wilson's 95% interval
@@ -44,7 +44,7 @@ def plain(text: str) -> str:
     return _THOUSANDS.sub("", " ".join(unicodedata.normalize("NFKC", text).casefold().split()))
 
 
-def is_retained(label: Label, prompt: str) -> bool:
+def is_retained(label: LabelledValue, prompt: str) -> bool:
     """`prompt` is already plain."""
     return all(_first([term], prompt) < math.inf for term in label.terms)
 
@@ -66,15 +66,15 @@ def _first(terms: Iterable[str], text: str) -> float:
     return min((found.start() for pattern in patterns if (found := re.search(pattern, text))), default=math.inf)
 
 
-def score_of(outcomes: list[Outcome]) -> Score:
+def score_of(outcomes: list[Outcome]) -> Grade:
     passed, total = sum(outcome.passed for outcome in outcomes), len(outcomes)
     centre = (passed + Z_95**2 / 2) / (total + Z_95**2)
     spread = Z_95 * math.sqrt(passed * (total - passed) / total + Z_95**2 / 4) / (total + Z_95**2)
-    return Score(passed, total, round(max(0, centre - spread), 4), round(min(1, centre + spread), 4))
+    return Grade(passed, total, round(max(0, centre - spread), 4), round(min(1, centre + spread), 4))
 
 
 @dataclass
-class Results:
+class Grades:
     """Of one strategy."""
 
     outcomes: list[Outcome] = field(default_factory=list)
@@ -91,11 +91,11 @@ class Results:
     def failures(self) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if not outcome.passed]
 
-    def score(self, measure: Measure) -> Score | None:
+    def score(self, measure: Measure) -> Grade | None:
         outcomes = [outcome for outcome in self.outcomes if outcome.measure is measure]
         return score_of(outcomes) if outcomes else None
 
-    def scores_by(self, measure: Measure, attribute: str) -> dict[str, Score]:
+    def scores_by(self, measure: Measure, attribute: str) -> dict[str, Grade]:
         groups: dict[str, list[Outcome]] = {}
         for outcome in self.outcomes:
             if outcome.measure is measure and (name := getattr(outcome, attribute)):

@@ -6,26 +6,26 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from prefold.adapters.adapter import Adapter
+from prefold.apis.adapter import Adapter
+from prefold.apis.routes import route_of
 from prefold.extraction.asking import request_for, verdict_on
 from prefold.extraction.endpoint import CHAT_PATH, CallFailed
 from prefold.offline.baselines import drop_half, sliding_window
 from prefold.offline.evaluation.cases import Case
 from prefold.offline.evaluation.models import Model
 from prefold.offline.evaluation.strategy import Strategy
-from prefold.routes import route_of
-from prefold_policies.budget import budget_for
-from prefold_policies.conversation import Conversation, Item, total_tokens
+from prefold_policies.enforce.withhold import Standing
 from prefold_policies.memo import Memo
-from prefold_policies.plan import Plan, plan_prompt
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.extraction import ExtractionSettings
 from prefold_policies.policy.settings import Settings
+from prefold_policies.prompt.conversation import Conversation, Item, total_tokens
+from prefold_policies.prompt.tokens import encoding
 from prefold_policies.proposals.findings import Findings, ledger_with, merged
 from prefold_policies.proposals.question import batches
-from prefold_policies.render import render_prompt
-from prefold_policies.tokens import encoding
-from prefold_policies.withhold import Standing
+from prefold_policies.shaping.budget import budget_for
+from prefold_policies.shaping.plan import Plan, plan_prompt
+from prefold_policies.shaping.render import render_prompt
 from prefold_policies.workspace import Workspace
 
 SUMMARY_SHARE = 0.33  # of the budget, as the ledger usually has

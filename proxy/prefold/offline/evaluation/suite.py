@@ -6,8 +6,8 @@ import tomllib
 from importlib.resources import files
 from typing import Any
 
-from prefold.offline.evaluation.cases import Case, Label, Question
-from prefold_policies.tokens import FRAME_TOKENS, encoding
+from prefold.offline.evaluation.cases import Case, LabelledValue, Question
+from prefold_policies.prompt.tokens import FRAME_TOKENS, encoding
 
 STYLES = ("explicit", "casual", "implicit")
 COUNTER_EXAMPLES = 2  # in a case: a choice between two options needs a larger sample than an open question
@@ -28,7 +28,7 @@ class _Writer:
         self._random = random.Random(f"{seed} {self._id}")
         self._turn_of_style = number
         self._placed: list[tuple[float, Turns]] = []  # each with its place in the conversation, from 0 to 1
-        self._labels: list[Label] = []
+        self._labels: list[LabelledValue] = []
         self._questions: list[Question] = []
 
     def case(self, tokens: int) -> Case:
@@ -98,7 +98,7 @@ class _Writer:
         self._turn_of_style += 1
         style = STYLES[self._turn_of_style % len(STYLES)]
         sentence: str = self._random.choice(scenario[style]).format(value=value, **slots)
-        self._labels.append(Label(type, [value, *more], f"{style}: {sentence}"))
+        self._labels.append(LabelledValue(type, [value, *more], f"{style}: {sentence}"))
         return sentence
 
     def _ask(self, scenario: str, slots: dict[str, Any], answer: str, **others: list[str]) -> None:

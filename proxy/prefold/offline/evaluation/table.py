@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from prefold.offline.evaluation.run import Report
-from prefold.offline.evaluation.scoring import Measure, Results, Score
+from prefold.offline.evaluation.scoring import Grade, Grades, Measure
 from prefold.offline.evaluation.strategy import Strategy
 from prefold.offline.wording import counted
 
@@ -40,7 +40,7 @@ def show(report: Report, console: Console) -> None:
         )
 
 
-def _overview(results: Mapping[Strategy, Results]) -> Table:
+def _overview(results: Mapping[Strategy, Grades]) -> Table:
     measures = [measure for measure in Measure if any(each.score(measure) for each in results.values())]
     table = _table("Strategy", "Tokens", "Ratio", *(measure.title() for measure in measures))
     for strategy, each in results.items():
@@ -49,9 +49,9 @@ def _overview(results: Mapping[Strategy, Results]) -> Table:
     return table
 
 
-def _breakdown(results: Mapping[Strategy, Results], measure: Measure) -> Table | None:
+def _breakdown(results: Mapping[Strategy, Grades], measure: Measure) -> Table | None:
     """By type and by language, wherever there is more than one."""
-    rows: dict[str, dict[Strategy, Score]] = {}
+    rows: dict[str, dict[Strategy, Grade]] = {}
     for attribute in ("type", "language"):
         for strategy, each in results.items():
             scores = each.scores_by(measure, attribute)
@@ -63,7 +63,7 @@ def _breakdown(results: Mapping[Strategy, Results], measure: Measure) -> Table |
     return table if rows else None
 
 
-def _show_failures(strategy: Strategy, results: Results, console: Console) -> None:
+def _show_failures(strategy: Strategy, results: Grades, console: Console) -> None:
     groups = Counter((failure.measure, failure.type) for failure in results.failures)
     for (measure, type), count in sorted(groups.items()):
         weight = _WEIGHTS.get(type) if measure is Measure.RETENTION else None
@@ -81,7 +81,7 @@ def _table(first: str, *others: str) -> Table:
     return table
 
 
-def _with_interval(score: Score | None) -> str:
+def _with_interval(score: Grade | None) -> str:
     return f"{score.passed}/{score.total} [{100 * score.low:.0f}-{score.high:.0%}]" if score else ""
 
 

@@ -8,26 +8,26 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefold.accounting.prices import tariff_of
-from prefold.adapters.parts import as_dict
-from prefold.adapters.rawjson import Unreadable, loads
-from prefold.adapters.registry import make_adapters
+from prefold.apis.parts import as_dict
+from prefold.apis.rawjson import Unreadable, loads
+from prefold.apis.registry import make_adapters
+from prefold.apis.routes import Purpose, Route
+from prefold.config.options import MIB
 from prefold.errors import Refusal
 from prefold.offline.baselines import drop_half, sliding_window
 from prefold.offline.provider_cache import ProviderCache
-from prefold.offline.replay.records import Record
-from prefold.offline.replay.results import Results, Strategy
+from prefold.offline.replay.records import Recording
+from prefold.offline.replay.results import Contender, Results
 from prefold.offline.replay.retention import Mentions, Words
-from prefold.offline.replay.values import Problem
-from prefold.options import MIB
-from prefold.routes import Purpose, Route
-from prefold_policies.conversation import Api, Conversation, History, Item, Role
+from prefold.offline.replay.values import Skipped
+from prefold_policies.enforce.withhold import Standing
 from prefold_policies.memo import Memo
-from prefold_policies.plan import plan_prompt
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.policy import MAX_MODEL_NAME, Policy
-from prefold_policies.render import ledger_for, render_prompt
-from prefold_policies.shaped import Shaped
-from prefold_policies.withhold import Standing
+from prefold_policies.prompt.conversation import Api, Conversation, History, Item, Role
+from prefold_policies.shaping.plan import plan_prompt
+from prefold_policies.shaping.render import ledger_for, render_prompt
+from prefold_policies.shaping.shaped import Shaped
 from prefold_policies.workspace import Workspace
 
 MEMO_BYTES = 128 * MIB
@@ -39,7 +39,7 @@ USUAL_MODELS = {
     Api.GEMINI: "gemini-3.5-flash",
 }
 
-Prompts = dict[Strategy, tuple[Item, ...]]  # each begins with its system text
+Prompts = dict[Contender, tuple[Item, ...]]  # each begins with its system text
 
 
 class Standpoint(Struct, frozen=True):
@@ -48,7 +48,7 @@ class Standpoint(Struct, frozen=True):
     conversations: int = 0
     folds: int = 0
     stated: int = 0
-    kept: tuple[int, ...] = (0,) * len(Strategy)
+    kept: tuple[int, ...] = (0,) * len(Contender)
 
 
 class Player:
@@ -58,17 +58,17 @@ class Player:
         self._policy, self._tenant, self._model, self._turns = policy, tenant, model, turns
         self._adapters = make_adapters(items=Memo(MEMO_BYTES), counts=Memo(MEMO_BYTES))
         self._folds, self._standpoints, self._last_heads = Memo(MEMO_BYTES), Memo(MEMO_BYTES), Memo(MEMO_BYTES)
-        self._caches = {strategy: ProviderCache() for strategy in Strategy}
+        self._caches = {strategy: ProviderCache() for strategy in Contender}
         self._words = Words()
         self._now = time.time()
 
-    def play(self, record: Record | Problem) -> Problem | None:
+    def play(self, record: Recording | Skipped) -> Skipped | None:
         """Returns why the record was skipped, if it was."""
-        if isinstance(record, Record):
+        if isinstance(record, Recording):
             try:
                 whole, policy = self._read(record)
             except (Unreadable, Refusal) as error:
-                record = Problem(record.line, str(error))
+                record = Skipped(record.line, str(error))
             else:
                 was_sent = bool(record.model) and whole.history.items[-1].role is not Role.ASSISTANT
                 self._play(whole, policy, by_turns=not was_sent if self._turns is None else self._turns)
@@ -76,7 +76,7 @@ class Player:
         self.results.skip(record)
         return record
 
-    def _read(self, record: Record) -> tuple[Conversation, EffectivePolicy]:
+    def _read(self, record: Recording) -> tuple[Conversation, EffectivePolicy]:
         api, adapter = record.api, self._adapters[record.api]
         model = (self._model or record.model or USUAL_MODELS[api])[:MAX_MODEL_NAME]
         policy = self._policy.resolve(self._tenant, None, model, api)
@@ -112,7 +112,7 @@ class Player:
                 distance = int(shaped.budget * FAR_SHARE / policy.profile.token_factor)
                 self._score_reuse(prompts, mentions.reused(conversation, _reply(items, end), distance))
         stated = self._words.stated(conversation)
-        kept = tuple(self._words.count_in(prompts[strategy], stated) for strategy in Strategy)
+        kept = tuple(self._words.count_in(prompts[strategy], stated) for strategy in Contender)
         self._add(standpoint := Standpoint(1, shaped.folds, len(stated), kept), 1)
         self._standpoints.put((whole.history.chain[-1], head), standpoint)
         self._last_heads.put(whole.history.chain[-1], head)
@@ -147,7 +147,7 @@ class Player:
         ordered = replace(as_sent, raw=as_sent.canonical) if "order_tools" in shaped.actions else as_sent
         for strategy, prompt in prompts.items():
             usage = self._caches[strategy].send(
-                model, profile, ordered if strategy is Strategy.PREFOLD else as_sent, prompt
+                model, profile, ordered if strategy is Contender.PREFOLD else as_sent, prompt
             )
             score = results.scores[strategy]
             score.input_tokens += usage.input
@@ -169,7 +169,7 @@ class Player:
         results.conversations += sign * standpoint.conversations
         results.folds += sign * standpoint.folds
         results.stated_values += sign * standpoint.stated
-        for strategy, kept in zip(Strategy, standpoint.kept, strict=True):
+        for strategy, kept in zip(Contender, standpoint.kept, strict=True):
             results.scores[strategy].stated_values_kept += sign * kept
 
     def _note(self, note: str) -> None:
@@ -200,10 +200,10 @@ def _prompts(conversation: Conversation, policy: EffectivePolicy, shaped: Shaped
         direct = drop_half(conversation, int(profile.window / profile.token_factor))
     budget = int((shaped.budget or 0) / profile.token_factor)
     return {
-        Strategy.DIRECT: system + direct,
-        Strategy.WINDOW: system + (sliding_window(conversation, budget) if budget else direct),
-        Strategy.HALF: system + (drop_half(conversation, budget) if budget else direct),
-        Strategy.PREFOLD: shaped.system + shaped.items,
+        Contender.DIRECT: system + direct,
+        Contender.WINDOW: system + (sliding_window(conversation, budget) if budget else direct),
+        Contender.HALF: system + (drop_half(conversation, budget) if budget else direct),
+        Contender.PREFOLD: shaped.system + shaped.items,
     }
 
 

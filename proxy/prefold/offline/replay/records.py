@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefold.adapters.format import Fields
-from prefold.adapters.parts import as_text
-from prefold.adapters.rawjson import Unreadable, element_spans, members, object_of
-from prefold.offline.replay.values import Problem, Value, values_in
-from prefold.routes import Purpose, route_of
-from prefold_policies.conversation import Api
+from prefold.apis.format import Fields
+from prefold.apis.parts import as_text
+from prefold.apis.rawjson import Unreadable, element_spans, members, object_of
+from prefold.apis.routes import Purpose, route_of
+from prefold.offline.replay.values import JsonValue, Skipped, values_in
+from prefold_policies.prompt.conversation import Api
 
 MAX_WRAPPERS = 4
 
@@ -31,7 +31,7 @@ _RESPONSES_BLOCK = _block_of("input_text", "output_text", "function_call", "cust
 _CHAT_MESSAGE = re.compile(rb'"role"\s*:\s*"(?:system|developer|tool|function)"|"tool_calls"\s*:')
 
 
-class Record(Struct, frozen=True):
+class Recording(Struct, frozen=True):
     line: int
     api: Api
     model: str  # empty if the log names none
@@ -39,31 +39,31 @@ class Record(Struct, frozen=True):
     progress: float = 1  # through the array that holds it
 
 
-def records_in(file: io.BufferedReader) -> Iterator[Record | Problem]:
+def records_in(file: io.BufferedReader) -> Iterator[Recording | Skipped]:
     for found in values_in(file):
-        if isinstance(found, Problem):
+        if isinstance(found, Skipped):
             yield found
             continue
         try:
             entries = _entries(found)
         except Unreadable as error:
-            yield Problem(found.line, str(error))
+            yield Skipped(found.line, str(error))
             continue
         for number, entry in enumerate(entries, 1):
             try:
                 yield replace(_record(entry), progress=number / len(entries))
             except Unreadable as error:
-                yield Problem(entry.line, str(error))
+                yield Skipped(entry.line, str(error))
 
 
-def _entries(value: Value) -> list[Value]:
+def _entries(value: JsonValue) -> list[JsonValue]:
     """The records in an array, unless it is a list of messages, which is one record."""
     raw, line, position, entries = value.raw, value.line, 0, []
     if not raw.startswith(b"["):
         return [value]
     for start, end in element_spans(raw):
         line, position = line + raw.count(b"\n", position, start), start
-        entries.append(Value(line, raw[start:end]))
+        entries.append(JsonValue(line, raw[start:end]))
     return entries if entries and not _is_message(entries[0].raw) else [value]
 
 
@@ -72,7 +72,7 @@ def _is_message(raw: bytes) -> bool:
     return not names.isdisjoint(("role", "parts", "type")) and names.isdisjoint(("messages", *_HISTORIES, *_WRAPPERS))
 
 
-def _record(value: Value) -> Record:
+def _record(value: JsonValue) -> Recording:
     raw, api, model = value.raw, None, ""
     for _ in range(MAX_WRAPPERS + 1):
         raw = _as_body(raw) if raw.startswith(b"[") else raw
@@ -88,7 +88,7 @@ def _record(value: Value) -> Record:
         elif route.path.endswith(("/embeddings", "/moderations")) or "embedding" in model:
             raise Unreadable("this request is not one for a reply")
         elif told := _api_of(fields, model):
-            return Record(value.line, api or told, model, raw)
+            return Recording(value.line, api or told, model, raw)
         elif "role" in fields:
             raise Unreadable("this is a single message; put a conversation's messages in one list")
         else:

@@ -5,13 +5,13 @@ from enum import StrEnum
 
 from msgspec import Struct, field, structs
 
-from prefold.offline.replay.values import Problem
+from prefold.offline.replay.values import Skipped
 
 FORMAT_VERSION = 1
 MAX_LISTED_PROBLEMS = 1000
 
 
-class Strategy(StrEnum):
+class Contender(StrEnum):
     DIRECT = "direct"
     WINDOW = "sliding_window"
     HALF = "drop_half"
@@ -35,19 +35,19 @@ class Results(Struct):
     reused_names: int = 0
     models: Counter[str] = field(default_factory=Counter)
     unpriced_requests: int = 0
-    scores: dict[Strategy, Score] = field(default_factory=lambda: {strategy: Score() for strategy in Strategy})
+    scores: dict[Contender, Score] = field(default_factory=lambda: {strategy: Score() for strategy in Contender})
     notes: dict[str, None] = field(default_factory=dict)  # in order, each once
     skipped: int = 0
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[Skipped] = field(default_factory=list)
 
-    def skip(self, problem: Problem) -> None:
+    def skip(self, problem: Skipped) -> None:
         self.skipped += 1
         if self.skipped <= MAX_LISTED_PROBLEMS:
             self.problems.append(problem)
 
-    def figures(self, strategy: Strategy) -> dict[str, float | None]:
+    def figures(self, strategy: Contender) -> dict[str, float | None]:
         """None is unknown, or has nothing to measure."""
-        score, direct = self.scores[strategy], self.scores[Strategy.DIRECT]
+        score, direct = self.scores[strategy], self.scores[Contender.DIRECT]
         return {
             "input_cost_usd": round(score.input_cost_usd, 6) if self.unpriced_requests < self.requests else None,
             "cost_vs_direct": _share(score.input_cost_usd, direct.input_cost_usd),
@@ -60,7 +60,7 @@ class Results(Struct):
 
     def as_json(self) -> dict[str, object]:
         fields = {name: value for name, value in structs.asdict(self).items() if name != "scores"}
-        strategies = {strategy.value: self.figures(strategy) for strategy in Strategy}
+        strategies = {strategy.value: self.figures(strategy) for strategy in Contender}
         listed = {"notes": list(self.notes), "problems": list(map(structs.asdict, self.problems))}
         return {"version": FORMAT_VERSION, **fields, **listed, "strategies": strategies}
 

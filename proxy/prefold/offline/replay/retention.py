@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence, Set
 
-from prefold_policies.conversation import Conversation, Item, Kind
 from prefold_policies.memo import Memo
+from prefold_policies.prompt.conversation import Conversation, Item, Kind
 
 MEMO_BYTES = 128 * 2**20
 WORD_BYTES = 100

@@ -6,16 +6,16 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from prefold.offline.replay.results import Results, Strategy
+from prefold.offline.replay.results import Contender, Results
 from prefold.offline.wording import counted, dollars
 
 MAX_NAMED_MODELS = 4
 
 _NAMES = {
-    Strategy.DIRECT: "direct",
-    Strategy.WINDOW: "sliding window",
-    Strategy.HALF: "drop half",
-    Strategy.PREFOLD: "prefold",
+    Contender.DIRECT: "direct",
+    Contender.WINDOW: "sliding window",
+    Contender.HALF: "drop half",
+    Contender.PREFOLD: "prefold",
 }
 _HEADINGS = (
     "input\ncost",
@@ -36,8 +36,8 @@ def show(results: Results, console: Console) -> None:
     table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in _HEADINGS:
         table.add_column(heading, justify="right")
-    for strategy in Strategy:
-        table.add_row(_NAMES[strategy], *_cells(results, strategy), style="bold" * (strategy is Strategy.PREFOLD))
+    for strategy in Contender:
+        table.add_row(_NAMES[strategy], *_cells(results, strategy), style="bold" * (strategy is Contender.PREFOLD))
     console.print(table)
     for line in _legend(results):
         say(line, "dim")
@@ -58,7 +58,7 @@ def _overview(results: Results) -> str:
     return f"{played} on {models}; prefold made {counted(results.folds, 'fold')}."
 
 
-def _cells(results: Results, strategy: Strategy) -> list[str]:
+def _cells(results: Results, strategy: Contender) -> list[str]:
     figures = results.figures(strategy)
     cost, ratio = figures["input_cost_usd"], figures["cost_vs_direct"]
     shares = (figures[name] for name in ("cached", "stated_values_kept", "reused_names_kept"))

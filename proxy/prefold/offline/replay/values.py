@@ -10,24 +10,24 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from prefold.adapters.rawjson import MAX_DEPTH
-from prefold.options import MIB
+from prefold.apis.rawjson import MAX_DEPTH
+from prefold.config.options import MIB
 
 MAX_VALUE_MIB = 512
 GZIP_MAGIC = b"\x1f\x8b"
 
 
-class Value(Struct, frozen=True):
+class JsonValue(Struct, frozen=True):
     line: int
     raw: bytes
 
 
-class Problem(Struct, frozen=True):
+class Skipped(Struct, frozen=True):
     line: int
     reason: str  # never quotes the file
 
 
-def values_in(file: io.BufferedReader) -> Iterator[Value | Problem]:
+def values_in(file: io.BufferedReader) -> Iterator[JsonValue | Skipped]:
     pending: list[bytes] = []  # the lines of a value that has not ended yet
     start = number = size = 0
     ending = None
@@ -39,16 +39,16 @@ def values_in(file: io.BufferedReader) -> Iterator[Value | Problem]:
             if not pending:
                 start, size = number, 0
             if (size := size + len(line)) > MAX_VALUE_MIB * MIB:
-                yield Problem(start, f"a value is over {MAX_VALUE_MIB} MiB, so reading stops; use one record a line")
+                yield Skipped(start, f"a value is over {MAX_VALUE_MIB} MiB, so reading stops; use one record a line")
                 return
             if pending or (line.strip() and not _is_json(line)):
                 pending.append(line)
             elif line.strip():
-                yield Value(number, line.strip())
+                yield JsonValue(number, line.strip())
     except (EOFError, gzip.BadGzipFile, zlib.error):
-        ending = Problem(number + 1, "the gzip data is damaged or cut short, so reading stops")
+        ending = Skipped(number + 1, "the gzip data is damaged or cut short, so reading stops")
     except UnicodeError:
-        ending = Problem(number + 1, "the text's encoding is damaged, so reading stops")
+        ending = Skipped(number + 1, "the text's encoding is damaged, so reading stops")
     yield from _spread(start, pending) if pending else ()
     yield from [ending] if ending else ()
 
@@ -71,10 +71,10 @@ def _is_json(raw: bytes) -> bool:
     return True
 
 
-def _spread(start: int, lines: list[bytes]) -> Iterator[Value | Problem]:
+def _spread(start: int, lines: list[bytes]) -> Iterator[JsonValue | Skipped]:
     whole = b"".join(lines)
     if _is_json(whole):
-        yield Value(start, whole.strip())
+        yield JsonValue(start, whole.strip())
         return
     # Either a document with a fault in it, or a bad line of JSONL that took its neighbours along.
     alone = [(number, line.rstrip().removesuffix(b",")) for number, line in enumerate(lines, start) if line.strip()]
@@ -84,18 +84,18 @@ def _spread(start: int, lines: list[bytes]) -> Iterator[Value | Problem]:
         return
     for number, line in alone:
         if line not in (b"[", b"]"):
-            yield Value(number, line.strip()) if _is_json(line) else _problem(number, line)
+            yield JsonValue(number, line.strip()) if _is_json(line) else _problem(number, line)
 
 
-def _problem(start: int, raw: bytes) -> Problem:
+def _problem(start: int, raw: bytes) -> Skipped:
     fault = _fault(raw.rstrip())
     if isinstance(fault, json.JSONDecodeError):
-        return Problem(
+        return Skipped(
             start + fault.lineno - 1, f"not valid JSON at column {fault.colno}: {fault.msg.removesuffix(' at')}"
         )
     if isinstance(fault, RecursionError):
-        return Problem(start, f"nested more than {MAX_DEPTH} levels deep")
-    return Problem(start, "not valid JSON in UTF-8")
+        return Skipped(start, f"nested more than {MAX_DEPTH} levels deep")
+    return Skipped(start, "not valid JSON in UTF-8")
 
 
 def _fault(raw: bytes) -> Exception | None:

@@ -1,0 +1,1 @@
+"""Steps that bring a history under its budget."""

@@ -1,0 +1,246 @@
+"""Finds where the history is cut.
+
+The walk replays the conversation from its start and folds wherever the prompt would have passed its room. Each fold
+depends only on the items before its trigger, so every later request, on any replica, finds the same ones.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from itertools import pairwise
+
+from msgspec import Struct
+
+from prefold_policies.compact.ledger import Demand, allowance_for, demand_of
+from prefold_policies.compact.protect import is_protected, survival_of
+from prefold_policies.compact.trim import shortened, trimmed, without_repeats
+from prefold_policies.prompt.conversation import History, Item, Role, Survival, tool_names, total_tokens
+from prefold_policies.workspace import Workspace
+
+LEDGER_FRAME = 8  # tokens: the ledger's own message, or the seams where it joins its neighbours
+GAP_TOKENS = 16  # the notice that may follow a surviving item
+SMALLEST_RESULT = 60  # tokens: enough for the mark of a gap and a little on each side
+
+
+class Room(Struct, frozen=True, gc=False):
+    """Tokens left for the ledger and the recent turns, once the head has taken its share."""
+
+    start: int  # the first history item that is not pinned
+    limit: int  # never to be passed
+    ceiling: int  # a fold happens past this
+    target: int  # and comes down to this
+    recall: int = 0  # set aside once there is something to recall and a user message to recall it for
+    recalls: int = 1  # how many user messages may have that much at once
+    spare_current_turn: bool = False
+    spare: int = 0  # beside all this, for what a model proposes
+
+
+class Fold(Struct, frozen=True, gc=False):
+    """The history's first `trigger` items, as a fold left them. Number 0 stands for no fold."""
+
+    number: int
+    cut: int
+    trigger: int
+    tokens: int = 0  # survivors, the ledger's allowance and the items from `cut` to `trigger`
+    allowance: int = 0
+    demand: Demand = Demand()
+    survivors: tuple[int, ...] = ()  # positions before the cut that stay in the prompt
+    # New text by position and part. Text, not items, because a client moves its cache marks from turn to turn.
+    trims: tuple[tuple[int, dict[int, str]], ...] = ()
+
+    surviving_tokens: int = 0
+
+    def size(self, history: History, length: int) -> int:
+        return self.tokens + history.tokens(self.trigger, length)
+
+
+def find_fold(history: History, room: Room, workspace: Workspace, *, until: int) -> Fold:
+    """The fold in force once the history has `until` items."""
+    fold = Fold(0, room.start, room.start)
+    while trigger := _next_trigger(history, room, fold, until):
+        fold = fold_again(history, room, fold, trigger, workspace)
+        if fold.surviving_tokens > room.limit:  # they never leave, so no further fold can help
+            break
+    return fold
+
+
+def fold_again(history: History, room: Room, last: Fold, trigger: int, workspace: Workspace) -> Fold:
+    return workspace.memoised(
+        ("fold", history.chain[trigger], last.number, last.trigger, room, workspace.settings.fingerprint),
+        lambda: _Folding(history, room, last, trigger, workspace).fold(),
+        lambda fold: 8 * len(fold.survivors) + sum(len(text) for _, texts in fold.trims for text in texts.values()),
+        of_fold=True,
+    )
+
+
+def _recall_reserve(history: History, room: Room, since: int, length: int) -> int:
+    """Recall needs its room only for as many user messages as there are to recall for."""
+    turns = history.user_turns
+    asked = bisect_left(turns, length) - bisect_left(turns, max(since, room.start))
+    return room.recall * max(0, min(asked, room.recalls))
+
+
+def _next_trigger(history: History, room: Room, fold: Fold, until: int) -> int:
+    """The first length at which a request could have been sent and would not have fitted, or 0."""
+    unreserved = history.ends[fold.trigger] + room.ceiling - fold.tokens
+    reserve = room.recall * room.recalls if fold.number else 0  # a prompt under the budget stays whole
+    for length in range(bisect_right(history.ends, unreserved - reserve, fold.trigger + 1), until + 1):
+        last = history.items[length - 1]
+        could_be_sent = length == until or (history.settled[length] and not last.continues)
+        if could_be_sent and history.ends[length] > unreserved - min(
+            reserve, _recall_reserve(history, room, fold.trigger - 1, length)
+        ):
+            return length
+    return 0
+
+
+class _Folding:
+    """The work of one fold: trim, move the cut, and as a last resort squeeze the newest round."""
+
+    def __init__(self, history: History, room: Room, last: Fold, trigger: int, workspace: Workspace) -> None:
+        self.history, self.room, self.last, self.trigger, self.workspace = history, room, last, trigger, workspace
+        self.items = history.items
+        self.settings = workspace.settings
+        self.tool_names = tool_names([*(self.items[at] for at in last.survivors), *self.items[last.cut : trigger]])
+        reserve = _recall_reserve(history, room, last.cut, trigger)
+        self.limit, self.ceiling = room.limit - reserve, room.ceiling - reserve
+        self.rounds = [last.cut, *(at for at in range(last.cut + 1, trigger) if self._starts_round(at))]
+        self.newest = self.rounds[-1]
+        turns = history.user_turns
+        unfolded = turns[bisect_left(turns, last.cut) : bisect_left(turns, trigger)]
+        self.user_cuts = [at for at in unfolded if history.settled[at]]
+        self.sparing = self._cuts_that_spare_the_turn()
+
+    def fold(self) -> Fold:
+        cut, demand, survivors = self._move_cut()
+        older = [self._trimmed(at) for at in range(cut, self.newest)]
+        if self.settings.trim.enabled:
+            lean = without_repeats(older, self.workspace)
+            older = [new if self._may_trim(at) else self.items[at] for at, new in enumerate(lean, cut)]
+        newest = list(self.items[max(cut, self.newest) : self.trigger])
+        surviving = self._surviving_tokens(survivors)
+        fixed = total_tokens(older) + surviving + LEDGER_FRAME
+        allowance = self._allowance(cut, demand)
+        if cut in self.sparing and fixed + allowance + total_tokens(newest) > self.ceiling:
+            allowance = self._lean_allowance(cut, demand)
+        allowance, newest = self._share(self.limit - fixed, allowance, demand, newest)
+        forms = [*((at, self._trimmed(at)) for at in survivors), *enumerate(older + newest, cut)]
+        trims = tuple((at, texts) for at, form in forms if (texts := self._edits(at, form)))
+        tokens = fixed + allowance + total_tokens(newest)
+        return Fold(
+            self.last.number + 1, cut, self.trigger, tokens, allowance, demand, tuple(survivors), trims, surviving
+        )
+
+    def _move_cut(self) -> tuple[int, Demand, list[int]]:
+        cut, demand, survivors = self.last.cut, self.last.demand, list(self.last.survivors)
+        surviving = self.last.surviving_tokens
+        recent = self._recent_tokens(self.ceiling if self.sparing else self.room.target)
+        for start, end in pairwise(self._possible_cuts()):
+            size = surviving + LEDGER_FRAME + recent.get(start, self.limit + 1)
+            if self._is_far_enough(start, size, demand):
+                break
+            staying = self._staying(start, end)
+            if end > self.newest and self._ends_badly_before_user(staying or survivors, end):
+                break
+            survivors += staying
+            surviving += self._surviving_tokens(staying)
+            for at in sorted(set(range(start, end)).difference(staying)):
+                demand += demand_of(self.items[at], self.workspace)
+            cut = end
+        return cut, demand, survivors
+
+    def _is_far_enough(self, cut: int, size: int, demand: Demand) -> bool:
+        """`size` is without the ledger. Some cuts are worth stopping at even above the target."""
+        if cut in self.sparing:
+            return size + self._lean_allowance(cut, demand) <= self.ceiling
+        keeps_last_reply = cut == self.newest and self.items[cut].role is Role.ASSISTANT
+        return size + self._allowance(cut, demand) <= (self.ceiling if keeps_last_reply else self.room.target)
+
+    def _possible_cuts(self) -> list[int]:
+        """A cut before a user's message comes second best, since the ledger must then share that message."""
+        return sorted({*self.rounds, *self.sparing, *(at for at in self.user_cuts if at > self.newest)})
+
+    def _cuts_that_spare_the_turn(self) -> tuple[int, ...]:
+        if not (self.room.spare_current_turn and self.user_cuts):
+            return ()
+        asked = self.user_cuts[-1]
+        return () if asked > self.newest else (self.rounds[bisect_right(self.rounds, asked) - 1], asked)
+
+    def _starts_round(self, position: int) -> bool:
+        item = self.items[position]
+        if item.role is not Role.ASSISTANT or not self.history.settled[position]:
+            return False
+        before = (self.items[at] for at in range(position - 1, -1, -1))
+        speaker = next((other.role for other in before if other.role is not Role.SYSTEM), None)
+        return not (item.continues and speaker is Role.ASSISTANT)
+
+    def _staying(self, start: int, end: int) -> list[int]:
+        fates = {at: survival_of(self.items[at], self.tool_names, self.settings.protect) for at in range(start, end)}
+        if Survival.STAYS_WITH_ROUND in fates.values():
+            return list(fates)
+        return [at for at, fate in fates.items() if fate is Survival.STAYS]
+
+    def _surviving_tokens(self, positions: list[int]) -> int:
+        items = [self._trimmed(at) for at in positions]
+        return total_tokens(items) + sum(GAP_TOKENS if item.role is Role.SYSTEM else 1 for item in items)
+
+    def _ends_badly_before_user(self, survivors: list[int], cut: int) -> bool:
+        """A system message that needs its round must be followed by an assistant's turn."""
+        if not survivors or survivors[-1] == cut - 1:
+            return False
+        last = self.items[survivors[-1]]
+        return last.role is Role.SYSTEM and last.survival is Survival.STAYS_WITH_ROUND
+
+    def _recent_tokens(self, enough: int) -> dict[int, int]:
+        """The trimmed size of all from each position on. Stops once past `enough`: what lies before will be folded."""
+        sizes, size = {}, 0
+        for at in range(self.trigger - 1, self.last.cut - 1, -1):
+            if size > enough and at < self.newest:
+                break
+            sizes[at] = size = size + self._trimmed(at).tokens
+        return sizes
+
+    def _allowance(self, cut: int, demand: Demand) -> int:
+        return allowance_for(demand, self.limit, self.settings.ledger) if cut > self.room.start else 0
+
+    def _lean_allowance(self, cut: int, demand: Demand) -> int:
+        """What the ledger gives up to spare the current turn: half its room, but none of its first claims."""
+        first_claims = Demand(demand.binding, demand.first, demand.first)
+        return max(self._allowance(cut, first_claims), self._allowance(cut, demand) // 2)
+
+    def _share(self, free: int, allowance: int, demand: Demand, newest: list[Item]) -> tuple[int, list[Item]]:
+        """Divide `free` between the ledger and the newest round. The ledger's lesser claims give way first."""
+        spare = free - total_tokens(newest)
+        if spare >= min(allowance, demand.first + LEDGER_FRAME):
+            return min(allowance, spare), newest
+        squeezed = list(self._squeezed(newest, free - min(allowance, free // 2)))
+        spare = free - total_tokens(squeezed)
+        if spare < 0:  # nothing will make it fit, so lose nothing by trying
+            return allowance, newest
+        return min(allowance, spare), squeezed
+
+    def _squeezed(self, items: list[Item], tokens: int) -> Iterator[Item]:
+        """Cut the largest results down to one size, the greatest at which all fits."""
+        first = self.trigger - len(items)
+        results = {at: item.tokens for at, item in enumerate(items, first) if item.closes and self._may_trim(at)}
+        left, cap = tokens - total_tokens(items) + sum(results.values()), 0
+        for done, size in enumerate(sorted(results.values())):
+            cap = max(SMALLEST_RESULT, left // (len(results) - done))
+            if size > cap:
+                break
+            left -= size
+        for at, item in enumerate(items, first):
+            yield shortened(item, cap, self.workspace) if results.get(at, 0) > cap else item
+
+    def _trimmed(self, position: int) -> Item:
+        item = self.items[position]
+        if position >= self.newest or not self._may_trim(position):
+            return item
+        return trimmed(item, self.limit, self.workspace)
+
+    def _may_trim(self, position: int) -> bool:
+        item = self.items[position]
+        return self.settings.trim.enabled and not is_protected(item, self.tool_names, self.settings.protect)
+
+    def _edits(self, position: int, form: Item) -> dict[int, str]:
+        pairs = enumerate(zip(self.items[position].parts, form.parts, strict=True))
+        return {index: new.text for index, (old, new) in pairs if new.text != old.text}

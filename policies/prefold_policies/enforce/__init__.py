@@ -1,0 +1,1 @@
+"""Steps that the policy requires, whatever they cost."""

@@ -1,0 +1,1 @@
+"""Steps that keep a prompt's beginning the same, for the provider's cache."""

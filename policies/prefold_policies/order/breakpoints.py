@@ -1,0 +1,56 @@
+"""Adds cache marks for models that cache only at them, within the client's own marks, their limit and their order."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from msgspec import Struct
+
+from prefold_policies.prompt.conversation import Item, Role, Tools
+from prefold_policies.workspace import Editor
+
+TOOLS = -1  # the position of the tool list, which precedes every item
+REACH = 4  # how many items back a mark may move to find one that can carry it
+
+
+class Slots(Struct, frozen=True, gc=False):
+    limit: int
+    minimum_tokens: int
+    final_mark: str | None  # the vendor's own mark at the very end takes a slot too
+
+
+def marked(
+    tools: Tools, items: Sequence[Item], wanted: Sequence[int], frozen: range, slots: Slots, editor: Editor
+) -> tuple[bytes, list[Item]]:
+    """Put a mark at or just before each position in `wanted`, most valuable first, while slots last."""
+    lifetimes = {at: item.marks for at, item in enumerate(items) if item.marks}
+    lifetimes[TOOLS] = tools.marks
+    lifetimes[len(items)] = () if slots.final_mark is None else (slots.final_mark,)
+    free = slots.limit - sum(map(len, lifetimes.values()))
+    ends = list(accumulate([item.tokens for item in items], initial=tools.tokens))
+    raw_tools, result = tools.raw, list(items)
+    for position in wanted:
+        for at in range(position, max(position - REACH, TOOLS - 1), -1):
+            if free <= 0 or at in frozen or lifetimes.get(at) or ends[at + 1] < slots.minimum_tokens:
+                break
+            # Longer lifetimes must come first, so ours copies that of the next mark. It costs nothing extra.
+            lifetime = next((marks[0] for later, marks in sorted(lifetimes.items()) if later > at and marks), "")
+            if at == TOOLS and (with_mark := editor.tools_with_mark(raw_tools, lifetime)):
+                raw_tools = with_mark
+            elif at != TOOLS and (item := editor.with_mark(items[at], lifetime)):
+                result[at] = item
+            else:
+                continue
+            lifetimes[at], free = (lifetime,), free - 1
+            break
+    return raw_tools, result
+
+
+def request_ends(items: Sequence[Item]) -> Iterator[int]:
+    """Where this request ends, then where the one before it did, which is where the cache entry to read lies."""
+    at_end = True
+    for position in range(len(items) - 1, -1, -1):
+        if items[position].role is Role.ASSISTANT:
+            at_end = True
+        elif at_end:
+            at_end = False
+            yield position

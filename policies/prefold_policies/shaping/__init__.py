@@ -1,0 +1,1 @@
+"""Runs the steps: first a plan, then its rendering."""

@@ -1,0 +1,252 @@
+"""The second half of shaping: trim, ledger, recall, cache marks, and the final count."""
+
+from itertools import chain, islice
+
+from msgspec.structs import replace
+
+from prefold_policies.compact.ledger import WrittenLedger, write_ledger
+from prefold_policies.compact.recall import recall
+from prefold_policies.order.breakpoints import Slots, marked, request_ends
+from prefold_policies.policy.settings import Mode
+from prefold_policies.prompt.conversation import Item, Kind, Role, digest_of, total_tokens
+from prefold_policies.shaping.plan import Plan, user_turns_after
+from prefold_policies.shaping.shaped import Layout, Shaped
+from prefold_policies.workspace import Workspace
+
+RECALL_FRAME = 8
+SMALLEST_RECALL = 40
+# Between two surviving items that were apart, since an API may refuse two changes of settings in a row.
+GAP_NOTICE = "[Turns omitted here are in the record above.]"
+
+
+def ledger_for(plan: Plan, workspace: Workspace) -> WrittenLedger | None:
+    """The ledger that the rules alone write for the plan's fold."""
+    if not (plan.room and (fold := plan.fold) and fold.allowance):
+        return None
+    return workspace.memoised(
+        ("ledger", *fold_key(plan, workspace)),
+        lambda: write_ledger(plan.history, plan.folded, fold.trigger, fold.allowance, workspace),
+        lambda ledger: 12 * len(ledger.text),
+        of_fold=True,
+    )
+
+
+def fold_key(plan: Plan, workspace: Workspace) -> tuple[object, ...]:
+    assert plan.fold
+    fold = plan.fold
+    return plan.history.chain[fold.trigger], fold.cut, fold.allowance, plan.room, workspace.settings.fingerprint
+
+
+def render_prompt(plan: Plan, ledger: WrittenLedger | None, workspace: Workspace) -> Shaped:
+    return _Rendering(plan, ledger if ledger and ledger.text else None, workspace).shaped()
+
+
+class _Rendering:
+    """The prompt as three lists, which each step edits in place: the head, what bridges the cut, the recent turns."""
+
+    def __init__(self, plan: Plan, ledger: WrittenLedger | None, workspace: Workspace) -> None:
+        self.plan, self.ledger, self.workspace, self.editor = plan, ledger, workspace, workspace.editor
+        self.items = items = plan.history.items
+        self.start, self.cut = (plan.room.start, plan.fold.cut) if plan.room and plan.fold else (0, 0)
+        self.system, self.tools = list(plan.system), plan.tools
+        self.head, self.recent = list(items[: self.start]), list(items[self.cut :])
+        self.bridge = [self.editor.user_message(ledger.text)] if ledger else []
+        self.tails: dict[int, str] = {}  # by index into `recent`
+        self.actions, self.warnings = list(plan.actions), list[str]()
+
+    def shaped(self) -> Shaped:
+        plan = self.plan
+        if plan.fold:
+            self._keep_survivors(self._trim())
+            self._recall()
+        if plan.moved:
+            self._add_tail("<request-context>\n" + "\n".join(plan.moved) + "\n</request-context>")
+        rewritten = bool(self.actions)
+        if plan.original.api in plan.policy.profile.binds_reasoning_on:
+            self._drop_reasoning()
+        self._mark()
+        tail = self._attach_tails()
+        return self._report(self._assembled(), tail, rewritten)
+
+    def _keep_survivors(self, trimmed: dict[int, Item]) -> None:
+        assert self.plan.fold
+        previous = -1
+        for position in self.plan.fold.survivors:
+            self._bridge_gap(previous, position)
+            self.bridge.append(trimmed.get(position, self.items[position]))
+            previous = position
+        if self.recent:
+            self._bridge_gap(previous, self.cut)
+        if self.cut > self.start:
+            self.actions.insert(len(self.plan.actions), "fold")
+
+    def _bridge_gap(self, before: int, after: int) -> None:
+        if 0 <= before < after - 1 and self.items[before].role is self.items[after].role is Role.SYSTEM:
+            self.bridge.append(self.editor.user_message(GAP_NOTICE))
+
+    def _trim(self) -> dict[int, Item]:
+        """Returns the trimmed items by position, since some may be survivors."""
+        assert self.plan.fold
+        trimmed = {at: self.editor.with_texts(self.items[at], texts) for at, texts in self.plan.fold.trims}
+        for position, item in trimmed.items():
+            if position >= self.cut:
+                self.recent[position - self.cut] = item
+        if trimmed:
+            self.actions.append("trim")
+        return trimmed
+
+    def _recall(self) -> None:
+        """For a user message that ends the request; where nothing may leave the prefix, for each since the fold."""
+        plan = self.plan
+        assert plan.room and plan.fold
+        left, tails = plan.room.recall * plan.room.recalls, self.tails
+        if plan.bound:
+            for position in user_turns_after(plan.history, max(self.cut, plan.fold.trigger - 1)):
+                if text := self._recalled(position, min(left, plan.room.recall), ""):
+                    tails[position - self.cut] = text
+                    left -= self.workspace.tokenizer.count(text) + RECALL_FRAME
+        elif self.items[-1].role is Role.USER and (
+            text := self._recalled(len(self.items) - 1, left, self.ledger.text if self.ledger else "")
+        ):
+            tails[len(self.recent) - 1] = text
+        if tails:
+            self.actions.append("recall")
+
+    def _recalled(self, asked: int, tokens: int, shown: str) -> str:
+        plan = self.plan
+        if tokens < SMALLEST_RECALL or self.cut == self.start:
+            return ""
+        return self.workspace.memoised(
+            ("recalled", plan.history.chain[asked + 1], tokens, shown, *fold_key(plan, self.workspace)),
+            lambda: recall(plan.history, plan.folded, asked, tokens - RECALL_FRAME, shown, self.workspace),
+            len,
+            of_fold=True,
+        )
+
+    def _add_tail(self, text: str) -> None:
+        """After the last user message or tool result, since whatever follows that has to stay last."""
+        editable = range(len(self.items) - 1, max(self.plan.frozen, self.cut) - 1, -1)
+        settled = self.plan.history.settled
+        hosts = (at for at in editable if self.items[at].role in (Role.USER, Role.TOOL) and settled[at + 1])
+        last_spoken = (at + 1 for at in editable if self.items[at].role is not Role.SYSTEM)
+        index = next(chain(hosts, last_spoken), editable.stop + 1) - self.cut
+        self.tails[index] = f"{self.tails[index]}\n\n{text}" if index in self.tails else text
+
+    def _drop_reasoning(self) -> None:
+        """Reasoning about withheld text goes once its turn is over; stale reasoning, if the vendor would refuse it."""
+        plan = self.plan
+        until = min(plan.tainted, plan.history.user_turns[-1]) if plan.history.user_turns else 0
+        if not plan.original.traits.drops_stale_reasoning:
+            # Nothing tells which reasoning came before a change to the head, or to a document's standing.
+            undated = plan.policy.preamble or plan.standing or "cap_results" in plan.actions
+            until = len(self.items) if undated else plan.fold.trigger if plan.fold else 0
+        if not until:
+            return
+        frozen = max(plan.frozen - self.cut, 0)
+        for items, start, end in ((self.bridge, 0, len(self.bridge)), (self.recent, frozen, until - self.cut)):
+            for index, item in enumerate(items[start : max(end, 0)], start):
+                if any(part.kind is Kind.SIGNED for part in item.parts):
+                    items[index] = self.editor.without_reasoning(item)
+
+    def _mark(self) -> None:
+        plan, conversation = self.plan, self.plan.original
+        settings, profile, traits = plan.policy.settings, plan.policy.profile, conversation.traits
+        wanted = settings.order.breakpoints and settings.mode is not Mode.POLICY_ONLY
+        if not wanted or conversation.api not in profile.marks_on or conversation.server_held:
+            return
+        items = [*self.system, *self.head, *self.bridge, *self.recent]
+        system, head = len(self.system), len(self.system) + len(self.head)
+        recent = len(items) - len(self.recent)
+        ends = list(islice(request_ends(items), 2))
+        vendor_marks_end = traits.final_mark is not None and (plan.bound or not self.tails)
+        if vendor_marks_end or (ends and items[ends[0]].marks):
+            ends = []  # the growing history is marked already
+        positions = [
+            *ends[:1],
+            system - 1,
+            *([head] if self.ledger else []),
+            *ends[1:],
+            *([head - 1] if self.head else []),
+        ]
+        # Nothing is added to a frozen region, not even a mark.
+        frozen = range(sum(bool(item.field) for item in self.system), system + plan.frozen if plan.frozen else 0)
+        slots = Slots(profile.max_marks, plan.budget.counted(profile.cache_minimum), traits.final_mark)
+        tools, result = marked(
+            replace(conversation.tools, raw=self.tools), items, positions, frozen, slots, self.editor
+        )
+        if tools is not self.tools or result != items:
+            self.tools, self.system, self.head = tools, result[:system], result[system:head]
+            self.bridge, self.recent = result[head:recent], result[recent:]
+            self.actions.append("mark")
+
+    def _attach_tails(self) -> int:
+        """Returns the tokens that they add."""
+        added = 0
+        for index, text in sorted(self.tails.items(), reverse=True):
+            host = [item for item in self.recent[index : index + 1] if item.role is not Role.SYSTEM]
+            extended = self.editor.with_tail(host[0], text) if host else (self.editor.user_message(text),)
+            added += total_tokens(extended) - total_tokens(host)
+            self.recent[index : index + len(host)] = extended
+        return added
+
+    def _assembled(self) -> tuple[Item, ...]:
+        """User messages that the fold made neighbours are joined, so that speakers still alternate."""
+        if self.cut == self.start:
+            return (*self.head, *self.recent)
+        items = self.head.copy()
+        for item in (*self.bridge, *self.recent[:1]):
+            if len(items) > self.plan.frozen and items[-1].role is item.role is Role.USER:
+                items[-1:] = self.editor.joined(items[-1], item)
+            else:
+                items.append(item)
+        return (*items, *self.recent[1:])
+
+    def _report(self, items: tuple[Item, ...], tail: int, rewritten: bool) -> Shaped:
+        plan, budget, conversation = self.plan, self.plan.budget, self.plan.original
+        outside = conversation.tools.tokens + conversation.schema_tokens + total_tokens(self.system)
+        untouched = not self.actions
+        total = outside + (plan.history.tokens() if untouched else total_tokens(items))
+        head, ledger = outside + total_tokens(self.head), self.ledger.tokens if self.ledger else 0
+        head, ledger, tail = (budget.estimate(tokens) for tokens in (head, ledger, tail))
+        overflows = self._judge(total)
+        return Shaped(
+            system=tuple(self.system),
+            tools=self.tools,
+            items=items,
+            changed=not untouched,
+            layout=Layout(head, ledger, max(0, budget.estimate(total) - head - ledger - tail), tail),
+            budget=budget.in_force,
+            system_digest=digest_of(b"".join([item.digest for item in plan.system])),
+            standing=plan.standing,
+            bound=plan.bound,
+            cut=self.cut,
+            trigger=plan.fold.trigger if plan.fold else 0,
+            folds=plan.fold.number if plan.fold else 0,
+            unbinds=plan.bound and (rewritten or plan.was_optimised),
+            ledger=self.ledger,
+            vendor_threshold=budget.vendor_threshold,
+            overflows=overflows,
+            volatile_in_head=plan.volatile_in_head,
+            actions=tuple(self.actions),
+            warnings=tuple(self.warnings),
+        )
+
+    def _judge(self, total: int) -> bool:
+        """Add the warnings, and return whether the prompt passes an explicit budget with no excuse."""
+        plan, budget = self.plan, self.plan.budget
+        if plan.volatile_in_head:
+            self.warnings.append("volatile_head")
+        if self.ledger.constraints_dropped if self.ledger else plan.fold and plan.fold.demand.first:
+            self.warnings.append("constraints_dropped")
+        if plan.original.server_held and plan.policy.settings.mode is not Mode.POLICY_ONLY:
+            self.warnings.append("budget_not_enforced")
+        if not budget.explicit or budget.estimate(total) <= budget.explicit:
+            return False
+        if plan.original.traits.asks_compaction or budget.vendor_threshold:
+            self.warnings.append("over_budget_for_compaction")
+        elif budget.estimate(total - plan.excused) <= budget.explicit:
+            self.warnings.append("over_budget_frozen")
+        else:
+            self.warnings.append("over_budget")
+            return not plan.original.server_held
+        return False

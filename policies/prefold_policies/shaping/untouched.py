@@ -1,0 +1,45 @@
+"""A short cut for the commonest request, which no step would change. Tests hold it equal to the long way."""
+
+from prefold_policies.enforce.withhold import Standing
+from prefold_policies.order.volatile import separate
+from prefold_policies.policy.effective import EffectivePolicy
+from prefold_policies.policy.settings import Mode
+from prefold_policies.prompt.conversation import Conversation, digest_of
+from prefold_policies.shaping.budget import budget_for
+from prefold_policies.shaping.shaped import Layout, Shaped
+from prefold_policies.workspace import Workspace
+
+_ALL_FIT = Standing()
+
+
+def untouched(
+    conversation: Conversation, policy: EffectivePolicy, asked_budget: int | None, workspace: Workspace
+) -> Shaped | None:
+    """For a request whose documents are all fit to use. None if any step might have work to do."""
+    settings, history, tools = policy.settings, conversation.history, conversation.tools
+    if policy.preamble or settings.trim.max_result_tokens or settings.extraction.model:
+        return None
+    if settings.mode is Mode.POLICY_ONLY or history.notable or conversation.traits.server_held:
+        return None
+    budget, total = budget_for(conversation, policy, asked_budget), conversation.tokens
+    if budget.vendor_threshold or (budget.fold_at and total >= budget.fold_at * settings.fold.trigger):
+        return None
+    if tools.canonical != tools.raw:
+        return None
+    if conversation.api in policy.profile.marks_on and total >= budget.counted(policy.profile.cache_minimum):
+        return None
+    for item in conversation.system:
+        if separate(item, workspace, dates=not tools.tokens).stable.digest != item.digest:
+            return None
+    head = budget.estimate(total - history.tokens())
+    return Shaped(
+        system=conversation.system,
+        tools=tools.raw,
+        items=history.items,
+        changed=False,
+        layout=Layout(head, 0, budget.estimate(total) - head, 0),
+        budget=budget.in_force,
+        system_digest=digest_of(b"".join([item.digest for item in conversation.system])),
+        standing=_ALL_FIT,
+        bound=conversation.traits.reasons and conversation.api in policy.profile.binds_reasoning_on,
+    )

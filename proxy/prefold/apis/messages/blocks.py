@@ -1,0 +1,88 @@
+"""Reads the content blocks of an Anthropic message."""
+
+from typing import Any
+
+from prefold.apis.parts import FILE, IMAGE, as_dict, as_list, as_text, marks_in, opaque_part, text_part
+from prefold_policies.prompt.conversation import Item, JsonPath, Kind, Part, Role, Survival
+
+SIGNED_TYPES = ("thinking", "redacted_thinking")
+
+_ATTRIBUTION = "x-anthropic-billing-header"  # Claude Code's first system block, which must arrive unchanged
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+
+
+def read_message(raw: bytes, role: Role, key: str, content: Any, *, field: str = "", positional: bool = False) -> Item:
+    blocks = _Blocks(Survival.STAYS_WITH_ROUND if positional else Survival.LEAVES)
+    blocks.read(content, (key,), Kind.TEXT)
+    return Item(
+        raw,
+        Role.TOOL if role is Role.USER and blocks.closes else role,
+        tuple(blocks.parts),
+        opens=tuple(blocks.opens),
+        holds=tuple(blocks.holds),
+        closes=tuple(blocks.closes),
+        survival=blocks.survival,
+        continues=role is Role.ASSISTANT,  # the API merges neighbours that have one role
+        marks=blocks.marks,
+        field=field,
+    )
+
+
+class _Blocks:
+    def __init__(self, survival: Survival) -> None:
+        self.survival = survival
+        self.parts: list[Part] = []
+        self.opens: list[str] = []
+        self.holds: list[str] = []
+        self.closes: list[str] = []
+        self.marks: tuple[str, ...] = ()
+
+    def read(self, content: Any, path: JsonPath, kind: Kind, ref: str = "") -> None:
+        if isinstance(content, str) and content:
+            self.parts.append(Part(kind, content, path, ref=ref))
+        elif isinstance(content, dict):
+            self.parts.append(opaque_part(content))
+        for index, block in enumerate(as_list(content)):
+            self._read_block(as_dict(block), (*path, index), kind, ref)
+            self.marks += marks_in(block)
+
+    def _read_block(self, block: dict[str, Any], path: JsonPath, kind: Kind, ref: str) -> None:
+        match as_text(block.get("type")):
+            case "text" if not as_text(block.get("text")).startswith(_ATTRIBUTION) or path != ("system", 0):
+                self.parts.append(
+                    text_part(kind, block.get("text"), (*path, "text") if "text" in block else (), ref=ref)
+                )
+            case "tool_use":
+                self.opens.append(call_id := as_text(block.get("id")))
+                self.parts.append(text_part(Kind.CALL, block.get("input"), (), as_text(block.get("name")), call_id))
+            case "tool_result":
+                self.closes.append(call_id := as_text(block.get("tool_use_id")))
+                self.read(block.get("content"), (*path, "content"), Kind.RESULT, call_id)
+            case "search_result":
+                self.read(block.get("content"), (*path, "content"), Kind.DOCUMENT)
+            case "document":
+                self._read_document(block, (*path, "source"))
+            case "image":
+                self.parts.append(opaque_part(block, IMAGE))
+            case block_type:
+                self._read_opaque(block, block_type)
+
+    def _read_document(self, block: dict[str, Any], path: JsonPath) -> None:
+        source = as_dict(block.get("source"))
+        if key := {"text": "data", "content": "content"}.get(as_text(source.get("type"))):
+            self.read(source.get(key), (*path, key), Kind.DOCUMENT)
+        else:
+            self.parts.append(opaque_part(block, FILE))
+
+    def _read_opaque(self, block: dict[str, Any], block_type: str) -> None:
+        self.parts.append(opaque_part(block, kind=Kind.SIGNED if block_type in SIGNED_TYPES else Kind.OPAQUE))
+        if block_type in _SERVER_CALLS:
+            self.holds.append(as_text(block.get("id")))
+        elif block_type.endswith("_tool_result"):
+            self.closes.append(as_text(block.get("tool_use_id")))
+        leaves = block_type in (*SIGNED_TYPES, *_SERVER_CALLS, "text") or block_type.endswith("_tool_result")
+        if block_type == "compaction":
+            if block.get("content") is not None or block.get("encrypted_content"):  # else the compaction failed
+                self.survival = Survival.FREEZES
+        elif (not leaves or block_type == "tool_search_tool_result") and self.survival is Survival.LEAVES:
+            self.survival = Survival.STAYS_WITH_ROUND  # it loads a tool, or we do not know what it does

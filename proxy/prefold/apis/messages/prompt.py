@@ -1,0 +1,149 @@
+"""Anthropic Messages requests."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from prefold.apis.format import Draft, Fields, PromptFormat, forbidden
+from prefold.apis.messages.blocks import SIGNED_TYPES, read_message
+from prefold.apis.parts import as_count, as_dict, as_list, as_text, marks_in
+from prefold.apis.rawjson import (
+    array_of,
+    concatenated,
+    dumps,
+    edited,
+    loads,
+    members,
+    object_of,
+    with_members,
+)
+from prefold.apis.routes import Purpose, Route
+from prefold_policies.prompt.conversation import Api, Item, Kind, Role, Traits
+
+COMPACTION_MINIMUM = 50_000
+COMPACTION_EDIT = "compact_20260112"
+COMPACTION_BETA = "compact-2026-01-12"
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
+
+_ROLES = {"user": Role.USER, "assistant": Role.ASSISTANT}
+_MARKABLE = {"text", "image", "document", "search_result", "tool_use", "tool_result"}
+
+
+class MessagesFormat(PromptFormat):
+    api = Api.MESSAGES
+    history_field = "messages"
+    system_fields = ("system",)
+    schema_fields = ("output_config", "output_format")
+    tool_prompt_tokens = 300
+
+    def read_item(self, raw: bytes, value: dict[str, Any]) -> Item:
+        role = _ROLES.get(as_text(value.get("role")), Role.SYSTEM)
+        return read_message(raw, role, "content", value.get("content"), positional=bool(value.get("output_config")))
+
+    def read_system(self, raw: bytes, name: str, value: Any) -> Item:
+        return read_message(raw, Role.SYSTEM, name, value, field=name)
+
+    def traits(self, fields: Fields, route: Route, last: Item | None) -> Traits:
+        thinking = as_dict(fields.value("thinking")).get("type")
+        thread = as_dict(fields.value("thread")).get("type")
+        return Traits(
+            output_limit=as_count(fields.value("max_tokens")),
+            reasons=thinking != "disabled",
+            drops_stale_reasoning=thinking not in ("disabled", "between_tools"),
+            server_held=thread == "continue",
+            starts_thread=thread == "create",
+            asks_compaction=bool(fields.value("compaction")),
+            compaction_minimum=COMPACTION_MINIMUM,
+            ignores_compacted=True,
+            final_mark=next(iter(marks_in({"cache_control": fields.value("cache_control")})), None),
+        )
+
+    def other_models(self, fields: Fields) -> Iterator[str]:
+        yield from super().other_models(fields)
+        if b'"model"' in fields.get("tools", b"") or b"\\u" in fields.get("tools", b""):
+            yield from filter(None, (as_text(as_dict(tool).get("model")) for tool in as_list(fields.value("tools"))))
+
+    def amend(self, draft: Draft) -> None:
+        storage, traits = draft.settings.provider_storage, draft.conversation.traits
+        if "forbid" in (storage.store, storage.server_history) and draft.fields.value("thread"):
+            raise forbidden("threads", "thread_unsupported_request")  # on this code the SDK resends the whole history
+        if storage.long_cache_retention == "forbid" and "1h" in (*draft.conversation.marks, traits.final_mark):
+            raise forbidden("long cache retention")
+        if traits.server_held and "system" not in draft.fields:
+            draft.changes.pop("system", None)  # the thread has it from its first request, and refuses another
+        if draft.shaped.unbinds and traits.drops_stale_reasoning:
+            _let_stale_thinking_drop(draft)
+        if (threshold := draft.shaped.vendor_threshold) and draft.route.purpose is Purpose.GENERATE:
+            _ask_for_compaction(draft, threshold)
+
+    def joined_content(self, first: bytes, second: bytes) -> bytes:
+        """Always as blocks, since a cache entry ends where a block does."""
+        return array_of(self.blocks(first) + self.blocks(second))
+
+    def with_tail(self, item: Item, text: str) -> list[bytes]:
+        return self.joined(item.raw, self.user_message(text))
+
+    def with_preamble(self, first: Item | None, text: str) -> list[tuple[bytes, str]]:
+        theirs = members(first.raw)["system"] if first and first.field else b"null"
+        if theirs.startswith(b'"'):
+            system = concatenated(dumps(text), theirs)
+        else:  # Claude Code's first block is recognised only while it is first
+            blocks = self.blocks(theirs)
+            system = array_of([*blocks[:1], *self.blocks(dumps(text)), *blocks[1:]])
+        return [(object_of({"system": system}), "system"), *([(first.raw, "")] if first and not first.field else [])]
+
+    def with_mark(self, item: Item, lifetime: str) -> bytes | None:
+        message, key = members(item.raw), item.field or "content"
+        blocks = self.blocks(message.get(key, b"null"))
+        last = as_dict(loads(blocks[-1])) if blocks else {}
+        if as_text(last.get("type")) not in _MARKABLE or (
+            last["type"] == "text" and not as_text(last.get("text")).strip()
+        ):
+            return None
+        return object_of(message | {key: array_of([*blocks[:-1], _marked(blocks[-1], lifetime)])})
+
+    def tools_with_mark(self, tools: bytes, lifetime: str) -> bytes | None:
+        loaded = [
+            at
+            for at, tool in enumerate(as_list(loads(tools or b"[]")))
+            if as_dict(tool) and not tool.get("defer_loading")
+        ]
+        return edited(tools, (loaded[-1],), lambda tool: _marked(tool, lifetime)) if loaded else None
+
+    def without_reasoning(self, raw: bytes) -> bytes:
+        def unsigned(content: bytes) -> bytes:
+            kept = [block for block in self.blocks(content) if as_dict(loads(block)).get("type") not in SIGNED_TYPES]
+            return array_of(kept or self.blocks(b'"(thinking omitted)"'))
+
+        return edited(raw, ("content",), unsigned)
+
+
+def _marked(block: bytes, lifetime: str) -> bytes:
+    mark = {"type": "ephemeral", "ttl": lifetime} if lifetime else {"type": "ephemeral"}
+    return with_members(block, {"cache_control": dumps(mark)})
+
+
+def _let_stale_thinking_drop(draft: Draft) -> None:
+    """Have the API discard thinking that was signed over another prefix, where it would otherwise answer 400."""
+    thinking = as_dict(draft.fields.value("thinking"))
+    signed = (part.kind is Kind.SIGNED for item in reversed(draft.shaped.items) for part in item.parts)
+    if (not thinking or "thread" in draft.fields) and not any(signed):
+        return  # a default, or a thread's fixed settings, is worth changing only once there is thinking to lose
+    binding = as_dict(thinking.get("block_binding")) | {"prefix_mismatch_behavior": "drop_block"}
+    draft.changes["thinking"] = dumps((thinking or {"type": "adaptive"}) | {"block_binding": binding})
+    draft.headers.append(("anthropic-beta", BINDING_BETA))
+    draft.actions.append("drop_stale_reasoning")
+
+
+def _ask_for_compaction(draft: Draft, threshold: int) -> None:
+    """The client's own request for compaction stands, unless it would come later than the policy's."""
+    if draft.conversation.traits.asks_compaction:
+        return
+    management = as_dict(draft.fields.value("context_management"))
+    edits = [as_dict(edit) for edit in as_list(management.get("edits"))]
+    theirs = next((edit for edit in edits if edit.get("type") == COMPACTION_EDIT), {})
+    if not 0 < as_count(as_dict(theirs.get("trigger")).get("value")) <= threshold:
+        ours = theirs | {"type": COMPACTION_EDIT, "trigger": {"type": "input_tokens", "value": threshold}}
+        edits = [*(edit for edit in edits if edit is not theirs), ours]
+        draft.changes["context_management"] = dumps(management | {"edits": edits})
+        draft.headers.append(("anthropic-beta", COMPACTION_BETA))
+        draft.actions.append("vendor_compaction")

@@ -1,0 +1,123 @@
+"""Anthropic Messages replies."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from prefold.apis.messages.screen import MessagesScreen
+from prefold.apis.replies import Replies
+from prefold.apis.replies.counts import Count, decoded
+from prefold.apis.replies.events import Json, write_event, write_json
+from prefold.apis.replies.fitness import Fitness, Unfit
+from prefold.apis.replies.screening import Checkpoint
+from prefold.apis.usage import Usage
+from prefold.errors import Refusal
+
+
+class _Lifetimes(Struct):
+    ephemeral_1h_input_tokens: Count = None
+
+
+class _Counts(Struct):
+    input_tokens: Count = None  # excludes the next two
+    cache_read_input_tokens: Count = None
+    cache_creation_input_tokens: Count = None
+    cache_creation: _Lifetimes | None = None
+    output_tokens: Count = None
+    iterations: "list[_Counts] | None" = None
+    type: str | None = None  # of an iteration
+
+    @property
+    def input(self) -> int:
+        return (self.input_tokens or 0) + (self.cache_read_input_tokens or 0) + (self.cache_creation_input_tokens or 0)
+
+
+class _Reply(Struct):
+    usage: _Counts | None = None
+    message: "_Reply | None" = None  # in `message_start`
+
+
+_REPLY = msgspec.json.Decoder(_Reply, strict=False)
+_GOOD_ENDS = ("end_turn", "stop_sequence", "tool_use", "compaction")
+_SELF_CONTAINED = ("text", "thinking", "redacted_thinking", "tool_use", "compaction")
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+}
+
+
+class MessagesReplies(Replies):
+    usage_mark = b'put_tokens"'
+    end_mark = b'"message_stop"'
+
+    def usage(self, documents: Iterable[bytes]) -> Usage | None:
+        reports = filter(None, ((reply.message or reply).usage for reply in decoded(documents, _REPLY)))
+        # A stream's counts are cumulative: each field's newest value stands.
+        counts = _Counts(*map(_first_given, zip(*map(astuple, reports), strict=True)))  # type: ignore[arg-type]
+        if counts.input_tokens is None:
+            return None
+        compactions = [each for each in counts.iterations or () if each.type == "compaction"]  # billed on top
+        passes = [counts, *compactions]
+        return Usage(
+            input=sum(each.input for each in passes),
+            cache_read=sum(each.cache_read_input_tokens or 0 for each in passes),
+            cache_write=sum(each.cache_creation_input_tokens or 0 for each in passes),
+            long_cache_write=sum(
+                (each.cache_creation or _Lifetimes()).ephemeral_1h_input_tokens or 0 for each in passes
+            ),
+            output=sum(each.output_tokens or 0 for each in passes),
+            compaction_input=sum(each.input for each in compactions),
+        )
+
+    def judge(self, body: Json, fitness: Fitness) -> None:
+        kind = body.get("type")
+        if kind == "error":
+            fitness.reject(Unfit.ERROR)
+        elif kind == "message_start":
+            fitness.begin("stream")
+            _judge_message(body["message"], fitness)
+        elif kind == "content_block_start":
+            _judge_message({"content": [body["content_block"]]}, fitness)
+        elif kind == "message_stop":
+            fitness.end("stream")
+        else:
+            _judge_message(body["delta"] if kind == "message_delta" else body, fitness)
+
+    def screen(self, checkpoint: Checkpoint) -> MessagesScreen:
+        return MessagesScreen(checkpoint)
+
+    def error_body(self, refusal: Refusal) -> bytes:
+        return write_json(_error(refusal))
+
+    def error_event(self, refusal: Refusal) -> bytes:
+        return write_event(_error(refusal), "error")
+
+
+def _first_given(values: Iterable[object]) -> object:
+    return next((value for value in values if value is not None), None)
+
+
+def _judge_message(message: Json, fitness: Fitness) -> None:
+    if reason := message.get("stop_reason"):
+        fitness.end(well=reason in _GOOD_ENDS)
+    if message.get("container"):
+        fitness.reject(Unfit.SERVER_STATE)
+    if any(block.get("type") not in _SELF_CONTAINED for block in message.get("content") or ()):
+        fitness.reject(Unfit.SERVER_TOOL)  # an unknown block is taken for one
+
+
+def _error(refusal: Refusal) -> Json:
+    kind = _ERROR_TYPES.get(refusal.status, "api_error" if refusal.status >= 500 else "invalid_request_error")
+    message = refusal.message
+    if refusal.code == "context_length_exceeded" and not message.startswith("prompt is too long"):
+        message = f"prompt is too long: {message}"  # the words by which clients know to compact
+    return {"type": "error", "error": {"type": kind, "message": message, "details": {"error_code": refusal.code}}}
+
+
+REPLIES = MessagesReplies()

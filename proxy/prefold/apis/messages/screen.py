@@ -1,0 +1,125 @@
+"""Guards on Anthropic Messages. A text block takes a blocked call's place, so indexes hold."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from prefold.apis.replies.events import Event, Json, write_event
+from prefold.apis.replies.screening import Checkpoint, Lanes, unreadable
+from prefold_policies.policy.guards import Call
+
+_CALL_BLOCKS = ("tool_use", "incomplete_tool_use")
+_WHOLE_ENDS = ("tool_use", "end_turn", None)  # any other stop reason may have cut the last block short
+
+
+class MessagesScreen:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._lanes = Lanes[bytes]()
+        self._blocks: dict[Hashable, Json] = {}  # the guarded ones
+        self._arguments: defaultdict[Hashable, list[str]] = defaultdict(list)
+        self._bare: Hashable = None  # a call that closed with no arguments: only what follows shows if it was cut off
+        self._calls = 0  # blocked ones included
+
+    @property
+    def holding(self) -> bool:
+        return bool(self._lanes.held)
+
+    def event(self, event: Event, body: Json) -> bytes:
+        kind = body.get("type") or event.name
+        if kind.startswith("content_block_"):
+            return b"".join(self._settle_bare(cut_off=False) + self._route(kind, body, event.raw))
+        if kind in ("message_delta", "message_stop"):
+            ending = body.get("delta") or {}
+            free = self._settle_bare(cut_off=ending.get("stop_reason") not in _WHOLE_ENDS)
+            while self._lanes.held:
+                free += self._settle(self._lanes.first_held(), cut_off=True)
+            return b"".join([*free, event.rewritten(body) if self._end_turn(ending) else event.raw])
+        # The first event may already hold content.
+        edited = self._screen_message(body["message"] if kind == "message_start" else body)
+        return event.rewritten(body) if edited else event.raw
+
+    def whole(self, body: Json) -> None:
+        self._screen_message(body)
+
+    def _route(self, kind: str, body: Json, raw: bytes) -> list[bytes]:
+        index = body["index"]
+        if index in self._blocks and (index not in self._lanes.held or kind == "content_block_start"):
+            raise unreadable("a tool call went on after it was complete")
+        if kind == "content_block_start":
+            self._open(index, body["content_block"])
+        free = self._lanes.add(index, raw)
+        if index not in self._blocks:
+            return free
+        if piece := (body.get("delta") or {}).get("partial_json"):
+            self._arguments[index].append(piece)
+        if kind == "content_block_stop":
+            if index in self._arguments or body.get("incomplete"):
+                return self._settle(index, cut_off=bool(body.get("incomplete")))
+            self._bare = index
+        return free
+
+    def _open(self, index: Hashable, block: Json) -> None:
+        call = _call_in(block)
+        self._calls += call is not None
+        if call and self._checkpoint.guards.covers(call.tool, call.namespace):
+            self._blocks[index] = block
+        self._lanes.open(index, hold=index in self._blocks)
+
+    def _settle_bare(self, *, cut_off: bool) -> list[bytes]:
+        index, self._bare = self._bare, None
+        return [] if index is None else self._settle(index, cut_off=cut_off)
+
+    def _settle(self, index: Hashable, *, cut_off: bool) -> list[bytes]:
+        block, streamed = self._blocks[index], "".join(self._arguments.pop(index, ()))
+        # Arguments come as deltas, or whole in the opening block; if both, clients differ on which counts.
+        spellings = [each for each in (streamed, block.get("input")) if each] or [{}]
+        calls = [_call(block, None if cut_off else arguments) for arguments in spellings]
+        notice = self._checkpoint.notice_for(*calls)
+        return self._lanes.release(index, _text_events(index, notice) if notice else self._lanes.entries(index))
+
+    def _screen_message(self, message: Json) -> bool:
+        notices: list[Json] = []
+        stopped_early = message.get("stop_reason") not in _WHOLE_ENDS and not message.get("incomplete_content")
+        cut_off = (message.get("content") or [None])[-1] if stopped_early else None
+        for field in ("content", "incomplete_content"):
+            if message.get(field):
+                message[field] = [block for block in message[field] if self._passes(block, block is cut_off, notices)]
+        if not notices:
+            return False
+        content = message["content"] = message.get("content") or []
+        first_call = next((at for at, block in enumerate(content) if _call_in(block)), len(content))
+        content[first_call:first_call] = notices  # text goes before calls, as the model itself would write it
+        self._end_turn(message)
+        return True
+
+    def _passes(self, block: Json, cut_off: bool, notices: list[Json]) -> bool:
+        call = _call_in(block)
+        self._calls += call is not None
+        notice = call and self._checkpoint.notice_for(_call(block, None) if cut_off else call)
+        if notice:
+            notices.append({"type": "text", "text": notice})
+        return not notice
+
+    def _end_turn(self, ending: Json) -> bool:
+        """With no call left, the client has nothing to run."""
+        if ending.get("stop_reason") != "tool_use" or not 0 < self._calls == len(self._checkpoint.blocked):
+            return False
+        ending["stop_reason"] = "end_turn"
+        return True
+
+
+def _call_in(block: Json) -> Call | None:
+    return _call(block, block.get("input")) if block.get("type") in _CALL_BLOCKS else None
+
+
+def _call(block: Json, arguments: object) -> Call:
+    return Call(block["name"], arguments, block.get("toolset_name") or "")
+
+
+def _text_events(index: Hashable, text: str) -> list[bytes]:
+    events: list[tuple[str, Json]] = [
+        ("content_block_start", {"content_block": {"type": "text", "text": ""}}),
+        ("content_block_delta", {"delta": {"type": "text_delta", "text": text}}),
+        ("content_block_stop", {}),
+    ]
+    return [write_event({"type": kind, "index": index, **fields}, kind) for kind, fields in events]

@@ -1,0 +1,69 @@
+"""What Chat Completions and Responses have in common: content blocks, cache marks and storage settings."""
+
+from typing import Any, ClassVar
+
+from prefold.apis import parts
+from prefold.apis.format import Draft, Fields, PromptFormat, forbidden
+from prefold.apis.parts import as_dict, opaque_part
+from prefold.apis.rawjson import array_of, dumps, loads, members, object_of, with_members
+from prefold.apis.routes import Purpose
+from prefold_policies.prompt.conversation import JsonPath, Kind, Part, Role
+
+ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
+
+_TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+_MEDIA = {
+    **dict.fromkeys(("image_url", "input_image", "computer_screenshot"), parts.IMAGE),
+    **dict.fromkeys(("file", "input_file", "video_url", "input_video"), parts.FILE),
+    **dict.fromkeys(("input_audio", "audio_url"), parts.AUDIO),
+}
+_REASONING = ("thinking", "redacted_thinking", "reasoning")  # some servers put theirs among the content
+_LONG_LIFETIMES = {"1h", "12h", "24h"}
+
+
+def read_content(content: Any, path: JsonPath, kind: Kind, ref: str = "") -> tuple[list[Part], bool]:
+    """The parts of a string or a list of blocks, and whether any block is of a type that we do not know."""
+    if isinstance(content, str):
+        return [Part(kind, content, path, ref=ref)] if content else [], False
+    if not isinstance(content, list):
+        return [] if content is None else [opaque_part(content)], False
+    found, unknown = [], False
+    for index, block in enumerate(content):
+        block_type = parts.as_text(as_dict(block).get("type"))
+        if (key := _TEXT_KEYS.get(block_type)) and isinstance(block.get(key), str):
+            found.append(Part(kind, block[key], (*path, index, key), ref=ref))
+        else:
+            found.append(opaque_part(block, _MEDIA.get(block_type)))
+            unknown = unknown or not (block_type in _MEDIA or block_type in _REASONING)
+    return found, unknown
+
+
+class OpenAIFormat(PromptFormat):
+    markable_types: ClassVar[frozenset[str]]
+    stores_by_default: ClassVar[bool]
+
+    def final_mark(self, fields: Fields) -> str | None:
+        return None if as_dict(fields.value("prompt_cache_options")).get("mode") == "explicit" else ""
+
+    def marked(self, raw: bytes, key: str, lifetime: str) -> bytes | None:
+        message = members(raw)
+        blocks = self.blocks(message.get(key, b"null"))
+        if not blocks or parts.as_text(as_dict(loads(blocks[-1])).get("type")) not in self.markable_types:
+            return None
+        mark = {"mode": "explicit", "ttl": lifetime} if lifetime else {"mode": "explicit"}
+        blocks[-1] = with_members(blocks[-1], {"prompt_cache_breakpoint": dumps(mark)})
+        return object_of(message | {key: array_of(blocks)})
+
+    def limit_storage(self, draft: Draft) -> None:
+        storage, fields = draft.settings.provider_storage, draft.fields
+        if storage.store == "forbid" and draft.route.purpose is Purpose.GENERATE:
+            if fields.value("conversation") or fields.value("background"):
+                raise forbidden("storing this exchange with the provider")
+            stores = fields.value("store")
+            if stores or (stores is None and self.stores_by_default):
+                draft.changes["store"] = b"false"
+                draft.actions.append("no_store")
+        if storage.long_cache_retention == "forbid":
+            asked = (fields.value("prompt_cache_retention"), as_dict(fields.value("prompt_cache_options")).get("ttl"))
+            if _LONG_LIFETIMES.intersection([*map(parts.as_text, asked), *draft.conversation.marks]):
+                raise forbidden("long cache retention")

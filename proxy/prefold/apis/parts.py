@@ -1,0 +1,74 @@
+"""Makes the parts of an item from parsed JSON of any shape, and estimates what cannot be counted."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from prefold.apis.rawjson import dumps
+from prefold_policies.prompt.conversation import JsonPath, Kind, Part, digest_of
+from prefold_policies.prompt.markers import marked_documents
+
+MARK_KEYS = ("cache_control", "prompt_cache_breakpoint")
+
+# Estimates, in tokens. The true cost depends on pixels, pages or seconds, which we do not decode.
+IMAGE = 1100
+AUDIO = 1000
+FILE = 2000
+MAX_BLOB = 256  # an encrypted value's length says little about what it stands for
+
+_BLOB = re.compile(r"[\w+/=.:;,-]{100}", re.ASCII)
+
+
+def as_dict(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_count(value: Any) -> int:
+    return value if isinstance(value, int) and value > 0 else 0
+
+
+def text_part(kind: Kind, value: Any, path: JsonPath, tool: str = "", ref: str = "") -> Part:
+    """A value that is not a string is read as its JSON. Only a result may then be replaced by text."""
+    if isinstance(value, str):
+        return Part(kind, value, path, tool, ref)
+    return Part(kind, dumps(value).decode(), path if kind is Kind.RESULT else (), tool, ref)
+
+
+def opaque_part(value: Any, tokens: int | None = None, kind: Kind = Kind.OPAQUE) -> Part:
+    if isinstance(value, dict):
+        value = {key: member for key, member in value.items() if key not in MARK_KEYS}
+    spelled = dumps(value)
+    texts = _strings(value) if kind is Kind.OPAQUE and b"prefold-document" in spelled else ()
+    return Part(
+        kind,
+        ref=digest_of(spelled).hex(),
+        tokens=sum(map(_estimate, _strings(value))) if tokens is None else tokens,
+        enclosed=tuple(marked.document for text in texts for marked in marked_documents(text)),
+    )
+
+
+def marks_in(*blocks: Any) -> tuple[str, ...]:
+    """The lifetime of each cache mark on these blocks."""
+    marks = [block.get(key) for block in blocks if isinstance(block, dict) for key in MARK_KEYS]
+    return tuple([as_text(mark.get("ttl")) for mark in marks if isinstance(mark, dict)])
+
+
+def _strings(value: Any) -> Iterator[str]:
+    """Each value that is not a container. Numbers and the like count as empty strings."""
+    if isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _strings(member)
+    else:
+        yield as_text(value)
+
+
+def _estimate(text: str) -> int:
+    return min(len(text) // 8, MAX_BLOB) if _BLOB.match(text) else 1 + len(text.encode()) // 3

@@ -1,0 +1,146 @@
+"""Takes JSON apart and puts it together without respelling the parts that are left alone."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from prefold_policies.prompt.conversation import JsonPath
+
+MAX_DEPTH = 200
+
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ELEMENTS = msgspec.json.Decoder(list[msgspec.Raw])
+_BEFORE_VALUE = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*+"\s*:\s*')
+_BEFORE_ELEMENT = re.compile(rb"\s*[\[,]\s*")
+_OBJECT_END = re.compile(rb"\s*}\s*")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_LONE_SURROGATE = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
+
+dumps = msgspec.json.encode
+
+
+class Unreadable(ValueError):
+    """Not JSON, or JSON that two parsers could read differently. The message never quotes it."""
+
+
+class TooDeep(Unreadable):
+    def __init__(self) -> None:
+        super().__init__(f"it is nested more than {MAX_DEPTH} levels deep")
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        raise Unreadable("an object has the same key twice")
+    return value
+
+
+_PARSER = json.JSONDecoder(object_pairs_hook=_unique)
+_EXACT_PARSER = json.JSONDecoder(object_pairs_hook=_unique, parse_float=msgspec.Raw)
+
+
+def loads(raw: bytes, *, exact: bool = False) -> Any:
+    """With `exact`, a float keeps its spelling through `dumps`."""
+    try:
+        value = (_EXACT_PARSER if exact else _PARSER).decode(_mended(raw).decode())
+    except RecursionError:
+        raise TooDeep from None
+    except Unreadable:
+        raise
+    except ValueError:
+        raise Unreadable("it is not valid JSON in UTF-8") from None
+    if len(raw) > 2 * MAX_DEPTH and raw.count(b"{") + raw.count(b"[") > MAX_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def member_spans(raw: bytes) -> dict[str, tuple[int, int]]:
+    """Where each value of an object lies."""
+    values, raw = _split(_MEMBERS, raw)
+    spans, position = {}, 0
+    for key, value in values.items():
+        before = _BEFORE_VALUE.match(raw, position)
+        if not before or not raw.startswith(value, before.end()):
+            break
+        position = before.end() + len(value)
+        spans[key] = (before.end(), position)
+    # The decoder keeps one value for each key, so a repeated key leaves bytes unaccounted for.
+    if values and not _OBJECT_END.fullmatch(raw, position):
+        raise Unreadable("an object has the same key twice")
+    return spans
+
+
+def element_spans(raw: bytes) -> list[tuple[int, int]]:
+    spans, position = [], 0
+    for value in _split(_ELEMENTS, raw)[0]:
+        before = _BEFORE_ELEMENT.match(raw, position)
+        assert before
+        position = before.end() + len(value)
+        spans.append((before.end(), position))
+    return spans
+
+
+def members(raw: bytes) -> dict[str, bytes]:
+    return {key: raw[start:end] for key, (start, end) in member_spans(raw).items()}
+
+
+def elements(raw: bytes) -> list[bytes]:
+    return [raw[start:end] for start, end in element_spans(raw)]
+
+
+def object_of(values: Mapping[str, bytes]) -> bytes:
+    pieces = [piece for key, value in values.items() for piece in (b",", dumps(key), b":", value)]
+    return b"".join([b"{", *pieces[1:], b"}"])
+
+
+def array_of(values: Iterable[bytes]) -> bytes:
+    return b"[%b]" % b",".join(values)
+
+
+def with_members(raw: bytes, changes: Mapping[str, bytes]) -> bytes:
+    return object_of({**members(raw), **changes})
+
+
+def concatenated(first: bytes, second: bytes) -> bytes:
+    """Two JSON strings as one, with an empty line between."""
+    return first[:-1] + rb"\n\n" + second[1:]
+
+
+def edited(raw: bytes, path: JsonPath, change: Callable[[bytes], bytes]) -> bytes:
+    """`raw` with `change` applied to the value at `path`."""
+    if not path:
+        return change(raw)
+    step = path[0]
+    start, end = element_spans(raw)[step] if isinstance(step, int) else member_spans(raw)[step]
+    return raw[:start] + edited(raw[start:end], path[1:], change) + raw[end:]
+
+
+def _split(decoder: "msgspec.json.Decoder[Any]", raw: bytes) -> tuple[Any, bytes]:
+    try:
+        try:
+            return decoder.decode(raw), raw
+        except msgspec.DecodeError:  # perhaps only at a lone surrogate
+            return decoder.decode(mended := _mended(raw)), mended
+    except RecursionError:
+        raise TooDeep from None
+    except msgspec.ValidationError:
+        raise Unreadable("it does not have the shape that this API expects") from None
+    except ValueError:
+        raise Unreadable("it is not valid JSON in UTF-8") from None
+
+
+def _mended(raw: bytes) -> bytes:
+    """JavaScript clients cut strings inside an emoji. U+FFFD is as long as the half that is left, so spans hold."""
+    return _LONE_SURROGATE.sub(lambda found: found[1] or rb"\ufffd", raw) if _SURROGATE.search(raw) else raw
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        nested = (node.values() if isinstance(node, dict) else node for node in level if isinstance(node, dict | list))
+        if not (level := [child for children in nested for child in children]):
+            return
+    raise TooDeep

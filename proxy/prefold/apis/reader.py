@@ -1,0 +1,147 @@
+"""Reads items, counts each once, and makes the edits that shaping asks for."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from prefold.apis.format import Fields, PromptFormat
+from prefold.apis.parts import as_dict, marks_in
+from prefold.apis.rawjson import array_of, dumps, edited, elements, loads, object_of
+from prefold_policies.memo import Memo
+from prefold_policies.order.tools import canonical_tool, tool_sort_key
+from prefold_policies.prompt.conversation import Item, Tools, digest_of
+from prefold_policies.prompt.markers import marked_documents
+from prefold_policies.prompt.tokens import FRAME_TOKENS, Tokenizer
+
+ITEM_BYTES = 500  # an item's own objects, beside its bytes and text
+
+T = TypeVar("T")
+
+
+class ItemReader:
+    """For one API and one vocabulary. It is the `Editor` of a `Workspace`."""
+
+    def __init__(self, format: PromptFormat, tokenizer: Tokenizer, memo: Memo) -> None:
+        self.format, self.tokenizer, self._memo = format, tokenizer, memo
+
+    def item(self, raw: bytes, field: str = "") -> Item:
+        key = (self, raw, field)
+        item: Item | None = self._memo.get(key)
+        if item is None:
+            value = as_dict(loads(raw))
+            read = self.format.read_system(raw, field, value[field]) if field else self.format.read_item(raw, value)
+            self._memo.put(key, item := self._counted(read), 2 * len(raw) + ITEM_BYTES)
+        return item
+
+    def system_fields(self, fields: Fields) -> tuple[Item, ...]:
+        present = [name for name in self.format.system_fields if fields.get(name, b"null") != b"null"]
+        return tuple([self.item(object_of({name: fields[name]}), name) for name in present])
+
+    def tools(self, raw: bytes) -> Tools:
+        return self._memoised(("tools", raw), lambda: self._read_tools(raw), 2 * len(raw)) if raw else Tools()
+
+    def schema_tokens(self, fields: Fields) -> int:
+        return sum(
+            [
+                self.tokenizer.count(fields[name].decode(errors="replace"))
+                for name in self.format.schema_fields
+                if name in fields
+            ]
+        )
+
+    def with_texts(self, item: Item, texts: Mapping[int, str]) -> Item:
+        def edit() -> Item:
+            raw = item.raw
+            for index, text in texts.items():
+                spelled = self.format.spelled(path := item.parts[index].path, text)
+                raw = edited(raw, path, lambda _, spelled=spelled: spelled)  # type: ignore[misc]
+            return self.item(raw, item.field)
+
+        return self._edit(("texts", *texts.items()), item, edit)
+
+    def user_message(self, text: str) -> Item:
+        return self._memoised(("message", text), lambda: self.item(self.format.user_message(text)), 3 * len(text))
+
+    def joined(self, first: Item, second: Item) -> tuple[Item, ...]:
+        return self._memoised(
+            ("joined", first.raw, second.raw),
+            lambda: tuple(map(self.item, self.format.joined(first.raw, second.raw))),
+            3 * (len(first.raw) + len(second.raw)),
+        )
+
+    def with_tail(self, item: Item, text: str) -> tuple[Item, ...]:
+        return self._edit(
+            ("tail", text), item, lambda: tuple(map(self.item, self.format.with_tail(item, text))), len(text)
+        )
+
+    def with_preamble(self, system: tuple[Item, ...], text: str) -> tuple[Item, ...]:
+        first = system[0] if system else None
+        leading = self._memoised(
+            ("preamble", first and first.raw, text),
+            lambda: tuple(self.item(raw, field) for raw, field in self.format.with_preamble(first, text)),
+            3 * (len(text) + (len(first.raw) if first else 0)),
+        )
+        return (*leading, *system[1:])
+
+    def with_mark(self, item: Item, lifetime: str) -> Item | None:
+        def edit() -> tuple[Item | None]:
+            raw = self.format.with_mark(item, lifetime)
+            return (self.item(raw, item.field) if raw else None,)
+
+        return self._edit(("mark", lifetime), item, edit)[0]
+
+    def tools_with_mark(self, tools: bytes, lifetime: str) -> bytes | None:
+        key = ("tool mark", tools, lifetime)
+        return self._memoised(key, lambda: self.format.tools_with_mark(tools, lifetime) or b"", 2 * len(tools)) or None
+
+    def without_reasoning(self, item: Item) -> Item:
+        return self._edit("unsigned", item, lambda: self.item(self.format.without_reasoning(item.raw)))
+
+    def _counted(self, item: Item) -> Item:
+        count, parts, documents = self.tokenizer.count, [], []
+        for part in item.parts:
+            tokens = part.tokens + count(part.text) + (count(part.tool) + 1 if part.tool else 0)
+            parts.append(replace(part, tokens=tokens))
+            documents += [*part.enclosed, *(marked.document for marked in marked_documents(part.text))]
+        content = [(part.kind, part.text, part.tool, part.ref, bool(part.path)) for part in parts]
+        meaning = (self.format.api, item.role, item.survival.name, item.opens, item.holds, item.closes, content)
+        return replace(
+            item,
+            parts=tuple(parts),
+            digest=digest_of(dumps(meaning)),
+            tokens=sum([part.tokens for part in parts]) + FRAME_TOKENS * max(len(parts), 1),
+            documents=tuple(dict.fromkeys(documents)),
+        )
+
+    def _read_tools(self, raw: bytes) -> Tools:
+        values = loads(raw, exact=True)
+        if not values:
+            return Tools(raw, raw)
+        listed = raw.startswith(b"[")
+        spelled = zip(values, elements(raw), strict=True) if listed else [(values, raw)]
+        tools = sorted((_tidied(value, tool) for value, tool in spelled), key=lambda tool: tool[:2])
+        marks = marks_in(*values) if listed else ()
+        canonical = [tool for _, _, tool in tools]
+        # Sorting could put two marked tools in an order that their lifetimes forbid.
+        in_order = not listed or canonical == elements(raw) or len(set(marks)) > 1
+        tokens = self.tokenizer.count(array_of(compact for _, compact, _ in tools).decode())
+        return Tools(
+            raw, raw if in_order else array_of(canonical), tokens + FRAME_TOKENS + self.format.tool_prompt_tokens, marks
+        )
+
+    def _edit(self, what: Hashable, item: Item, compute: Callable[[], T], extra_bytes: int = 0) -> T:
+        return self._memoised((what, item.raw, item.field), compute, 3 * (len(item.raw) + extra_bytes))
+
+    def _memoised(self, key: Hashable, compute: Callable[[], T], size: int) -> T:
+        value: T | None = self._memo.get((self, key))
+        if value is None:
+            self._memo.put((self, key), value := compute(), size + ITEM_BYTES)
+        return value
+
+
+def _tidied(value: object, raw: bytes) -> tuple[tuple[bool, str], bytes, bytes]:
+    """A tool's place in the order, its compact canonical JSON, and what to send: the client's bytes if they will do."""
+    canonical = canonical_tool(value)
+    compact = dumps(canonical)
+    return tool_sort_key(canonical), compact, raw if compact == dumps(value) else compact

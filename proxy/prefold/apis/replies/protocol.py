@@ -1,0 +1,46 @@
+"""What an adapter knows about its API's replies."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from prefold.apis.replies.events import Event, Json
+from prefold.apis.replies.fitness import Fitness
+from prefold.apis.replies.screening import Checkpoint
+from prefold.apis.usage import Usage
+from prefold.errors import Refusal
+
+
+class Screen(Protocol):
+    """Keeps blocked calls out of one reply. It may raise on any shape that it does not expect."""
+
+    @property
+    def holding(self) -> bool:
+        """Whether part of a call is waiting for the rest."""
+
+    def event(self, event: Event, body: Json) -> bytes:
+        """Takes a stream's next event, and returns the whole events to send now."""
+
+    def whole(self, body: Json) -> None:
+        """Replaces the blocked calls of a reply that is not streamed, in place."""
+
+
+class Replies(Protocol):
+    usage_mark: bytes  # in every event that reports usage, and in few others
+    end_mark: bytes  # in the last event of a complete stream
+
+    def usage(self, documents: Iterable[bytes]) -> Usage | None:
+        """Reads a whole reply, or the data of a stream's marked events, newest first. Never raises."""
+
+    def hide_usage(self, run: bytes) -> bytes:
+        """Takes out of whole events what is there only because we asked for usage."""
+        return run
+
+    def judge(self, body: Json, fitness: Fitness) -> None:
+        """Notes what a whole reply, or one event, says about its fitness for the response cache."""
+
+    def screen(self, checkpoint: Checkpoint) -> Screen: ...
+
+    def error_body(self, refusal: Refusal) -> bytes: ...
+
+    def error_event(self, refusal: Refusal) -> bytes:
+        """An event that makes the API's own SDK raise, at any point between two events."""

@@ -1,0 +1,159 @@
+"""Responses requests."""
+
+from typing import Any
+
+from prefold.apis.format import Draft, Fields, forbidden
+from prefold.apis.openai import ROLES, OpenAIFormat, read_content
+from prefold.apis.parts import IMAGE, as_count, as_dict, as_list, as_text, marks_in, opaque_part, text_part
+from prefold.apis.rawjson import array_of, concatenated, dumps, elements, loads, members, object_of
+from prefold.apis.routes import Purpose, Route
+from prefold_policies.prompt.conversation import Api, Item, Kind, Part, Role, Survival, Traits
+
+COMPACTION_MINIMUM = 1000
+
+_READABLE_CALLS = {"function_call": "arguments", "custom_tool_call": "input"}
+_CLIENT_CALLS = {
+    *("computer_call", "shell_call", "local_shell_call", "apply_patch_call", "clock_call", "program"),
+    *("video_metadata_call", "video_read_call"),
+}
+_OUTPUTS = {f"{call}_output" for call in (*_READABLE_CALLS, *_CLIENT_CALLS)}
+_SERVER_CALLS = {"web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call"}
+
+
+class ResponsesFormat(OpenAIFormat):
+    api = Api.RESPONSES
+    history_field = "input"
+    system_fields = ("instructions",)
+    schema_fields = ("text",)
+    text_type = "input_text"
+    markable_types = frozenset({"input_text", "input_image", "input_file", "input_audio"})
+    stores_by_default = True
+
+    def as_array(self, history: bytes) -> bytes:
+        if history.startswith(b'"'):
+            return array_of([object_of({"role": b'"user"', "content": history})])
+        return b"[]" if history == b"null" else history
+
+    def read_item(self, raw: bytes, value: dict[str, Any]) -> Item:
+        item_type, role = as_text(value.get("type")), ROLES.get(as_text(value.get("role")))
+        call_id = as_text(value.get("call_id"))
+        if role and item_type in ("", "message"):
+            return _message(raw, role, value.get("content"))
+        if key := _READABLE_CALLS.get(item_type):
+            call = text_part(Kind.CALL, value.get(key), (key,), as_text(value.get("name")), call_id)
+            # An asynchronous call may be answered many turns later, and must still be there then.
+            survival = Survival.STAYS_WITH_ROUND if value.get("async") else Survival.LEAVES
+            return Item(raw, Role.ASSISTANT, (call,), opens=(call_id,), survival=survival, continues=True)
+        if item_type in _OUTPUTS:
+            return _output(raw, value, call_id or as_text(value.get("id")))
+        return _opaque(raw, value, item_type, call_id)
+
+    def read_system(self, raw: bytes, name: str, value: Any) -> Item:
+        return Item(raw, Role.SYSTEM, tuple(read_content(value, (name,), Kind.TEXT)[0]), field=name)
+
+    def traits(self, fields: Fields, route: Route, last: Item | None) -> Traits:
+        triggered = last is not None and b"compaction_trigger" in last.raw and _type_of(last) == "compaction_trigger"
+        return Traits(
+            output_limit=as_count(fields.value("max_output_tokens")),
+            reasons=as_dict(fields.value("reasoning")).get("effort") != "none",
+            server_held=any(fields.value(name) for name in ("previous_response_id", "conversation", "prompt")),
+            asks_compaction=triggered or route.purpose is Purpose.COMPACT,
+            compaction_minimum=COMPACTION_MINIMUM,
+            final_mark=self.final_mark(fields),
+        )
+
+    def amend(self, draft: Draft) -> None:
+        if draft.conversation.server_held and draft.settings.provider_storage.server_history == "forbid":
+            raise forbidden("history that the provider holds; send the whole conversation")
+        if draft.settings.guards and draft.fields.value("background"):
+            raise forbidden("background responses, whose tool calls its guards would not see", "guard_not_enforceable")
+        self.limit_storage(draft)
+        generates = draft.route.purpose is Purpose.GENERATE and not draft.conversation.traits.asks_compaction
+        if (threshold := draft.shaped.vendor_threshold) and generates:
+            _ask_for_compaction(draft, threshold)
+
+    def joined(self, first: bytes, second: bytes) -> list[bytes]:
+        """Speakers need not alternate here, and adding to a message would hide its end from the cache."""
+        return [first, second]
+
+    def with_tail(self, item: Item, text: str) -> list[bytes]:
+        """Only system text follows a tool's output. As a user's it would end the turn, and its reasoning with it."""
+        return [item.raw, dumps({"role": "user" if item.role is Role.USER else "developer", "content": text})]
+
+    def with_preamble(self, first: Item | None, text: str) -> list[tuple[bytes, str]]:
+        """In `instructions`, which neither a stored response nor a compaction carries forward."""
+        theirs = members(first.raw)["instructions"] if first and first.field else b""
+        ours = concatenated(dumps(text), theirs) if theirs.startswith(b'"') else dumps(text)
+        kept = [(first.raw, "")] if first and not first.field else []
+        return [(object_of({"instructions": ours}), "instructions"), *kept]
+
+    def with_mark(self, item: Item, lifetime: str) -> bytes | None:
+        if item.field or item.role is Role.ASSISTANT:
+            return None
+        key = {"": "content", "message": "content", "function_call_output": "output"}.get(_type_of(item))
+        return self.marked(item.raw, key, lifetime) if key else None
+
+
+def _type_of(item: Item) -> str:
+    return as_text(as_dict(loads(item.raw)).get("type"))
+
+
+def _message(raw: bytes, role: Role, content: Any) -> Item:
+    parts, unknown = read_content(content, ("content",), Kind.TEXT)
+    survival = Survival.STAYS_WITH_ROUND if unknown else Survival.LEAVES
+    marks = marks_in(*as_list(content))
+    return Item(raw, role, tuple(parts), survival=survival, continues=role is Role.ASSISTANT, marks=marks)
+
+
+def _output(raw: bytes, value: dict[str, Any], call_id: str) -> Item:
+    output = value.get("output")
+    if value["type"] == "shell_call_output":
+        streams = [
+            (at, key, as_text(as_dict(run).get(key)))
+            for at, run in enumerate(as_list(output))
+            for key in ("stdout", "stderr")
+        ]
+        parts = [Part(Kind.RESULT, text, ("output", at, key), ref=call_id) for at, key, text in streams if text]
+    elif isinstance(output, str | list):
+        parts = read_content(output, ("output",), Kind.RESULT, call_id)[0]
+    else:
+        parts = [opaque_part(value, IMAGE if value["type"] == "computer_call_output" else None)]
+    return Item(raw, Role.TOOL, tuple(parts), closes=(call_id,), marks=marks_in(*as_list(output)))
+
+
+def _opaque(raw: bytes, value: dict[str, Any], item_type: str, call_id: str) -> Item:
+    parts = (opaque_part(value, kind=Kind.SIGNED if item_type == "reasoning" else Kind.OPAQUE),)
+    ids = (call_id,) if call_id else ()
+    if item_type == "reasoning" or item_type in _SERVER_CALLS:
+        return Item(raw, Role.ASSISTANT, parts, continues=True)
+    if item_type == "program":
+        return Item(raw, Role.ASSISTANT, parts, holds=ids, continues=True)
+    if item_type in _CLIENT_CALLS:
+        return Item(raw, Role.ASSISTANT, parts, opens=ids, continues=True)
+    if item_type == "mcp_approval_request":
+        return Item(raw, Role.ASSISTANT, parts, opens=(as_text(value.get("id")),), continues=True)
+    if item_type == "mcp_approval_response":
+        return Item(raw, Role.TOOL, parts, closes=(as_text(value.get("approval_request_id")),))
+    if item_type == "compaction":
+        return Item(raw, Role.ASSISTANT, parts, survival=Survival.FREEZES)
+    if item_type == "item_reference" or (not item_type and "id" in value):
+        return Item(raw, Role.ASSISTANT, parts, continues=True, unseen=True)
+    if item_type == "current_time_reminder":
+        return Item(raw, Role.SYSTEM, parts)
+    # A tool search changes the tools from there on. It and any unknown call need their reasoning and their output.
+    if item_type.endswith("_call"):
+        return Item(raw, Role.ASSISTANT, parts, survival=Survival.STAYS_WITH_ROUND, continues=True)
+    if item_type.endswith("_output"):
+        return Item(raw, Role.SYSTEM, parts, survival=Survival.STAYS_WITH_ROUND)
+    return Item(raw, Role.SYSTEM, parts, survival=Survival.STAYS)
+
+
+def _ask_for_compaction(draft: Draft, threshold: int) -> None:
+    """The client's own request for compaction stands, unless it would come later than the policy's."""
+    entries = elements(draft.fields["context_management"]) if as_list(draft.fields.value("context_management")) else []
+    others = [entry for entry in entries if as_dict(loads(entry)).get("type") != "compaction"]
+    theirs = [as_count(loads(entry).get("compact_threshold")) for entry in entries if entry not in others]
+    if not (theirs and 0 < theirs[0] <= threshold):
+        ours = dumps({"type": "compaction", "compact_threshold": threshold})
+        draft.changes["context_management"] = array_of([*others, ours])
+        draft.actions.append("vendor_compaction")

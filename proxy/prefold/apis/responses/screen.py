@@ -1,0 +1,195 @@
+"""Guards on Responses. A message takes a blocked call's place, so indexes hold and reasoning keeps a follower."""
+
+import hashlib
+from collections.abc import Hashable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from prefold.apis.replies.events import Event, Json, write_event, write_json
+from prefold.apis.replies.screening import Checkpoint, Lanes, unreadable
+from prefold_policies.policy.guards import Call, as_object
+
+_ADDED, _DONE = "response.output_item.added", "response.output_item.done"
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_ARGUMENT_EVENTS = (
+    "response.function_call_arguments.",
+    "response.custom_tool_call_input.",
+    "response.shell_call_command.",
+)
+_BUILT_IN_CALLS = ("shell_call", "local_shell_call", "apply_patch_call", "computer_call", "tool_search_call")
+
+
+def call_in(item: Json) -> Call | None:
+    """The call that an output item asks the client to run or to approve."""
+    kind, name, whole = item.get("type"), item.get("name") or "", item.get("status") != "incomplete"
+    namespace = item.get("namespace") or item.get("server_label") or ""
+    if kind in ("function_call", "mcp_approval_request"):
+        return Call(name, (item.get("arguments") or {}) if whole else None, namespace)
+    if kind == "custom_tool_call":
+        return Call(name, item.get("input") if whole else None, namespace, free_text=True)
+    if kind in _BUILT_IN_CALLS and not _runs_on_server(item):
+        arguments = item.get("action") or item.get("operation") or item.get("arguments") or {}
+        if item.get("actions"):
+            arguments = {**arguments, "actions": item["actions"]}
+        return Call(kind.removesuffix("_call"), arguments if whole else None)
+    return None
+
+
+def _runs_on_server(item: Json) -> bool:
+    return item.get("execution") == "server" or (item.get("environment") or {}).get("type") == "container_reference"
+
+
+class _Step(Struct):
+    body: Json
+    source: Event | None = None  # None for an event of our own
+    edited: bool = False
+
+
+class ResponsesScreen:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._lanes = Lanes[_Step]()
+        self._flowing: set[Hashable] = set()  # the lanes of unguarded items
+        self._settled: set[Hashable] = set()
+        self._stand_ins: dict[Hashable, Json] = {}  # by call id
+        self._next_number: int | None = None
+
+    @property
+    def holding(self) -> bool:
+        return bool(self._lanes.held)
+
+    def event(self, event: Event, body: Json) -> bytes:
+        kind, step = body.get("type") or event.name, _Step(body, event)
+        response = body.get("response") or body
+        if "output" not in response and kind not in _ENDINGS:
+            return self._write(self._route(kind, step))
+        if kind in _ENDINGS or response is body:
+            steps = self._settle_unclosed(response)
+            step.edited = self._replace_blocked(response)
+            return self._write([*steps, step])
+        step.edited = self._hide_calls(response)
+        return self._write([step])
+
+    def whole(self, body: Json) -> None:
+        if body.get("object") != "response.compaction":  # whose output is history, not new calls
+            self._replace_blocked(body)
+
+    def _route(self, kind: str, step: _Step) -> list[_Step]:
+        item = step.body.get("item") or {}
+        lane = step.body.get("output_index", step.body.get("item_id") or item.get("id") or item.get("call_id"))
+        if lane is None and not item and not kind.startswith(_ARGUMENT_EVENTS):
+            return [step]
+        if lane in self._settled or (lane in self._flowing and self._is_guarded(item)):
+            raise unreadable("a tool call changed after it was sent")
+        if lane not in self._flowing and lane not in self._lanes.held:
+            if item:
+                self._open(lane, item)
+            elif kind.startswith(_ARGUMENT_EVENTS):
+                raise unreadable("arguments arrived before their tool call")
+        free = self._lanes.add(lane, step)
+        return self._settle(lane, item) if kind == _DONE and lane in self._lanes.held else free
+
+    def _open(self, lane: Hashable, item: Json) -> None:
+        guarded = self._is_guarded(item)
+        self._lanes.open(lane, hold=guarded)
+        if not guarded:
+            self._flowing.add(lane)
+
+    def _is_guarded(self, item: Json) -> bool:
+        call = call_in(item)
+        return call is not None and (not call.tool or self._checkpoint.guards.covers(call.tool, call.namespace))
+
+    def _settle(self, lane: Hashable, item: Json) -> list[_Step]:
+        self._settled.add(lane)
+        steps = self._lanes.entries(lane)
+        if notice := self._checkpoint.notice_for(*_versions(item, steps)):
+            message = self._stand_ins[_id_of(item)] = _message(item, notice)
+            steps = _message_steps(message, steps[0].body.get("output_index", 0))
+        return self._lanes.release(lane, steps)
+
+    def _settle_unclosed(self, response: Json) -> list[_Step]:
+        """Calls that no event closed: the response's own copy decides, and without one the call was cut off."""
+        items = {_id_of(item): item for item in response.get("output") or ()}
+        steps: list[_Step] = []
+        while self._lanes.held:
+            lane = self._lanes.first_held()
+            begun = self._lanes.entries(lane)[0].body["item"]
+            final = items.get(_id_of(begun)) if response.get("status") == "completed" else None
+            steps += self._settle(lane, final or {**begun, "status": "incomplete"})
+        return steps
+
+    def _replace_blocked(self, response: Json) -> bool:
+        output, edited = response.get("output") or [], False
+        for index, item in enumerate(output):
+            if call := call_in(item):
+                stand_in = self._stand_ins.get(_id_of(item))
+                if not stand_in and (notice := self._checkpoint.notice_for(call)):
+                    stand_in = _message(item, notice)
+                if stand_in:
+                    output[index], edited = stand_in, True
+        return edited
+
+    def _hide_calls(self, response: Json) -> bool:
+        """A snapshot of a response in progress may show a call that has not been checked."""
+        output = response.get("output") or []
+        response["output"] = [item for item in output if not self._is_guarded(item)]
+        return len(response["output"]) != len(output)
+
+    def _write(self, steps: list[_Step]) -> bytes:
+        return b"".join(map(self._numbered, steps))
+
+    def _numbered(self, step: _Step) -> bytes:
+        """Numbers run on without a gap once a call has been held; until then they are the upstream's."""
+        body, source = step.body, step.source
+        number = body.get("sequence_number")
+        if number is not None:
+            if self._next_number is not None and (self._settled or self.holding):
+                body["sequence_number"] = self._next_number
+            self._next_number = body["sequence_number"] + 1
+        if source is None:
+            return write_event(body, body["type"])
+        return source.rewritten(body) if step.edited or body.get("sequence_number") != number else source.raw
+
+
+def _versions(item: Json, steps: list[_Step]) -> list[Call]:
+    """A client may take the name and the arguments from any event that has them."""
+    final = call_in(item)
+    if final is None:
+        raise unreadable("a tool call changed its type")
+    begun = steps[0].body["item"]
+    events = [step.body for step in steps if step.body.get("type", "").startswith(_ARGUMENT_EVENTS[:2])]
+    texts: list[object] = ["".join(event.get("delta") or "" for event in events), as_object(begun.get("arguments"))]
+    texts += [event.get("arguments") or event.get("input") for event in events]
+    names = dict.fromkeys([final.tool, begun.get("name") or final.tool])
+    spellings = [final.arguments, *(text for text in texts if text and text != final.arguments)]
+    return [replace(final, tool=name, arguments=arguments) for name in names for arguments in spellings]
+
+
+def _id_of(item: Json) -> Hashable:
+    identity: Hashable = item.get("call_id") or item.get("id")
+    return identity
+
+
+def _message(call: Json, text: str) -> Json:
+    return {
+        "id": "msg_" + hashlib.sha256(write_json(_id_of(call))).hexdigest()[:48],
+        "type": "message",
+        "status": "completed",
+        "role": "assistant",
+        "content": [{"type": "output_text", "text": text, "annotations": [], "logprobs": []}],
+    }
+
+
+def _message_steps(message: Json, index: int) -> list[_Step]:
+    [part] = message["content"]
+    place = {"item_id": message["id"], "content_index": 0}
+    events: list[tuple[str, Json]] = [
+        (_ADDED, {"item": {**message, "status": "in_progress", "content": []}}),
+        ("response.content_part.added", {**place, "part": {**part, "text": ""}}),
+        ("response.output_text.delta", {**place, "delta": part["text"], "logprobs": []}),
+        ("response.output_text.done", {**place, "text": part["text"], "logprobs": []}),
+        ("response.content_part.done", {**place, "part": part}),
+        (_DONE, {"item": message}),
+    ]
+    return [_Step({"type": kind, "sequence_number": 0, "output_index": index, **fields}) for kind, fields in events]

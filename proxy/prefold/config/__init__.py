@@ -1,0 +1,1 @@
+"""What the operator gives us: flags, and the policy's files."""

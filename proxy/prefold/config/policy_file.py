@@ -1,0 +1,57 @@
+"""The policy in force, kept in step with its file."""
+
+import asyncio
+import threading
+from pathlib import Path
+
+import structlog
+
+from prefold.config.options import Options
+from prefold.config.policy_loader import PolicyError, PolicyLoader
+from prefold_policies.policy.policy import Policy
+from prefold_policies.policy.settings import Mode
+
+POLL_SECONDS = 0.5
+
+log = structlog.get_logger()
+
+
+def load_policy(path: Path | None, *, budget: int | None = None, mode: Mode | None = None) -> Policy:
+    """For offline tools, which call no upstream of the policy's and so need none of its provider keys."""
+    return PolicyLoader(path, budget=budget, mode=mode, with_keys=False).load()
+
+
+class PolicyFile:
+    def __init__(self, options: Options) -> None:
+        self._loader = PolicyLoader(options.policy, budget=options.budget, mode=options.mode)
+        self._reloading = threading.Lock()  # a signal may come while the watcher's thread is at work
+        self.current = self._loader.load()
+        self.failed_reloads = 0
+        self._log_warnings()
+
+    def reload(self) -> None:
+        """Never raises: after any failure the last good policy stays."""
+        with self._reloading:
+            try:
+                self.current = self._loader.load()
+            except Exception as error:  # our own bug must not end the watcher either
+                self.failed_reloads += 1
+                problems = error.lines if isinstance(error, PolicyError) else [type(error).__name__]
+                log.error("policy_rejected", problems=problems, version_in_force=self.current.version)
+            else:
+                log.info("policy_reloaded", version=self.current.version)
+                self._log_warnings()
+
+    async def watch(self, poll_seconds: float = POLL_SECONDS) -> None:
+        """Reloads once a change has stood still for one poll: half a file can be a valid, and laxer, policy."""
+        previous = None
+        while True:
+            await asyncio.sleep(poll_seconds)
+            stamps = self._loader.current_stamps()
+            if stamps == previous != self._loader.stamps:
+                await asyncio.to_thread(self.reload)
+            previous = stamps
+
+    def _log_warnings(self) -> None:
+        for warning in self._loader.warnings:
+            log.warning("policy_warning", problem=warning)

@@ -1,0 +1,1 @@
+"""A proxied request's phases, from its first byte to its reply's last."""

@@ -1,0 +1,1 @@
+"""Who is calling, for what, and whether they may."""

@@ -1,0 +1,133 @@
+"""Who is calling, told from a request's key and its `Prefold-*` headers."""
+
+import difflib
+import hashlib
+import secrets
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import starmap
+
+from msgspec.structs import replace
+from multidict import CIMultiDictProxy, MultiMapping
+
+from prefold.errors import Refusal
+from prefold.request.caller import Caller
+from prefold_cache_keys.scopes import BadId, parse_id, parse_versioned_ids
+from prefold_policies.policy.document import DEFAULT_TENANT
+from prefold_policies.policy.policy import Policy
+from prefold_policies.prompt.conversation import DocumentRef
+
+KEY_PREFIX = "prefold_sk_"
+KEY_HEADERS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
+KEY_PARAMETER = "key"
+
+_OUR_PREFIXES = ("prefold-", "x-prefold-")
+_OUR_FIELDS = ("key", "principal", "permissions", "documents", "budget")
+# Some upstreams let these replace the method or the model that the policy was applied to.
+_OVERRIDING_HEADERS = ("X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override")
+_OVERRIDING_PARAMETERS = ("$httpMethod", "$method", "_method", "model")
+
+
+def new_key() -> str:
+    return KEY_PREFIX + secrets.token_hex(24)
+
+
+@lru_cache(maxsize=1024)
+def hash_of(key: str) -> str:
+    return hashlib.sha256(key.encode("utf-8", "surrogateescape")).hexdigest()
+
+
+def identify(policy: Policy, headers: CIMultiDictProxy[str], query: MultiMapping[str]) -> Caller:
+    keys = {_bare(value) for name in KEY_HEADERS if name in headers for value in headers.getall(name)}
+    keys.update(query.getall(KEY_PARAMETER, ()))
+    keys.discard("")
+    # One look at all the names together spares most requests a walk through them.
+    names = " ".join(headers).lower()
+    ours = _our_fields(headers) if "prefold-" in names else {}
+    caller = _authenticated(policy, keys, ours.get("key", ()))
+    if (query or "-method" in names) and (caller.known or policy.restricts):
+        _refuse_overrides(headers, query)
+    return _with_declarations(caller, ours) if ours else caller
+
+
+def _bare(value: str) -> str:
+    return (value[7:] if value[:7].lower() == "bearer " else value).strip()
+
+
+def _our_fields(headers: CIMultiDictProxy[str]) -> dict[str, list[str]]:
+    fields: dict[str, list[str]] = {}
+    for spelled, value in headers.items():
+        if "prefold-" in (name := spelled.lower()) and name.startswith(_OUR_PREFIXES):
+            fields.setdefault(name.partition("prefold-")[2], []).append(value.strip())
+    return fields
+
+
+def _refuse_overrides(headers: CIMultiDictProxy[str], query: MultiMapping[str]) -> None:
+    for names, given in ((_OVERRIDING_HEADERS, headers), (_OVERRIDING_PARAMETERS, query)):
+        for name in names:
+            if name in given:
+                raise Refusal(400, "override_not_allowed", f"The policy does not allow `{name}` on a request.")
+
+
+def _authenticated(policy: Policy, keys: set[str], prefold_keys: Sequence[str]) -> Caller:
+    """`keys` came in the APIs' own headers, which may be forwarded; `Prefold-Key` never is."""
+    hashes, tenants, shows_prefold_key = [], set(), False
+    for key in keys.union(prefold_keys):
+        hashes.append(hash_of(key))
+        is_ours = KEY_PREFIX in key or key in prefold_keys
+        if tenant := policy.tenant_by_key.get(hashes[-1]):
+            tenants.add(tenant)
+            shows_prefold_key |= key in keys and (is_ours or tenant in policy.tenants_with_held_keys)
+        elif is_ours:  # revoked or mistyped: not one to pass on to a provider
+            raise Refusal(401, "invalid_api_key", "This prefold key belongs to no tenant in the policy.")
+    if len(tenants) > 1:
+        raise Refusal(401, "invalid_api_key", "The request carries the keys of two tenants.")
+    if not tenants and not policy.admits_unknown_keys:
+        reason = "This key belongs to no tenant in prefold's policy." if keys else "The request carries no API key."
+        raise Refusal(401, "invalid_api_key", reason)
+    # Every key counts towards the credential, since we cannot know which of them the upstream will read.
+    credential = hashes[0] if len(hashes) == 1 else hash_of(" ".join(sorted(hashes)))
+    if not tenants:
+        return Caller(DEFAULT_TENANT, credential)
+    return Caller(tenants.pop(), credential, known=True, shows_prefold_key=shows_prefold_key)
+
+
+def _with_declarations(caller: Caller, ours: dict[str, list[str]]) -> Caller:
+    for field in ours:
+        # Ignoring `Prefold-Document` would cache an answer that no invalidation reaches.
+        if field not in _OUR_FIELDS and (meant := difflib.get_close_matches(field[:20], _OUR_FIELDS, 1, 0.8)):
+            raise _bad_header(meant[0], "is misspelt")
+    return replace(
+        caller,
+        principal=_principal(ours["principal"]) if "principal" in ours else None,
+        permissions=_versioned_ids(ours, "permissions"),
+        documents=tuple(starmap(DocumentRef, _versioned_ids(ours, "documents"))),
+        budget=min(map(_budget, ours["budget"])) if "budget" in ours else None,
+    )
+
+
+def _principal(values: list[str]) -> str:
+    try:
+        principal, *others = set(map(parse_id, values))
+    except BadId as error:
+        raise _bad_header("principal", f"is not valid: {error}") from None
+    if others:
+        raise _bad_header("principal", "is given twice, with different values")
+    return principal
+
+
+def _versioned_ids(ours: dict[str, list[str]], field: str) -> tuple[tuple[str, str | None], ...]:
+    try:
+        return parse_versioned_ids(",".join(ours[field])) if field in ours else ()
+    except BadId as error:
+        raise _bad_header(field, f"is not valid: {error}") from None
+
+
+def _budget(value: str) -> int:
+    if not (value.isascii() and value.isdigit() and len(value) < 10 and int(value)):
+        raise _bad_header("budget", "must be a whole number of tokens, from 1 to 999999999")
+    return int(value)
+
+
+def _bad_header(field: str, fault: str) -> Refusal:
+    return Refusal(400, "invalid_header", f"The header Prefold-{field.title()} {fault}.")

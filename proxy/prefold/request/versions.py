@@ -1,0 +1,141 @@
+"""The one read of document and permission state that a request gets, and what follows from it."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from prefold.errors import Refusal
+from prefold.request.caller import Caller
+from prefold.request.exchange import Exchange
+from prefold_cache_keys.keys import Scope
+from prefold_cache_keys.protocols import Snapshot, StoreUnavailable, VersionStore
+from prefold_cache_keys.scopes import BadId, Facet, Label, check_id
+from prefold_policies.enforce.withhold import Standing, documents_in
+from prefold_policies.policy.settings import DocumentSettings, Mode
+from prefold_policies.prompt.conversation import DocumentRef
+
+MAX_DOCUMENTS = 10_000  # for one request, by header and marker together
+
+_MARKER_ADVICE = ' Write id="..." and version="..." in straight quotes, or &lt;prefold- to only mention a marker.'
+
+
+class Checked(Struct, frozen=True):
+    standing: Standing = Standing()
+    snapshot: Snapshot | None = None  # None if nothing may be cached, since the store could not vouch for it
+
+
+async def check_versions(store: VersionStore, exchange: Exchange) -> Checked:
+    caller, policy, documents = exchange.caller, exchange.policy, exchange.documents
+    assert caller and policy
+    settings = policy.settings
+    _check_ids(documents)
+    caches = settings.mode is Mode.ENFORCE and (settings.response_cache.enabled or bool(settings.extraction.model))
+    try:
+        snapshot = await store.read(labels_to_read(documents, subjects_of(caller)), mint=caches)
+    except StoreUnavailable:
+        if documents and settings.documents.on_store_failure == "refuse":
+            message = "The request declares documents, and prefold cannot reach its store to see if they were revoked."
+            raise Refusal(503, "store_unavailable", message) from None
+        exchange.warnings.append("documents_unchecked" if documents else "store_unavailable")
+        return Checked()
+    standing = _enforced(standing_of(documents, snapshot), exchange, settings.documents) if documents else Standing()
+    return Checked(standing, snapshot if all(state.generation for state in snapshot.states.values()) else None)
+
+
+def scope_of(exchange: Exchange, snapshot: Snapshot, generator_version: str) -> Scope:
+    caller, policy, destination = exchange.caller, exchange.policy, exchange.destination
+    assert caller and policy and destination
+    return Scope(
+        tenant=caller.tenant,
+        credential=caller.credential,
+        principal=caller.principal,
+        permissions=caller.permissions,
+        documents=[(document.id, document.version) for document in exchange.documents],
+        snapshot=snapshot,
+        policy_version=policy.version,
+        generator_version=generator_version,
+        upstream=destination.base_url,
+    )
+
+
+def subjects_of(caller: Caller) -> list[str]:
+    subjects = [name for subject, version in caller.permissions for name in readings(subject, version)]
+    return subjects if caller.principal is None else [caller.principal, *subjects]
+
+
+def readings(name: str, version: str | None) -> Iterator[str]:
+    """`ann@example.com` reads as version `example.com` of `ann`. Lest a denial be missed, the whole counts too."""
+    yield name
+    if version is not None:
+        yield f"{name}@{version}"
+
+
+def labels_to_read(documents: Iterable[DocumentRef], subjects: Iterable[str]) -> list[Label]:
+    names = {name for document in documents for name in readings(document.id, document.version)}
+    return [*(Label(Facet.DOCUMENT, name) for name in names), *(Label(Facet.SUBJECT, name) for name in set(subjects))]
+
+
+def standing_of(documents: Iterable[DocumentRef], snapshot: Snapshot) -> Standing:
+    """Withheld: revoked, or denied to any subject in the snapshot. Outdated: declared with another version."""
+    states = snapshot.states
+    denials = [state.denied for state in states.values() if state.denied]
+    withheld, outdated = set(), set()
+    for document in documents:
+        current = states[Label(Facet.DOCUMENT, document.id)].version
+        if any(
+            states[Label(Facet.DOCUMENT, name)].revoked or any(name in denied for denied in denials)
+            for name in readings(document.id, document.version)
+        ):
+            withheld.add(document)
+        elif current is not None and document.version not in (None, current):
+            outdated.add(document)
+    return Standing(frozenset(withheld), frozenset(outdated))
+
+
+def unmarked(documents: Iterable[DocumentRef], marked: frozenset[DocumentRef]) -> list[DocumentRef]:
+    """Those whose text no marker locates. A marker vouches for a header unless the header names another version."""
+    located = marked | {DocumentRef(document.id) for document in marked}
+    return sorted(
+        (document for document in documents if document not in located and DocumentRef(document.id) not in marked),
+        key=lambda document: document.id,
+    )
+
+
+def _check_ids(documents: frozenset[DocumentRef]) -> None:
+    if len(documents) > MAX_DOCUMENTS:
+        raise Refusal(400, "too_many_documents", f"A request may declare at most {MAX_DOCUMENTS} documents.")
+    for document in documents:
+        for attribute, value in (("id", document.id), ("version", document.version)):
+            try:
+                if value is not None:
+                    check_id(value)
+            except BadId as error:
+                message = f"In a <prefold-document> marker, the {attribute} {error}.{'' if value else _MARKER_ADVICE}"
+                raise Refusal(400, "invalid_document_marker", message) from None
+
+
+def _enforced(standing: Standing, exchange: Exchange, settings: DocumentSettings) -> Standing:
+    if not standing:
+        return standing
+    marked = documents_in(exchange.conversation) if exchange.conversation else frozenset()
+    for document in unmarked(standing.withheld, marked):
+        raise Refusal(403, "document_revoked", _cannot_withhold(document, "was revoked or denied"))
+    declared = standing.outdated.intersection(exchange.caller.documents if exchange.caller else ())
+    versionless = marked.intersection(DocumentRef(document.id) for document in declared)  # the header speaks for them
+    withheld, outdated = standing.withheld, standing.outdated | versionless
+    if outdated and settings.on_outdated == "refuse":
+        document = min(outdated, key=lambda document: document.id)
+        raise Refusal(403, "document_outdated", f"Version {document.version!r} of {document.id!r} is outdated.")
+    if settings.on_outdated == "withhold":
+        for document in unmarked(outdated, marked):
+            raise Refusal(403, "document_outdated", _cannot_withhold(document, "is outdated"))
+        withheld, outdated = withheld | outdated, frozenset()
+    if standing.outdated:
+        exchange.warnings.append("document_outdated")
+    if withheld:
+        exchange.warnings.append("document_withheld")
+    return Standing(withheld, outdated)
+
+
+def _cannot_withhold(document: DocumentRef, why: str) -> str:
+    return f"Document {document.id!r} {why}, and no <prefold-document> marker shows which text to withhold."

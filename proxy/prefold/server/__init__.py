@@ -1,0 +1,1 @@
+"""The client's end: the application, its process and its workers."""

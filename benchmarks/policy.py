@@ -1,6 +1,6 @@
 """What a large policy costs: `python -m benchmarks.policy`.
 
-Times the four policy steps of a request (identify, resolve, admit, destination) in process, as CPU time.
+Times the four policy steps of a request (identify, resolve, admit, destination_of) in process, as CPU time.
 """
 
 import os
@@ -12,10 +12,12 @@ from pathlib import Path
 import yaml
 from multidict import CIMultiDict, CIMultiDictProxy, MultiDict
 
-from prefold.apis.routes import route_of
+from prefold.apis.routing import route_of
 from prefold.config.policy_loader import PolicyLoader
-from prefold.request.access import admit, destination
+from prefold.request.access import admit, destination_of
+from prefold.request.call import resolve
 from prefold.request.identity import KEY_PREFIX, hash_of, identify
+from prefold.request.report import Report
 from prefold_policies.policy.policy import Policy
 from prefold_policies.prompt.conversation import Api
 
@@ -73,9 +75,9 @@ def microseconds_each(policy: Policy, requests: Sequence[Headers]) -> float:
     started = time.process_time()
     for headers in requests:
         caller = identify(policy, headers, query)
-        effective = policy.resolve(caller.tenant, caller.principal, MODEL, Api.CHAT)
-        admit(policy, caller, route, Api.CHAT, MODEL, effective)
-        destination(policy, caller, route, Api.CHAT, MODEL, None)
+        call = resolve(policy, caller, route, Api.CHAT, MODEL)
+        admit(call, Report())
+        destination_of(call, None)
     return (time.process_time() - started) / len(requests) * 1e6
 
 

@@ -5,6 +5,7 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
+from prefold_policies.effort import SLOW, spend
 from prefold_policies.memo import Memo
 from prefold_policies.policy.settings import Settings
 from prefold_policies.prompt.conversation import Item
@@ -38,17 +39,12 @@ class Editor(Protocol):
         """The item less its signed reasoning, where the API lets that go."""
 
 
-class Cold(Exception):
-    """A result is not memoised yet, and the caller asked not to wait for it."""
-
-
 class Workspace(Struct, frozen=True):
     settings: Settings
     tokenizer: Tokenizer
     editor: Editor
     memo: Memo
     folds: Memo | None = None  # apart, where there is one: making a fold again would push out the others
-    warm_only: bool = False  # set on the event loop, which hands slow work to a thread
 
     def memoised(
         self,
@@ -56,7 +52,7 @@ class Workspace(Struct, frozen=True):
         compute: Callable[[], T],
         size: Callable[[T], int],
         *,
-        slow: bool = True,
+        effort: int = SLOW,
         of_fold: bool = False,
     ) -> T:
         """`key` must cover all that `compute` depends on, except the vocabulary. `size` is in bytes."""
@@ -64,8 +60,7 @@ class Workspace(Struct, frozen=True):
         memo = (of_fold and self.folds) or self.memo
         value: T | None = memo.get(key)
         if value is None:
-            if slow and self.warm_only:
-                raise Cold
+            spend(effort)
             value = compute()
             memo.put(key, value, size(value))
         return value

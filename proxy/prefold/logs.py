@@ -2,12 +2,12 @@
 
 import logging
 import sys
-import traceback
-from pathlib import Path
 
 import msgspec
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
+
+from prefold.errors import describe
 
 log = structlog.get_logger()
 
@@ -22,12 +22,6 @@ def configure_logging() -> None:
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(handlers=[_LibraryHandler()], level=logging.WARNING, force=True)
-
-
-def describe(error: BaseException) -> str:
-    """An exception's type and place. Its message is left out, since it may quote a prompt or a URL with a key."""
-    frames = traceback.extract_tb(error.__traceback__)[-3:]
-    return " < ".join([type(error).__name__, *(f"{Path(f.filename).name}:{f.lineno}" for f in reversed(frames))])
 
 
 def _as_json(_: WrappedLogger, __: str, event: EventDict) -> str:

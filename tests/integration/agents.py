@@ -5,7 +5,7 @@ import subprocess
 
 from aiohttp import web
 
-from prefold.apis.routes import route_of
+from prefold.apis.routing import route_of
 from prefold.apis.usage import Usage
 from prefold_policies.prompt.conversation import Api
 from tests.support.packages import Npm, offline_environment

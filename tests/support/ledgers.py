@@ -2,10 +2,8 @@
 
 import json
 
-from prefold.apis.routes import route_of
 from prefold_policies.compact.ledger import write_ledger
 from prefold_policies.prompt.conversation import Api
-from prefold_policies.workspace import Workspace
 from tests.support import wire
 from tests.support.shaping import Shaping
 
@@ -13,13 +11,9 @@ from tests.support.shaping import Shaping
 def read(turns, api=Api.CHAT, **defaults):
     """The history, and a workspace with an empty memo."""
     shaping = Shaping(**defaults)
-    adapter, route = shaping.adapters[api], route_of("POST", wire.PATHS[api])
-    content = json.dumps(wire.request(api, turns)).encode()
-    split = adapter.splitter.split(content, adapter.splitter.find_beginning(content))
     policy = shaping.policy.resolve("default", None, "gpt-5.4", api)
-    reader = adapter.reader(policy.profile.vocabulary)
-    history = adapter.read(split, route, "gpt-5.4", policy.profile.vocabulary).history
-    return history, Workspace(policy.settings, reader.tokenizer, reader, shaping.memo)
+    conversation = shaping.shaper.read(api, json.dumps(wire.request(api, turns)).encode(), "gpt-5.4", policy)
+    return conversation.history, shaping.shaper.workspace(api, policy)
 
 
 def folded(turns, allowance=2000, *, kept=0, **defaults):

@@ -2,6 +2,14 @@
 
 The walk replays the conversation from its start and folds wherever the prompt would have passed its room. Each fold
 depends only on the items before its trigger, so every later request, on any replica, finds the same ones.
+
+With room for 100 tokens, a target of 45, an allowance of 20 for the ledger, and rounds of 12 tokens each:
+
+    round 9 arrives     108 tokens: the first fold. The cut moves past round 7, which leaves 20 + 2 * 12 = 44.
+    rounds 10 to 13     56, 68, 80, 92: each prompt extends the last, so the provider's cache holds.
+    round 14 arrives    104: the second fold moves the cut past round 12.
+
+A process that first sees this conversation at round 15 takes the same walk, and so makes the same two cuts.
 """
 
 from bisect import bisect_left, bisect_right
@@ -131,6 +139,11 @@ class _Folding:
         )
 
     def _move_cut(self) -> tuple[int, Demand, list[int]]:
+        """Moves on from the last cut, a round at a time, until what is left is small enough.
+
+        Each step shrinks the recent turns but may grow the rest: the round adds to the ledger's demand, and any of
+        its items that must survive stay at full size. So the sum is tried afresh at every possible cut.
+        """
         cut, demand, survivors = self.last.cut, self.last.demand, list(self.last.survivors)
         surviving = self.last.surviving_tokens
         recent = self._recent_tokens(self.ceiling if self.sparing else self.room.target)
@@ -208,7 +221,11 @@ class _Folding:
         return max(self._allowance(cut, first_claims), self._allowance(cut, demand) // 2)
 
     def _share(self, free: int, allowance: int, demand: Demand, newest: list[Item]) -> tuple[int, list[Item]]:
-        """Divide `free` between the ledger and the newest round. The ledger's lesser claims give way first."""
+        """Divide `free` between the ledger and the newest round. Returns the allowance, and the round.
+
+        The model is about to act on the newest round, so the ledger's lesser claims give way to it first. Its first
+        claims do not: for those, the round's results are cut, but never for more than half of `free`.
+        """
         spare = free - total_tokens(newest)
         if spare >= min(allowance, demand.first + LEDGER_FRAME):
             return min(allowance, spare), newest

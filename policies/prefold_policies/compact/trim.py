@@ -30,7 +30,7 @@ def size_kept_whole(room: int, settings: TrimSettings) -> int:
 
 def trimmed(item: Item, room: int, workspace: Workspace) -> Item:
     """The form that an older item takes at a fold."""
-    if not item.closes or len(item.raw) < SMALLEST_REPEAT:
+    if not item.closes or sum(map(len, _results(item).values())) < SMALLEST_REPEAT:
         return item
     lean = _edited(item, "runs", lambda: _rewritten(item, _without_runs), workspace)
     return shortened(lean, size_kept_whole(room, workspace.settings.trim), workspace)

@@ -21,7 +21,12 @@ class Slots(Struct, frozen=True, gc=False):
 def marked(
     tools: Tools, items: Sequence[Item], wanted: Sequence[int], frozen: range, slots: Slots, editor: Editor
 ) -> tuple[bytes, list[Item]]:
-    """Put a mark at or just before each position in `wanted`, most valuable first, while slots last."""
+    """Put a mark at or just before each position in `wanted`, most valuable first, while slots last.
+
+    A mark makes the provider cache all that precedes it, and a later request reads an entry only if it has a mark at
+    or shortly after the same place. So the prompt's end is marked to write, and the last request's end to read. Marks
+    after the system text and the ledger are what a fold, or another conversation with the same head, falls back on.
+    """
     lifetimes = {at: item.marks for at, item in enumerate(items) if item.marks}
     lifetimes[TOOLS] = tools.marks
     lifetimes[len(items)] = () if slots.final_mark is None else (slots.final_mark,)

@@ -60,7 +60,7 @@ def separate(item: Item, workspace: Workspace, *, dates: bool) -> Separated:
         ("volatile", item.raw, item.digest, dates, order.fingerprint),
         lambda: _separate(item, order, dates, workspace),
         lambda _: 4 * len(item.raw),
-        slow=False,  # the caller keeps large system text off the event loop
+        effort=len(item.raw),
     )
 
 

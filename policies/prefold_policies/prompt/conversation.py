@@ -7,10 +7,13 @@ from typing import NewType, Self
 
 from msgspec import Struct
 
+from prefold_policies.effort import spend
+
 Digest = NewType("Digest", bytes)
 JsonPath = tuple[str | int, ...]
 
 NO_DIGEST = Digest(b"")
+LINK_EFFORT = 30
 _NO_CALLS: frozenset[str] = frozenset()
 
 
@@ -105,6 +108,7 @@ class History(Struct, frozen=True, gc=False):
     notable: tuple[int, ...] = ()  # positions of the few items that are marked, frozen, unseen or hold documents
 
     def extended(self, items: Sequence[Item]) -> Self:
+        spend(LINK_EFFORT * len(items))
         link, end, waiting, held = self.chain[-1], self.ends[-1], self.waiting, self.held
         speaker = self.items[-1].role if self.items else None
         chain, ends, settled, notable = [], [], [], []

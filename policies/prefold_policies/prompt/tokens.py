@@ -10,6 +10,7 @@ from typing import Literal
 
 import tiktoken
 
+from prefold_policies.effort import SLOW, spend
 from prefold_policies.memo import Memo
 from prefold_policies.prompt.conversation import digest_of
 
@@ -40,6 +41,7 @@ def vocabulary_file(vocabulary: Vocabulary) -> bytes:
 
 @cache
 def encoding(vocabulary: Vocabulary) -> tiktoken.Encoding:
+    spend(SLOW)
     tokens = vocabulary_file(vocabulary).split()[::2]  # each line is a token and its rank, and ranks count up from 0
     ranks = dict(zip(map(binascii.a2b_base64, tokens), count(), strict=False))
     return tiktoken.Encoding(vocabulary, pat_str=PATTERNS[vocabulary], mergeable_ranks=ranks, special_tokens={})
@@ -53,6 +55,7 @@ class Tokenizer:
 
     def count(self, text: str) -> int:
         if len(text) < MEMO_FROM_CHARS:
+            spend(len(text))
             return len(self._encode(text))
         return sum(map(self._count_slice, _slices(text)))
 
@@ -60,6 +63,7 @@ class Tokenizer:
         key = (self.vocabulary, digest_of(text.encode()))
         tokens: int | None = self._memo.get(key)
         if tokens is None:
+            spend(len(text))
             self._memo.put(key, tokens := len(self._encode(text)))
         return tokens
 

@@ -7,18 +7,21 @@ from msgspec import Struct
 from prefold_policies.compact.fold import Fold, Room, find_fold, fold_again
 from prefold_policies.compact.protect import is_protected
 from prefold_policies.compact.trim import shortened
+from prefold_policies.effort import spend
 from prefold_policies.enforce.withhold import Standing, outdated_notices, withhold
 from prefold_policies.order.volatile import separate
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Mode
 from prefold_policies.prompt.conversation import Conversation, History, Item, Role, Survival, tool_names, total_tokens
 from prefold_policies.shaping.budget import Budget, budget_for
+from prefold_policies.shaping.outcomes import Action
 from prefold_policies.workspace import Workspace
 
 PINNED_USER_MESSAGES = 3  # agents send their environment and rules as user messages ahead of the task
 MAX_GREETING_ITEMS = 8
 TAIL_FRAME = 24  # tokens around the tail
 TAIL_STEP = 64
+ITEM_EFFORT = 16  # planning and rendering copy and walk the list of items a few times
 
 
 class Plan(Struct):
@@ -39,7 +42,7 @@ class Plan(Struct):
     excused: int = 0  # tokens in the frozen region that do not count against the budget
     room: Room | None = None
     fold: Fold | None = None
-    actions: tuple[str, ...] = ()
+    actions: tuple[Action, ...] = ()
 
     @property
     def was_optimised(self) -> bool:
@@ -67,6 +70,7 @@ def plan_prompt(
     workspace: Workspace,
 ) -> Plan:
     history = conversation.history
+    spend(ITEM_EFFORT * len(history.items))
     plan = Plan(
         original=conversation,
         policy=policy,
@@ -94,7 +98,9 @@ def _withhold(plan: Plan, workspace: Workspace) -> None:
         plan.system, plan.history = cleared.system, cleared.history
         if not plan.bound:
             plan.moved += outdated_notices(plan.original, plan.standing)
-        plan.actions += ("withhold",) * bool(plan.standing.withheld) + ("flag_outdated",) * bool(plan.standing.outdated)
+        plan.actions += (Action.WITHHOLD,) * bool(plan.standing.withheld) + (Action.FLAG_OUTDATED,) * bool(
+            plan.standing.outdated
+        )
 
 
 def _order(plan: Plan, workspace: Workspace) -> bool:
@@ -103,7 +109,7 @@ def _order(plan: Plan, workspace: Workspace) -> bool:
     # A conversation may have begun without us. Sorting its tools is safe only if stale reasoning can be dropped.
     if order.tools and tools.canonical != tools.raw and (plan.original.traits.drops_stale_reasoning or not plan.bound):
         plan.tools = tools.canonical
-        plan.actions += ("order_tools",)
+        plan.actions += (Action.ORDER_TOOLS,)
     if not order.volatile:
         return False
     system, has_block = [], bool(order.volatile_blocks)
@@ -121,14 +127,14 @@ def _order(plan: Plan, workspace: Workspace) -> bool:
             system.append(separated.stable)
     if tuple(system) != plan.system:
         plan.system = tuple(system)
-        plan.actions += ("move_volatile",)
+        plan.actions += (Action.MOVE_VOLATILE,)
     return has_block and not immovable
 
 
 def _instruct(plan: Plan, workspace: Workspace) -> None:
     if plan.policy.preamble:
         plan.system = workspace.editor.with_preamble(plan.system, plan.policy.preamble)
-        plan.actions += ("instructions",)
+        plan.actions += (Action.INSTRUCTIONS,)
 
 
 def _cap_results(plan: Plan, workspace: Workspace) -> None:
@@ -144,7 +150,7 @@ def _cap_results(plan: Plan, workspace: Workspace) -> None:
     forms = (*items[: plan.frozen], *map(capped, items[plan.frozen :]))
     if forms != items:
         plan.history = History().extended(forms)
-        plan.actions += ("cap_results",)
+        plan.actions += (Action.CAP_RESULTS,)
 
 
 def _find_cut(plan: Plan, has_block: bool, workspace: Workspace) -> None:

@@ -9,6 +9,7 @@ from prefold_policies.compact.recall import recall
 from prefold_policies.order.breakpoints import Slots, marked, request_ends
 from prefold_policies.policy.settings import Mode
 from prefold_policies.prompt.conversation import Item, Kind, Role, digest_of, total_tokens
+from prefold_policies.shaping.outcomes import Action, Caution
 from prefold_policies.shaping.plan import Plan, user_turns_after
 from prefold_policies.shaping.shaped import Layout, Shaped
 from prefold_policies.workspace import Workspace
@@ -52,7 +53,7 @@ class _Rendering:
         self.head, self.recent = list(items[: self.start]), list(items[self.cut :])
         self.bridge = [self.editor.user_message(ledger.text)] if ledger else []
         self.tails: dict[int, str] = {}  # by index into `recent`
-        self.actions, self.warnings = list(plan.actions), list[str]()
+        self.actions, self.warnings = list(plan.actions), list[Caution]()
 
     def shaped(self) -> Shaped:
         plan = self.plan
@@ -78,7 +79,7 @@ class _Rendering:
         if self.recent:
             self._bridge_gap(previous, self.cut)
         if self.cut > self.start:
-            self.actions.insert(len(self.plan.actions), "fold")
+            self.actions.insert(len(self.plan.actions), Action.FOLD)
 
     def _bridge_gap(self, before: int, after: int) -> None:
         if 0 <= before < after - 1 and self.items[before].role is self.items[after].role is Role.SYSTEM:
@@ -92,7 +93,7 @@ class _Rendering:
             if position >= self.cut:
                 self.recent[position - self.cut] = item
         if trimmed:
-            self.actions.append("trim")
+            self.actions.append(Action.TRIM)
         return trimmed
 
     def _recall(self) -> None:
@@ -110,7 +111,7 @@ class _Rendering:
         ):
             tails[len(self.recent) - 1] = text
         if tails:
-            self.actions.append("recall")
+            self.actions.append(Action.RECALL)
 
     def _recalled(self, asked: int, tokens: int, shown: str) -> str:
         plan = self.plan
@@ -138,7 +139,7 @@ class _Rendering:
         until = min(plan.tainted, plan.history.user_turns[-1]) if plan.history.user_turns else 0
         if not plan.original.traits.drops_stale_reasoning:
             # Nothing tells which reasoning came before a change to the head, or to a document's standing.
-            undated = plan.policy.preamble or plan.standing or "cap_results" in plan.actions
+            undated = plan.policy.preamble or plan.standing or Action.CAP_RESULTS in plan.actions
             until = len(self.items) if undated else plan.fold.trigger if plan.fold else 0
         if not until:
             return
@@ -177,7 +178,7 @@ class _Rendering:
         if tools is not self.tools or result != items:
             self.tools, self.system, self.head = tools, result[:system], result[system:head]
             self.bridge, self.recent = result[head:recent], result[recent:]
-            self.actions.append("mark")
+            self.actions.append(Action.MARK)
 
     def _attach_tails(self) -> int:
         """Returns the tokens that they add."""
@@ -235,18 +236,18 @@ class _Rendering:
         """Add the warnings, and return whether the prompt passes an explicit budget with no excuse."""
         plan, budget = self.plan, self.plan.budget
         if plan.volatile_in_head:
-            self.warnings.append("volatile_head")
+            self.warnings.append(Caution.VOLATILE_HEAD)
         if self.ledger.constraints_dropped if self.ledger else plan.fold and plan.fold.demand.first:
-            self.warnings.append("constraints_dropped")
+            self.warnings.append(Caution.CONSTRAINTS_DROPPED)
         if plan.original.server_held and plan.policy.settings.mode is not Mode.POLICY_ONLY:
-            self.warnings.append("budget_not_enforced")
+            self.warnings.append(Caution.BUDGET_NOT_ENFORCED)
         if not budget.explicit or budget.estimate(total) <= budget.explicit:
             return False
         if plan.original.traits.asks_compaction or budget.vendor_threshold:
-            self.warnings.append("over_budget_for_compaction")
+            self.warnings.append(Caution.OVER_BUDGET_FOR_COMPACTION)
         elif budget.estimate(total - plan.excused) <= budget.explicit:
-            self.warnings.append("over_budget_frozen")
+            self.warnings.append(Caution.OVER_BUDGET_FROZEN)
         else:
-            self.warnings.append("over_budget")
+            self.warnings.append(Caution.OVER_BUDGET)
             return not plan.original.server_held
         return False

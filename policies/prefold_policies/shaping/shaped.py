@@ -5,6 +5,7 @@ from msgspec import Struct
 from prefold_policies.compact.ledger import WrittenLedger
 from prefold_policies.enforce.withhold import Standing
 from prefold_policies.prompt.conversation import Digest, Item
+from prefold_policies.shaping.outcomes import Action, Caution
 
 
 class Layout(Struct, frozen=True, gc=False):
@@ -38,5 +39,5 @@ class Shaped(Struct, frozen=True):
     vendor_threshold: int | None = None  # ask the vendor to compact at this size
     overflows: bool = False  # over an explicit budget, for a reason that the budget does not excuse
     volatile_in_head: bool = False  # a volatile line or block was left where it was
-    actions: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    actions: tuple[Action, ...] = ()
+    warnings: tuple[Caution, ...] = ()

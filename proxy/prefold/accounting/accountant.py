@@ -24,7 +24,7 @@ from prefold.apis.usage import Usage
 from prefold.audit import AuditLog
 from prefold.config.options import MIB, Options
 from prefold.config.policy_file import PolicyFile
-from prefold.logs import describe
+from prefold.errors import describe
 from prefold.request.exchange import Exchange
 from prefold_cache_keys.protocols import TotalsKey
 from prefold_cache_keys.stores import Stores, StoreUnavailable
@@ -160,7 +160,7 @@ class Accountant:
     def _enter_one(self, exchange: Exchange, search: Search | None, tally: Tally) -> None:
         entry = self._books.enter(exchange, search)
         tenant = exchange.caller.tenant if exchange.caller else ""
-        is_served = 200 <= exchange.status < 300 and exchange.route.has_prompt
+        is_served = 200 <= exchange.delivery.status < 300 and exchange.route.has_prompt
         labels = tenant, self._labels.label(tenant, exchange.model, served=is_served), exchange.api
         tally.add(exchange.started, labels, entry.figures, entry.miss)
         self._metrics.note(labels, entry)

@@ -11,7 +11,7 @@ from prefold.accounting.savings import CacheWitness, Estimate, estimate_by_size,
 from prefold.accounting.trail import trail_of
 from prefold.apis.routes import Purpose
 from prefold.apis.usage import Usage
-from prefold.request.exchange import Exchange
+from prefold.request.exchange import CLIENT_LEFT, Exchange
 from prefold_policies.memo import Memo
 from prefold_policies.policy.policy import MAX_MODEL_NAME
 from prefold_policies.prompt.models import Price
@@ -53,13 +53,13 @@ class Books:
         return search_for(caller, conversation.history, trail_of(exchange, conversation, shaped, policy, self._heads))
 
     def enter(self, exchange: Exchange, search: Search | None) -> Posting:
-        entry = Posting(exchange, Figures(requests=1, guard_blocks=len(exchange.blocked)))
-        policy, usage, tariff = exchange.policy, exchange.usage, None
+        entry = Posting(exchange, Figures(requests=1, guard_blocks=len(exchange.delivery.blocked)))
+        policy, usage, tariff = exchange.policy, exchange.delivery.usage, None
         if policy and usage:
             tariff = tariff_of(
                 (policy.priced_as or exchange.model)[:MAX_MODEL_NAME], exchange.started, policy.profile.price
             )
-            is_hit = exchange.cache == "hit"
+            is_hit = exchange.from_cache
             entry.estimate = estimate_repeat(usage, policy.profile) if is_hit else Estimate(usage, usage)
         if search:
             # Most short requests open a conversation and go on untouched, which leaves nothing to compare.
@@ -72,7 +72,7 @@ class Books:
         return entry
 
     def _compare(self, entry: Posting, search: Search, tariff: Tariff | None) -> None:
-        exchange, trail, usage = entry.exchange, search.trail, entry.exchange.usage
+        exchange, trail, usage = entry.exchange, search.trail, entry.exchange.delivery.usage
         assert exchange.policy and exchange.conversation and exchange.shaped
         if exchange.conversation.server_held:  # it has only the newest turns, which identify nothing
             entry.estimate = estimate_by_size(usage, trail) if usage else None
@@ -105,7 +105,7 @@ def extraction_figures(priced_as: str, usage: Usage, time: float, price: Price |
 
 
 def _reached_model(exchange: Exchange) -> bool:
-    return exchange.cache != "hit" and (exchange.usage is not None or 200 <= exchange.status < 300)
+    return not exchange.from_cache and (exchange.delivery.usage is not None or 200 <= exchange.delivery.status < 300)
 
 
 def _count_fold(figures: Figures, search: Search, predecessor: Predecessor | None) -> None:
@@ -117,10 +117,10 @@ def _count_fold(figures: Figures, search: Search, predecessor: Predecessor | Non
 
 
 def _count_tokens(entry: Posting) -> None:
-    exchange, figures, estimate, usage = entry.exchange, entry.figures, entry.estimate, entry.exchange.usage
+    exchange, figures, estimate, usage = entry.exchange, entry.figures, entry.estimate, entry.exchange.delivery.usage
     if estimate:
         figures.direct_input_tokens, figures.unpriced_requests = estimate.direct.input, 1
-    if exchange.cache == "hit":
+    if exchange.from_cache:
         figures.response_cache_hits = 1
         return
     is_billed = exchange.route.purpose in (Purpose.GENERATE, Purpose.COMPACT)
@@ -128,7 +128,7 @@ def _count_tokens(entry: Posting) -> None:
         figures.received_tokens = exchange.tokens_received or 0
         figures.sent_tokens = figures.received_tokens if exchange.observed else exchange.tokens_sent or 0
     if usage is None:
-        figures.unknown_usage = is_billed and (_reached_model(exchange) or exchange.error == "client_left")
+        figures.unknown_usage = is_billed and (_reached_model(exchange) or exchange.delivery.error == CLIENT_LEFT)
         return
     figures.input_tokens, figures.output_tokens = usage.input, usage.output
     figures.cache_read_tokens, figures.cache_write_tokens = usage.cache_read, usage.cache_write
@@ -140,13 +140,13 @@ def _count_tokens(entry: Posting) -> None:
 
 
 def _count_money(entry: Posting, tariff: Tariff) -> None:
-    figures, estimate, usage = entry.figures, entry.estimate, entry.exchange.usage
+    figures, estimate, usage = entry.figures, entry.estimate, entry.exchange.delivery.usage
     assert estimate and usage
     entry.priced, figures.unpriced_requests = True, 0
     billed = tariff.costs(usage)
     direct = billed if estimate.direct is usage else tariff.costs(estimate.direct)
     tidy = direct if estimate.tidy is estimate.direct else tariff.costs(estimate.tidy)
-    if entry.exchange.cache != "hit":
+    if not entry.exchange.from_cache:
         figures.input_cost_usd, figures.cost_usd = billed
     figures.direct_input_cost_usd, figures.direct_cost_usd = direct
     figures.tidy_input_cost_usd = tidy[0]

@@ -78,23 +78,23 @@ class Metrics:
     def note(self, labels: Labels, entry: Posting) -> None:
         """What happened to one request. Most of it shows only after `post`, since finding a series is slow."""
         exchange, events = entry.exchange, self._events
-        events[self._requests, (*labels, exchange.status)] += 1
+        events[self._requests, (*labels, exchange.delivery.status)] += 1
         if exchange.route.has_prompt:
-            events[self._cache, (exchange.cache, exchange.cache_reason)] += 1
-        for warning in exchange.warnings:
+            events[self._cache, (exchange.cache.outcome, exchange.cache.reason)] += 1
+        for warning in exchange.report.warnings:
             events[self._warnings, (warning,)] += 1
-        if exchange.error:
-            events[self._errors, (exchange.error,)] += 1
-        if exchange.failed_open:
-            events[self._failed_open, (exchange.failed_open,)] += 1
+        if exchange.delivery.error:
+            events[self._errors, (exchange.delivery.error,)] += 1
+        for fault in exchange.report.faults[-1:]:
+            events[self._failed_open, (fault.step,)] += 1
         if miss := entry.miss:
             self._breaks.labels(miss.cause).inc()
             self._break_tokens.labels(miss.cause).inc(miss.tokens or 0)
             self._break_cost.labels(miss.cause).inc(miss.cost_usd or 0)
-        if exchange.added_seconds is not None:
-            self._added.observe(exchange.added_seconds)
-        if exchange.first_byte_seconds is not None:
-            self._first_byte.observe(exchange.first_byte_seconds)
+        if exchange.delivery.added_seconds is not None:
+            self._added.observe(exchange.delivery.added_seconds)
+        if exchange.delivery.first_byte_seconds is not None:
+            self._first_byte.observe(exchange.delivery.first_byte_seconds)
 
     def post(self, sums: Mapping[Group, Mapping[str, float]]) -> None:
         events, self._events = self._events, collections.Counter()

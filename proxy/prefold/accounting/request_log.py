@@ -5,6 +5,7 @@ from typing import Any
 import structlog
 
 from prefold.accounting.books import Posting
+from prefold.request.exchange import CacheOutcome
 
 ATOMIC_WRITE = 4096  # bytes; a pipe may mix a longer write with another worker's
 
@@ -28,14 +29,14 @@ class RequestLog:
         for name in _FROM_RECORD:
             if value := record[name]:
                 line[name] = value
-        if (usage := exchange.usage) and exchange.cache != "hit":
+        if (usage := exchange.delivery.usage) and not exchange.from_cache:
             line["input_tokens"], line["output_tokens"] = usage.input, usage.output
             line["cache_read_tokens"] = usage.cache_read
         if entry.priced:
             line["cost_usd"] = _to_microdollars(figures.cost_usd)
             line["saved_usd"] = _to_microdollars(figures.direct_cost_usd - figures.cost_usd)
-        if exchange.cache != "bypass":
-            line["response_cache"] = exchange.cache
+        if exchange.cache.outcome is not CacheOutcome.BYPASS:
+            line["response_cache"] = exchange.cache.outcome
         if entry.miss:
             line["prefix_break"] = str(entry.miss.cause)
         try:

@@ -9,7 +9,7 @@ from prefold.accounting.trail import Trail
 MARK_SLACK = 1.1  # a read that ends this near a mark is taken to have ended at it
 
 
-class Prompt(Struct, frozen=True, gc=False):
+class Cacheable(Struct, frozen=True, gc=False):
     """A prompt as the provider's cache sees it."""
 
     tokens: int
@@ -36,7 +36,7 @@ class Reuse:
         """The model's last reply and what follows it."""
         return self._tokens_from(self._search.earlier_length)
 
-    def shaped(self) -> Prompt:
+    def shaped(self) -> Cacheable:
         trail, before, predecessor = self.trail, self._before, self.predecessor
         stable = trail.layout.total - trail.layout.tail
         readable = trail.shaped.tokens_shared(before.shaped) if before else 0
@@ -45,7 +45,7 @@ class Reuse:
             kept = predecessor.kept if withheld is None else max(0, withheld)
             if kept >= trail.fold.cut:
                 readable = stable - self._tokens_from(kept)
-        return Prompt(trail.layout.total, readable, None if trail.marks is None else stable)
+        return Cacheable(trail.layout.total, readable, None if trail.marks is None else stable)
 
     def shared_by_client(self, *, tidy: bool) -> float:
         """A tidy client keeps its head as stable as prefold does."""
@@ -56,14 +56,14 @@ class Reuse:
             return trail.client.tokens_shared(before.client)
         return trail.tokens - self._tokens_from(self.predecessor.kept) if self.predecessor else trail.client.tokens
 
-    def received(self, shared: float, *, tidy: bool) -> Prompt:
+    def received(self, shared: float, *, tidy: bool) -> Cacheable:
         """A model that caches only at marks reads no further than the client has marked. A tidy client marks all."""
         trail, marks = self.trail, self.trail.marks
         if marks is None or tidy:
-            return Prompt(trail.tokens, shared, None if marks is None else trail.tokens)
+            return Cacheable(trail.tokens, shared, None if marks is None else trail.tokens)
         written = self.predecessor.trail.marks if self.predecessor else [at for at in marks if at < trail.tokens]
         reach = max((at for at in written or () if at <= shared * MARK_SLACK), default=0) if marks else 0
-        return Prompt(trail.tokens, reach if shared > reach * MARK_SLACK else shared, max(marks, default=0))
+        return Cacheable(trail.tokens, reach if shared > reach * MARK_SLACK else shared, max(marks, default=0))
 
     def _tokens_from(self, position: int) -> int:
         return int(self._search.history.tokens(position) * self._factor)

@@ -2,11 +2,19 @@
 
 That is the client's own prompt or, in observe mode, the one that prefold would have made of it. Where the evidence
 leaves a doubt, the client keeps its cache discount, so that savings are understated.
+
+Say the client sent 100,000 tokens, of which 98,000 repeat its last request, and we forwarded 20,000. Sent direct,
+those 98,000 would have been read from the cache at a tenth, for a bill of 11,800 fresh tokens' worth. If the provider
+read 18,000 of ours, we paid 3,800, and saved 8,000: not the 80,000 that we removed. Just after a fold it reads only
+the head, say 2,000, and we pay 18,200: a loss, which the books show.
+
+Our counts are scaled by what the provider reported for the prompt that it did get. If it read far less than that
+prompt shared with the one before, its cache had gone cold, and the other prompt is taken to have missed as well.
 """
 
 from msgspec import Struct
 
-from prefold.accounting.reuse import Prompt, Reuse
+from prefold.accounting.reuse import Cacheable, Reuse
 from prefold.accounting.trail import Trail
 from prefold.apis.usage import Usage
 from prefold_policies.prompt.models import ModelProfile
@@ -61,7 +69,7 @@ class CacheWitness:
         lost = self._reported * (1 - new / (self._sent.tokens or 1)) - self._usage.cache_read
         return max(0, round(lost)) if self._reported >= self._profile.cache_minimum else 0
 
-    def _direct(self, *, tidy: bool) -> Prompt:
+    def _direct(self, *, tidy: bool) -> Cacheable:
         reuse, trail = self._reuse, self._trail
         shared, read = reuse.shared_by_client(tidy=tidy), self._read(trail.client.tokens - trail.shaped.tokens)
         is_stable = tidy or reuse.keeps_head
@@ -75,17 +83,19 @@ class CacheWitness:
             shared = trail.tokens - reuse.new_tokens  # as if we had seen the request before
         return reuse.received(shared, tidy=tidy)
 
-    def _enforced(self) -> Prompt:
+    def _enforced(self) -> Cacheable:
         shaped, read = self._reuse.shaped(), self._read(self._trail.shaped.tokens - self._trail.client.tokens)
         if self._is_cold:
-            return Prompt(shaped.tokens, min(shaped.readable, read), shaped.marked)
-        return shaped if self._trail.fold.trigger else Prompt(shaped.tokens, max(shaped.readable, read), shaped.marked)
+            return Cacheable(shaped.tokens, min(shaped.readable, read), shaped.marked)
+        return (
+            shaped if self._trail.fold.trigger else Cacheable(shaped.tokens, max(shaped.readable, read), shaped.marked)
+        )
 
     def _read(self, longer_head: int) -> float:
         """What the provider did read, as a prefix of the other prompt."""
         return self._usage.cache_read / self._scale + longer_head if self._usage.cache_read else 0
 
-    def _usage_for(self, other: Prompt) -> Usage:
+    def _usage_for(self, other: Cacheable) -> Usage:
         usage, profile = self._usage, self._profile
         total = max(0, round(self._reported + (other.tokens - self._sent.tokens) * self._scale))
         if profile.window:

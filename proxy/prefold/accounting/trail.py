@@ -12,6 +12,7 @@ from prefold_policies.enforce.withhold import Standing
 from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.prompt.conversation import Conversation, DocumentRef, History, Item, Role, digest_of, total_tokens
+from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.shaped import Layout, Shaped
 
 MAX_LINES = 256  # of system text; the rest counts as one more
@@ -96,7 +97,7 @@ def trail_of(
     client = sent = _head(tools.raw, tools.tokens, conversation.system, digest, factor, memo)
     if shaped.changed:
         # `shaped.tools` may carry a cache mark of ours, which comes and goes without breaking anything.
-        tool_list = tools.canonical if "order_tools" in shaped.actions else tools.raw
+        tool_list = tools.canonical if Action.ORDER_TOOLS in shaped.actions else tools.raw
         sent = _head(tool_list, tools.tokens, shaped.system, shaped.system_digest, factor, memo)
     return Trail(
         request_id=exchange.id,
@@ -117,7 +118,7 @@ def trail_of(
         policy=(policy.version, shaped.budget),
         changed=shaped.changed,
         observed=exchange.observed,
-        was_read=bool(exchange.usage and exchange.usage.cache_read),
+        was_read=bool(exchange.delivery.usage and exchange.delivery.usage.cache_read),
     )
 
 

@@ -7,36 +7,41 @@ from msgspec import Struct
 from prefold.apis.format import Draft, PromptFormat
 from prefold.apis.rawjson import array_of, members, object_of
 from prefold.apis.reader import ItemReader
-from prefold.apis.replies import Replies
 from prefold.apis.routes import Route
 from prefold.apis.split import UNSETTLED_ITEMS, Split, Splitter
+from prefold_policies.effort import spend
 from prefold_policies.memo import Memo
 from prefold_policies.policy.settings import Settings
 from prefold_policies.prompt.conversation import Conversation, History, Item, Role
 from prefold_policies.prompt.tokens import Tokenizer, Vocabulary
+from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.shaped import Shaped
+
+COPIES_PER_COUNT = 32  # how many bytes are compared or copied in the time that counting one takes
 
 
 class Outgoing(Struct, frozen=True):
     body: bytes
     headers: tuple[tuple[str, str], ...] = ()  # each value joins the client's list of that name
-    actions: tuple[str, ...] = ()
+    actions: tuple[Action, ...] = ()
     hides_usage: bool = False  # we asked for usage that the client did not
 
 
 class Adapter:
-    def __init__(self, format: PromptFormat, replies: Replies, items: Memo, counts: Memo) -> None:
-        self.format, self.replies = format, replies
-        self.splitter = Splitter(format, items)
+    def __init__(self, format: PromptFormat, items: Memo, counts: Memo) -> None:
+        self.format = format
+        self._splitter = Splitter(format, items)
         self._items, self._counts = items, counts
         self._readers: dict[Vocabulary, ItemReader] = {}
 
-    def has_reader(self, vocabulary: Vocabulary) -> bool:
-        return vocabulary in self._readers
+    def split(self, body: bytes) -> Split:
+        spend(len(body) // COPIES_PER_COUNT)
+        return self._splitter.split(body, self._splitter.find_beginning(body))
 
     def reader(self, vocabulary: Vocabulary) -> ItemReader:
         if vocabulary not in self._readers:
-            self._readers[vocabulary] = ItemReader(self.format, Tokenizer(vocabulary, self._counts), self._items)
+            reader = ItemReader(self.format, Tokenizer(vocabulary, self._counts), self._items)
+            self._readers.setdefault(vocabulary, reader)  # another thread may have been quicker
         return self._readers[vocabulary]
 
     def read(self, split: Split, route: Route, model: str, vocabulary: Vocabulary) -> Conversation:
@@ -45,7 +50,7 @@ class Adapter:
         items = [reader.item(raw) for raw in split.items]
         if split.settled:
             leading, history = _extended(leading, history, items[:-UNSETTLED_ITEMS])
-            self.splitter.remember(split, vocabulary, leading, history)
+            self._splitter.remember(split, vocabulary, leading, history)
             del items[:-UNSETTLED_ITEMS]
         leading, history = _extended(leading, history, items)
         return Conversation(
@@ -59,9 +64,17 @@ class Adapter:
         )
 
     def write(
-        self, split: Split, route: Route, conversation: Conversation, shaped: Shaped, settings: Settings
+        self,
+        split: Split,
+        route: Route,
+        conversation: Conversation,
+        shaped: Shaped,
+        settings: Settings,
+        *,
+        ask_for_usage: bool,
     ) -> Outgoing:
-        draft = Draft(route, split.fields, conversation, shaped, settings)
+        draft = Draft(route, split.fields, conversation, shaped, settings, ask_for_usage)
+        spend(len(split.body) // COPIES_PER_COUNT)
         if shaped.changed:
             self._write_prompt(draft)
         self.format.amend(draft)

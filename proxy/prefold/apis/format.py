@@ -13,6 +13,7 @@ from prefold.apis.routes import Route
 from prefold.errors import Refusal
 from prefold_policies.policy.settings import Settings
 from prefold_policies.prompt.conversation import Api, Conversation, Item, JsonPath, Role, Traits
+from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.shaped import Shaped
 
 _PLAIN_STRING = re.compile(rb'"[\w./:@-]*"')
@@ -42,9 +43,10 @@ class Draft(Struct):
     conversation: Conversation
     shaped: Shaped
     settings: Settings
+    ask_for_usage: bool
     changes: dict[str, bytes] = field(default_factory=dict)
     headers: list[tuple[str, str]] = field(default_factory=list)  # each value joins the client's list of that name
-    actions: list[str] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)
     hides_usage: bool = False
 
 

@@ -1,13 +1,26 @@
-"""What Chat Completions and Responses have in common: content blocks, cache marks and storage settings."""
+"""What Chat Completions and Responses share: their vendor, content blocks, cache marks and storage settings."""
 
 from typing import Any, ClassVar
 
 from prefold.apis import parts
+from prefold.apis.description import Vendor
 from prefold.apis.format import Draft, Fields, PromptFormat, forbidden
 from prefold.apis.parts import as_dict, opaque_part
 from prefold.apis.rawjson import array_of, dumps, loads, members, object_of, with_members
 from prefold.apis.routes import Purpose
 from prefold_policies.prompt.conversation import JsonPath, Kind, Part, Role
+from prefold_policies.shaping.outcomes import Action
+
+OPENAI = Vendor(
+    "OpenAI",
+    "https://api.openai.com",
+    key_header="authorization",
+    url_variables=("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+    url_version="/v1",
+    account_headers=("openai-organization", "openai-project"),
+)
+AZURE_KEY_HEADER = "api-key"
+AZURE_MODEL = r"/(?:deployments|engines)/([^/]+)/"
 
 ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 
@@ -38,6 +51,10 @@ def read_content(content: Any, path: JsonPath, kind: Kind, ref: str = "") -> tup
     return found, unknown
 
 
+def is_azure(base_url: str, path: str) -> bool:
+    return ".azure." in base_url or "/deployments/" in path
+
+
 class OpenAIFormat(PromptFormat):
     markable_types: ClassVar[frozenset[str]]
     stores_by_default: ClassVar[bool]
@@ -62,7 +79,7 @@ class OpenAIFormat(PromptFormat):
             stores = fields.value("store")
             if stores or (stores is None and self.stores_by_default):
                 draft.changes["store"] = b"false"
-                draft.actions.append("no_store")
+                draft.actions.append(Action.NO_STORE)
         if storage.long_cache_retention == "forbid":
             asked = (fields.value("prompt_cache_retention"), as_dict(fields.value("prompt_cache_options")).get("ttl"))
             if _LONG_LIFETIMES.intersection([*map(parts.as_text, asked), *draft.conversation.marks]):

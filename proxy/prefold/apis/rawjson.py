@@ -7,9 +7,11 @@ from typing import Any
 
 import msgspec
 
+from prefold_policies.effort import spend
 from prefold_policies.prompt.conversation import JsonPath
 
 MAX_DEPTH = 200
+PARSES_PER_COUNT = 8  # how many bytes are parsed in the time that counting one takes
 
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ELEMENTS = msgspec.json.Decoder(list[msgspec.Raw])
@@ -44,6 +46,7 @@ _EXACT_PARSER = json.JSONDecoder(object_pairs_hook=_unique, parse_float=msgspec.
 
 def loads(raw: bytes, *, exact: bool = False) -> Any:
     """With `exact`, a float keeps its spelling through `dumps`."""
+    spend(len(raw) // PARSES_PER_COUNT)
     try:
         value = (_EXACT_PARSER if exact else _PARSER).decode(_mended(raw).decode())
     except RecursionError:
@@ -119,6 +122,7 @@ def edited(raw: bytes, path: JsonPath, change: Callable[[bytes], bytes]) -> byte
 
 
 def _split(decoder: "msgspec.json.Decoder[Any]", raw: bytes) -> tuple[Any, bytes]:
+    spend(len(raw) // PARSES_PER_COUNT)
     try:
         try:
             return decoder.decode(raw), raw

@@ -41,10 +41,11 @@ class Split(Struct, frozen=True):
     beginning: Beginning | None = None
     settled: memoryview | None = None  # the array up to its last few items, if that is worth remembering
     envelope: tuple[Fields, str] | None = None  # the outer request, and its field that holds `body`
+    outer_body: bytes = b""
 
     @property
-    def unread_bytes(self) -> int:
-        return len(self.body) - (len(self.beginning.raw) if self.beginning else 0)
+    def whole_body(self) -> bytes:
+        return self.outer_body or self.body
 
 
 class Splitter:
@@ -80,7 +81,9 @@ class Splitter:
         for name in self._format.envelope:
             if name in fields:
                 inner = self.split(members(body)[name], None)
-                return Split(inner.body, inner.fields, inner.items, envelope=(Fields(members(body)), name))
+                return Split(
+                    inner.body, inner.fields, inner.items, envelope=(Fields(members(body)), name), outer_body=body
+                )
 
         field = self._format.history_field
         array = self._format.as_array(fields.get(field, b"[]"))

@@ -125,7 +125,7 @@ class _NewTexts:
 
 def _has_text(exchange: Exchange) -> bool:
     """A request that was refused before its documents were withheld may hold revoked text."""
-    checked = not exchange.documents or exchange.shaped is not None or exchange.cache == "hit"
+    checked = not exchange.documents or exchange.shaped is not None or exchange.from_cache
     return checked and exchange.conversation is not None and exchange.caller is not None
 
 

@@ -21,7 +21,8 @@ def check(
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
 ) -> None:
     """Load each file as `serve` would. The exit status is 1 if any has an error."""
-    from prefold.config.policy_loader import PolicyError, PolicyLoader
+    from prefold.config.policy_loader import PolicyLoader
+    from prefold.errors import PolicyError
 
     failed = False
     for file in files:

@@ -7,7 +7,8 @@ from pathlib import Path
 import structlog
 
 from prefold.config.options import Options
-from prefold.config.policy_loader import PolicyError, PolicyLoader
+from prefold.config.policy_loader import PolicyLoader
+from prefold.errors import PolicyError
 from prefold_policies.policy.policy import Policy
 from prefold_policies.policy.settings import Mode
 

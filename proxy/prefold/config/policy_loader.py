@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from prefold.errors import StartupError
+from prefold.errors import PolicyError, StartupError
 from prefold_policies.policy.document import PolicyDocument
 from prefold_policies.policy.policy import Policy
 from prefold_policies.policy.problems import BadPolicy, Problem
@@ -19,15 +19,6 @@ from prefold_policies.policy.yaml_source import YamlSource
 MAX_FILE_MIB = 8
 
 Stamp = tuple[int, ...]
-
-
-class PolicyError(StartupError):
-    """Reads as the first problem, on one line; `lines` has them all."""
-
-    def __init__(self, lines: list[str]) -> None:
-        more = f" (and {len(lines) - 1} more: run `prefold policy check`)" if len(lines) > 1 else ""
-        super().__init__(lines[0] + more)
-        self.lines = lines
 
 
 class PolicyLoader:

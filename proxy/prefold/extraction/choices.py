@@ -5,7 +5,7 @@ import asyncio
 from msgspec import Struct
 
 from prefold.extraction.keys import FindingKeys, decoded, encoded
-from prefold.request.exchange import Exchange
+from prefold.request.caller import Caller
 from prefold_cache_keys.protocols import StoreUnavailable, ValueStore
 from prefold_policies.memo import Memo
 from prefold_policies.proposals.findings import Findings, merged
@@ -31,9 +31,7 @@ class Choices:
     def __init__(self, values: ValueStore, memo: Memo) -> None:
         self._values, self._sent = values, memo
 
-    async def settle(self, exchange: Exchange, plan: Plan, keys: FindingKeys | None, workspace: Workspace) -> Findings:
-        caller = exchange.caller
-        assert caller
+    async def settle(self, caller: Caller, plan: Plan, keys: FindingKeys | None, workspace: Workspace) -> Findings:
         fold = (caller, plan.policy.profile.vocabulary, *fold_key(plan, workspace))
         choice: _Choice | None = self._sent.get(fold)
         key = keys.of_choice() if keys else None

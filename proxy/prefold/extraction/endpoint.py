@@ -11,20 +11,16 @@ from msgspec import Struct
 from yarl import URL
 
 from prefold.apis.chat.reply import REPLIES
+from prefold.apis.registry import APIS, CREDENTIAL_HEADERS
 from prefold.apis.usage import Usage
 from prefold.errors import Refusal
+from prefold.request.call import Call
 from prefold.request.caller import Destination
-from prefold.request.exchange import Exchange
-from prefold.request.identity import KEY_HEADERS, KEY_PARAMETER
 from prefold.upstream.sender import BROKEN, Sender, headers_for, url_for
 from prefold_policies.policy.policy import Policy
 from prefold_policies.prompt.conversation import Api
 
 MAX_REPLY_BYTES = 2**20
-CHAT_PATH = "/v1/chat/completions"
-
-_CHAT_PATHS = {Api.GEMINI: "/v1beta/openai/chat/completions"}
-_CREDENTIALS = (*KEY_HEADERS, "openai-organization", "openai-project", "x-goog-user-project")
 
 
 class CallFailed(Exception):
@@ -87,7 +83,7 @@ class Endpoint:
 def endpoint_at(base_url: str, key: str | None, header: str | None = None) -> Endpoint:
     name = header or "authorization"
     headers = {name: f"Bearer {key}" if name == "authorization" else key} if key else {}
-    return Endpoint(url_for(Destination(base_url), CHAT_PATH, ""), headers)
+    return Endpoint(url_for(Destination(base_url), APIS[Api.CHAT].vendor.chat_path, ""), headers)
 
 
 def named_endpoint(policy: Policy, name: str) -> Endpoint:
@@ -96,14 +92,14 @@ def named_endpoint(policy: Policy, name: str) -> Endpoint:
     return endpoint_at(upstream.url, policy.provider_keys.get(name), upstream.api_key_header)
 
 
-def own_endpoint(request: web.BaseRequest, exchange: Exchange) -> Endpoint:
+def own_endpoint(request: web.BaseRequest, call: Call, destination: Destination) -> Endpoint:
     """The request's own upstream, with the credential that the request itself is forwarded with."""
-    destination = exchange.destination
-    assert destination
-    forwarded = headers_for(request, destination)
-    headers = {name: forwarded[name] for name in _CREDENTIALS if name in forwarded}
-    in_query = None if destination.held_key else request.query.get(KEY_PARAMETER)
-    if key := headers.pop("x-goog-api-key", None) or headers.get("x-api-key") or in_query:
+    vendor, forwarded = APIS[call.api].vendor, headers_for(request, destination)
+    headers = {name: forwarded[name] for name in CREDENTIAL_HEADERS if name in forwarded}
+    in_query = request.query.get(vendor.key_parameter) if vendor.key_parameter and not destination.held_key else None
+    if key := headers.get(vendor.key_header) or in_query:
         headers.setdefault("authorization", f"Bearer {key}")  # as each vendor's compatible endpoint expects it
-    root = "/openai" if exchange.route.path.startswith("/openai/") else ""
-    return Endpoint(url_for(destination, _CHAT_PATHS.get(exchange.api, root + CHAT_PATH), ""), headers)
+        if vendor.key_parameter:  # that endpoint takes the key in one place only
+            headers.pop(vendor.key_header, None)
+    root = "/openai" if call.route.path.startswith("/openai/") else ""
+    return Endpoint(url_for(destination, root + vendor.chat_path, ""), headers)

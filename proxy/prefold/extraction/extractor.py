@@ -1,21 +1,26 @@
 """The extractor's two parts in a request: findings for its fold, and reading ahead for the next one."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 from aiohttp import web
 
 from prefold.accounting import Accountant
+from prefold.engine.shaper import Inputs, Shaper
 from prefold.extraction.choices import Choices
 from prefold.extraction.endpoint import named_endpoint, own_endpoint
 from prefold.extraction.keys import FindingKeys
 from prefold.extraction.reader import BackgroundReader, Job
-from prefold.flow.shaping import fail_open
-from prefold.request.exchange import Exchange
+from prefold.request.call import Call
+from prefold.request.caller import Destination
+from prefold.request.report import Report, Step
+from prefold.request.versions import Checked
 from prefold.upstream.sender import Sender
-from prefold_cache_keys.protocols import Snapshot
 from prefold_cache_keys.stores import Stores
+from prefold_policies.enforce.withhold import CannotWithhold
 from prefold_policies.memo import Memo
-from prefold_policies.policy.policy import Policy
+from prefold_policies.policy.settings import Mode
 from prefold_policies.prompt.conversation import Api
 from prefold_policies.proposals.findings import Findings
 from prefold_policies.proposals.question import batches
@@ -24,6 +29,8 @@ from prefold_policies.workspace import Workspace
 
 MEMO_BYTES = 16 * 2**20
 
+Runner = Callable[[Callable[[], Plan]], Awaitable[Plan]]
+
 
 class Extractor:
     def __init__(self, stores: Stores, upstream: Sender, accountant: Accountant) -> None:
@@ -31,43 +38,62 @@ class Extractor:
         self.choices = Choices(stores.values, memo)
         self.reader = BackgroundReader(stores, upstream, accountant, memo)
 
+    def assist(
+        self, request_id: str, call: Call, destination: Destination, checked: Checked, report: Report
+    ) -> "Assistance | None":
+        settings = call.effective.settings
+        if settings.extraction.model and settings.mode is Mode.ENFORCE:
+            return Assistance(self, settings.extraction.model, request_id, call, destination, checked, report)
+        return None
+
 
 @dataclass(slots=True)
 class Assistance:
     """For one request. A fault of ours here leaves it with the rules' ledger."""
 
     extractor: Extractor
-    exchange: Exchange
-    snapshot: Snapshot | None
+    model: str
+    request_id: str
+    call: Call
+    destination: Destination
+    checked: Checked
+    report: Report
     planned: tuple[FindingKeys, Workspace] | None = None
 
-    async def findings_for(self, plan: Plan, workspace: Workspace) -> Findings:
-        keys = FindingKeys(self.exchange, self.snapshot, plan) if self.snapshot else None
-        self.planned = (keys, workspace) if keys else None
-        if not (plan.fold and plan.fold.allowance):
-            return Findings()
+    async def findings_for(self, shaper: Shaper, inputs: Inputs, run: Runner) -> Findings:
         try:
-            return await self.extractor.choices.settle(self.exchange, plan, keys, workspace)
+            plan = await run(partial(shaper.plan, inputs))
+            return await self._settle(plan, shaper.workspace(self.call.api, inputs.policy))
+        except CannotWithhold:  # shaping will refuse the request
+            return Findings()
         except Exception as error:
-            fail_open(self.exchange, "extraction", error)
+            self.report.fail_open(Step.EXTRACTION, error)
             return Findings()
 
-    def read_ahead(self, policy: Policy, request: web.BaseRequest) -> None:
+    def read_ahead(self, request: web.BaseRequest) -> None:
         """Once the upstream has accepted the request, so that a caller with a bad key cannot make us spend."""
         if self.planned:
             try:
-                self._start(policy, request, *self.planned)
+                self._start(request, *self.planned)
             except Exception as error:
-                fail_open(self.exchange, "extraction", error)
+                self.report.fail_open(Step.EXTRACTION, error)
 
-    def _start(self, policy: Policy, request: web.BaseRequest, keys: FindingKeys, workspace: Workspace) -> None:
-        plan, settings, caller = keys.plan, workspace.settings, self.exchange.caller
-        model, name = settings.extraction.model, settings.extraction.upstream
-        assert caller and model
+    async def _settle(self, plan: Plan, workspace: Workspace) -> Findings:
+        keys, checked = None, self.checked
+        if checked.snapshot:
+            keys = FindingKeys(self.call, self.destination, checked.documents, checked.snapshot, plan)
+            self.planned = keys, workspace
+        if not (plan.fold and plan.fold.allowance):
+            return Findings()
+        return await self.extractor.choices.settle(self.call.caller, plan, keys, workspace)
+
+    def _start(self, request: web.BaseRequest, keys: FindingKeys, workspace: Workspace) -> None:
+        plan, settings, call = keys.plan, workspace.settings, self.call
         if plan.budget.fold_at is None or plan.original.server_held:
             return
         is_near = plan.original.tokens >= plan.budget.fold_at * settings.fold.trigger * settings.extraction.start_at
         if is_near and (full := batches(plan, len(plan.history.items))):
-            endpoint = named_endpoint(policy, name) if name else own_endpoint(request, self.exchange)
-            priced_as = policy.resolve(caller.tenant, None, model, Api.CHAT).priced_as
-            self.extractor.reader.start(Job(keys, full, endpoint, priced_as, workspace))
+            name = settings.extraction.upstream
+            endpoint = named_endpoint(call.policy, name) if name else own_endpoint(request, call, self.destination)
+            priced_as = call.policy.resolve(call.caller.tenant, None, self.model, Api.CHAT).priced_as
+            self.extractor.reader.start(Job(self.request_id, keys, full, endpoint, self.model, priced_as, workspace))

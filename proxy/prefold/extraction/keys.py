@@ -4,12 +4,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefold.request.exchange import Exchange
+from prefold.request.call import Call
+from prefold.request.caller import Destination
 from prefold.request.versions import labels_to_read, scope_of, subjects_of
 from prefold_cache_keys.keys import key_of
 from prefold_cache_keys.protocols import Snapshot
 from prefold_cache_keys.scopes import Label, labels_of
 from prefold_policies.compact.ledger import GENERATOR_VERSION
+from prefold_policies.prompt.conversation import DocumentRef
 from prefold_policies.proposals import PROPOSALS_VERSION
 from prefold_policies.proposals.findings import Findings
 from prefold_policies.shaping.plan import Plan
@@ -32,7 +34,9 @@ def decoded(value: bytes | None) -> Findings:
 class FindingKeys(Struct, frozen=True):
     """For one request, from the versions that were read before its work began."""
 
-    exchange: Exchange
+    call: Call
+    destination: Destination
+    documents: frozenset[DocumentRef]
     snapshot: Snapshot
     plan: Plan
 
@@ -46,23 +50,19 @@ class FindingKeys(Struct, frozen=True):
 
     @property
     def tags(self) -> list[Label]:
-        caller = self.exchange.caller
-        assert caller
-        return labels_of(caller.tenant, caller.principal, {document.id for document in self.exchange.documents})
+        caller = self.call.caller
+        return labels_of(caller.tenant, caller.principal, {document.id for document in self.documents})
 
     def _key(self, kind: str, length: int, *inputs: object) -> str:
         """For a result that follows from `inputs` and the history's first `length` items.
 
         Documents that later turns bring, and edits to other callers' rules, leave it alone, and so the prefix too.
         """
-        caller, policy, history = self.exchange.caller, self.plan.policy, self.plan.original.history
-        assert caller
+        caller, policy, history = self.call.caller, self.plan.policy, self.plan.original.history
         documents = {document for at in history.notable if at < length for document in history.items[at].documents}
         documents.update(caller.documents)
         states = {label: self.snapshot.states[label] for label in labels_to_read(documents, subjects_of(caller))}
-        scope = replace(
-            scope_of(self.exchange, Snapshot(self.snapshot.epoch, states), f"{GENERATOR_VERSION} {PROPOSALS_VERSION}"),
-            documents=[(document.id, document.version) for document in documents],
-            policy_version=policy.settings.fingerprint.hex(),
-        )
+        snapshot, generator = Snapshot(self.snapshot.epoch, states), f"{GENERATOR_VERSION} {PROPOSALS_VERSION}"
+        scope = scope_of(self.call, self.destination, documents, snapshot, generator)
+        scope = replace(scope, policy_version=policy.settings.fingerprint.hex())
         return key_of(kind, scope, policy.profile.vocabulary, self.plan.history.chain[length], encoded(inputs))

@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from prefold.accounting import Accountant
 from prefold.apis.usage import Usage
+from prefold.errors import describe
 from prefold.extraction.asking import request_for, verdict_on
 from prefold.extraction.endpoint import CallFailed, Completion, Endpoint
 from prefold.extraction.keys import FindingKeys, encoded
 from prefold.extraction.spend import Spend
-from prefold.logs import describe
 from prefold.upstream.sender import Sender
 from prefold_cache_keys.stores import Stores, StoreUnavailable
 from prefold_policies.memo import Memo
@@ -25,9 +25,11 @@ log = structlog.get_logger()
 
 
 class Job(Struct, frozen=True):
+    request_id: str
     keys: FindingKeys
     batches: list[range]
     endpoint: Endpoint
+    model: str
     priced_as: str
     workspace: Workspace
 
@@ -37,8 +39,7 @@ class Job(Struct, frozen=True):
 
     @property
     def tenant(self) -> str:
-        assert self.keys.exchange.caller
-        return self.keys.exchange.caller.tenant
+        return self.keys.call.caller.tenant
 
 
 class BackgroundReader:
@@ -61,7 +62,6 @@ class BackgroundReader:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _run(self, job: Job, last: str) -> None:
-        request_id = job.keys.exchange.id
         try:
             keys = await asyncio.to_thread(job.keys.of_batches, job.batches)
             found = await self._stores.values.get_many(keys)
@@ -69,11 +69,11 @@ class BackgroundReader:
             if all([await self._read(job, batch, key) for batch, key in missing]):
                 self._memo.put(last, True)
         except CallFailed as failure:
-            log.warning("extraction_failed", request_id=request_id, reason=str(failure))
+            log.warning("extraction_failed", request_id=job.request_id, reason=str(failure))
         except StoreUnavailable:
             pass  # the store logs its own outage
         except Exception as error:  # our own bug; nobody awaits this task
-            log.error("extraction_failed", request_id=request_id, reason="internal_error", error=describe(error))
+            log.error("extraction_failed", request_id=job.request_id, reason="internal_error", error=describe(error))
         finally:
             del self.running[last]
 
@@ -87,7 +87,7 @@ class BackgroundReader:
         request, tokens = await asyncio.to_thread(request_for, history, batch, job.workspace)
         completion = await self._call(job, request, tokens)
         verdict = await asyncio.to_thread(verdict_on, completion, history, batch, job.workspace)
-        log.info("extraction", request_id=job.keys.exchange.id, entries=dict(verdict.entries), summary=verdict.summary)
+        log.info("extraction", request_id=job.request_id, entries=dict(verdict.entries), summary=verdict.summary)
         await self._stores.values.put(key, encoded(verdict.findings), job.settings.ttl_seconds, job.keys.tags)
         return True
 
@@ -98,7 +98,6 @@ class BackgroundReader:
 
     async def _call(self, job: Job, request: dict[str, object], tokens: int) -> Completion:
         settings, most = job.settings, tokens + job.settings.max_output_tokens
-        assert settings.model
         if (hour := self._spend.reserve(job.tenant, most, settings.max_tokens_per_hour)) is None:
             raise CallFailed("spend_cap")
         usage: Usage | None = Usage(input=tokens)  # an estimate, unless the reply says better
@@ -115,4 +114,4 @@ class BackgroundReader:
             raise
         finally:
             if usage:
-                self._accountant.add_extraction(job.tenant, settings.model, job.priced_as, usage)
+                self._accountant.add_extraction(job.tenant, job.model, job.priced_as, usage)

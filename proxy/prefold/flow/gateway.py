@@ -8,19 +8,18 @@ import time
 import structlog
 from aiohttp import web
 
-from prefold.apis.routes import Route, route_of
-from prefold.errors import Refusal
+from prefold.apis.registry import APIS
+from prefold.apis.routing import likely_api, route_of
+from prefold.errors import Refusal, describe
 from prefold.flow.bodies import Body
 from prefold.flow.passthrough import pass_through
-from prefold.flow.prompts import PromptCall
+from prefold.flow.prompts import PromptFlow
 from prefold.flow.reporting import refusal_response, report_headers
 from prefold.flow.services import Services
-from prefold.logs import describe
-from prefold.request.exchange import Exchange
+from prefold.request.exchange import CLIENT_LEFT, Exchange
 from prefold.request.identity import identify
-from prefold_policies.prompt.conversation import Api
 
-CLIENT_LEFT = 499
+CLIENT_LEFT_STATUS = 499
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -35,17 +34,18 @@ class Gateway:
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         exchange, body = _open(request), Body(request, self._services.intake)
+        delivery = exchange.delivery
         self.open_requests.add(exchange.id)
         try:
             response = await self._serve(request, exchange, body)
         except Refusal as refusal:
             response = self._refuse(exchange, refusal)
         except (asyncio.CancelledError, ConnectionError) as error:
-            if not exchange.delivered:
-                exchange.status, exchange.error = exchange.status or CLIENT_LEFT, exchange.error or "client_left"
+            if not delivery.complete:
+                delivery.status, delivery.error = delivery.status or CLIENT_LEFT_STATUS, delivery.error or CLIENT_LEFT
             if isinstance(error, asyncio.CancelledError):
                 raise
-            response = web.Response(status=CLIENT_LEFT)
+            response = web.Response(status=CLIENT_LEFT_STATUS)
         except Exception as error:  # aiohttp's own 500 is not in the API's shape, and its log line may hold a key
             log.error("internal_error", request_id=exchange.id, error=describe(error))
             if request.writer.output_size and request.transport:
@@ -54,7 +54,9 @@ class Gateway:
         finally:
             body.release()
             self.open_requests.discard(exchange.id)
-            exchange.total_seconds = time.perf_counter() - exchange.clock
+            for fault in exchange.report.faults:
+                log.error("failed_open", request_id=exchange.id, step=fault.step, error=fault.error)
+            delivery.total_seconds = time.perf_counter() - exchange.clock
             self._services.accountant.add(exchange)
         if self.draining:
             response.force_close()
@@ -64,14 +66,14 @@ class Gateway:
         policy = self._services.policy_file.current
         if request.headers.get("Upgrade", "").lower() == "websocket":
             raise Refusal(426, "websocket_not_supported", "prefold does not relay WebSockets. Use HTTP.")
-        exchange.caller = identify(policy, request.headers, request.query)
+        exchange.caller = caller = identify(policy, request.headers, request.query)
         if exchange.route.has_prompt:
-            return await PromptCall(self._services, policy, request, exchange).serve(body)
-        return await pass_through(self._services, policy, request, exchange, body)
+            return await PromptFlow(self._services, request, exchange).serve(policy, caller, body)
+        return await pass_through(self._services, request, exchange, policy, caller, body)
 
     def _refuse(self, exchange: Exchange, refusal: Refusal) -> web.Response:
-        exchange.status, exchange.error = refusal.status, refusal.code
-        return refusal_response(refusal, self._services.shaper.adapters[exchange.api].replies, report_headers(exchange))
+        exchange.delivery.status, exchange.delivery.error = refusal.status, refusal.code
+        return refusal_response(refusal, APIS[exchange.api].replies, report_headers(exchange))
 
 
 def _open(request: web.Request) -> Exchange:
@@ -82,18 +84,7 @@ def _open(request: web.Request) -> Exchange:
         id=f"pf_{time.time_ns() // 1_000_000:011x}{random.getrandbits(56):014x}",
         started=time.time(),
         clock=time.perf_counter(),
-        method=request.method,
         route=route,
-        api=route.api or _likely_api(request, route),
+        api=route.api or likely_api(route, request.headers, request.query),
         traceparent=traceparent[0] if traceparent else None,
     )
-
-
-def _likely_api(request: web.Request, route: Route) -> Api:
-    """For routes that several vendors share, such as /v1/models and /v1/files."""
-    headers = request.headers
-    if "anthropic-version" in headers or route.path.startswith("/v1/messages"):
-        return Api.MESSAGES
-    if "x-goog-api-key" in headers or "key" in request.query or route.path.startswith(("/v1beta", "/upload/")):
-        return Api.GEMINI
-    return Api.MESSAGES if "x-api-key" in headers else Api.CHAT

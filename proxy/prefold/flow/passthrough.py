@@ -7,13 +7,17 @@ from aiohttp import web
 
 from prefold.apis.parts import as_text
 from prefold.apis.rawjson import Unreadable, loads, members
+from prefold.apis.registry import APIS
 from prefold.config.options import MIB
 from prefold.errors import Refusal
 from prefold.flow.bodies import Body
-from prefold.flow.enforcement import enforce, enforce_versions, resolve
 from prefold.flow.relay import Relay
 from prefold.flow.services import Services
+from prefold.request.access import admit, destination_of
+from prefold.request.call import resolve
+from prefold.request.caller import Caller
 from prefold.request.exchange import Exchange
+from prefold.request.versions import check_versions
 from prefold.upstream.sender import headers_for, url_for
 from prefold_policies.policy.policy import Policy
 
@@ -21,7 +25,7 @@ SMALL_BODY_BYTES = MIB  # read whole, so that it can go over a kept-alive connec
 
 
 async def pass_through(
-    services: Services, policy: Policy, request: web.Request, exchange: Exchange, body: Body
+    services: Services, request: web.Request, exchange: Exchange, policy: Policy, caller: Caller, body: Body
 ) -> web.StreamResponse:
     content: bytes | AsyncIterator[bytes] | None = None
     model, unreadable = "", None
@@ -32,19 +36,20 @@ async def pass_through(
         content = await body.read() if small or (names_model and is_json) else body.pieces()
         if names_model and isinstance(content, bytes):
             model, unreadable = _model_in(await body.decoded(content), is_json)
-    effective = resolve(policy, exchange, [model], services.options.upstream_for(exchange.api))
-    if unreadable and effective.settings.allowed_models is not None:
-        enforce(exchange, Refusal(400, "unreadable_body", f"prefold cannot tell the body's model: {unreadable}."))
+    exchange.call = call = resolve(policy, caller, exchange.route, exchange.api, model)
+    destination, report = destination_of(call, services.options.upstream_for(call.api)), exchange.report
+    admit(call, report)
+    if unreadable and call.effective.settings.allowed_models is not None:
+        report.refuse(call, Refusal(400, "unreadable_body", f"prefold cannot tell the body's model: {unreadable}."))
 
-    assert exchange.caller and exchange.destination
-    if exchange.caller.documents:
-        exchange.documents = frozenset(exchange.caller.documents)
-        await enforce_versions(services.stores.versions, exchange)
-    url = url_for(exchange.destination, exchange.route.raw_path, request.rel_url.raw_query_string)
-    exchange.added_seconds = time.perf_counter() - exchange.clock
-    headers = headers_for(request, exchange.destination)
+    if caller.documents:
+        exchange.documents = frozenset(caller.documents)
+        await check_versions(services.stores.versions, call, frozenset(), report)
+    url = url_for(destination, exchange.route.raw_path, request.rel_url.raw_query_string)
+    exchange.delivery.added_seconds = time.perf_counter() - exchange.clock
+    headers = headers_for(request, destination)
     async with await services.upstream.send(request.method, url, headers, content, decode=False) as reply:
-        return await Relay(request, exchange, reply, services.shaper.adapters[exchange.api].replies).run(decoded=False)
+        return await Relay(request, exchange, reply, APIS[exchange.api].replies).run(decoded=False)
 
 
 def _model_in(body: bytes, is_json: bool) -> tuple[str, Unreadable | None]:

@@ -36,8 +36,8 @@ class Relay:
 
     async def run(self, *, decoded: bool, guarded: bool = False, keep: int = 0) -> web.StreamResponse:
         """`guarded`: no part of a reply that is not an event stream may go out before all of it is checked."""
-        self._exchange.status = self._reply.status
-        self._exchange.first_byte_seconds = time.perf_counter() - self._exchange.clock
+        self._exchange.delivery.status = self._reply.status
+        self._exchange.delivery.first_byte_seconds = time.perf_counter() - self._exchange.clock
         self._keep, self.copy = keep, bytearray() if keep else None
         length = self._headers.get("Content-Length")
         if decoded and self._headers.get("Content-Encoding", "").lower() in ("gzip", "deflate", "zstd"):
@@ -114,6 +114,6 @@ class Relay:
 
     def _break_off(self, refusal: Refusal) -> None:
         """Close without the final chunk, so that no client can take the reply for complete."""
-        self._exchange.error = refusal.code
+        self._exchange.delivery.error = refusal.code
         if self._request.transport:
             self._request.transport.close()

@@ -8,15 +8,15 @@ from prefold.request.exchange import Exchange
 
 
 def report_headers(exchange: Exchange) -> dict[str, str]:
-    headers = {"Prefold-Request-Id": exchange.id, "Prefold-Cache": exchange.cache}
+    headers = {"Prefold-Request-Id": exchange.id, "Prefold-Cache": exchange.cache.outcome}
     if exchange.tokens_received is not None:
         headers["Prefold-Tokens-Received"] = str(exchange.tokens_received)
         headers["Prefold-Tokens-Sent"] = str(exchange.tokens_sent or 0)
-        headers["Prefold-Actions"] = ", ".join(exchange.actions) or "none"
+        headers["Prefold-Actions"] = ", ".join(exchange.report.actions) or "none"
     if exchange.observed and exchange.shaped:
         headers["Prefold-Tokens-Would-Send"] = str(exchange.shaped.layout.total)
-    if exchange.warnings:
-        headers["Prefold-Warnings"] = ", ".join(exchange.warnings)
+    if exchange.report.warnings:
+        headers["Prefold-Warnings"] = ", ".join(exchange.report.warnings)
     return headers
 
 

@@ -11,14 +11,17 @@ import msgspec
 from aiohttp.web import BaseRequest
 from msgspec import Struct
 
+from prefold.apis.registry import KEY_HEADERS, KEY_PARAMETERS
 from prefold.apis.usage import Usage
-from prefold.request.exchange import Exchange
-from prefold.request.identity import KEY_HEADERS, KEY_PARAMETER
+from prefold.engine.reading import Prompt
+from prefold.request.caller import Destination
+from prefold.request.exchange import CacheOutcome, CacheResult
 from prefold.request.versions import Checked, scope_of
 from prefold_cache_keys.keys import Field, key_of
 from prefold_cache_keys.protocols import StoreUnavailable, ValueStore
-from prefold_cache_keys.scopes import labels_of
+from prefold_cache_keys.scopes import Label, labels_of
 from prefold_policies.compact.ledger import GENERATOR_VERSION
+from prefold_policies.policy.settings import ResponseCacheSettings
 
 REPLY_FORMAT = "reply1"  # part of the key, so that no release reads another's format
 THREAD_BYTES = 2**20  # a longer body is hashed off the event loop
@@ -47,6 +50,7 @@ class Reason(StrEnum):
     NO_STORE = "no_store"
     NO_CACHE = "no_cache"
     SERVER_HISTORY = "server_history"
+    STATUS = "status"
     STORE_DOWN = "store_unavailable"
 
 
@@ -57,13 +61,18 @@ class StoredReply(Struct, frozen=True):
     stored_at: float
 
 
-class Lookup(Struct, frozen=True):
-    reply: StoredReply | None = None
-    key: str | None = None  # to store the upstream's reply under; made from versions read before the work began
+class Slot(Struct, frozen=True):
+    """Where the upstream's reply may be stored. Its key is made from versions read before the work began."""
 
-    @property
-    def storable(self) -> bool:
-        return self.key is not None
+    key: str
+    tags: list[Label]
+    settings: ResponseCacheSettings
+
+
+class Lookup(Struct, frozen=True):
+    result: CacheResult = CacheResult()
+    reply: StoredReply | None = None
+    slot: Slot | None = None
 
 
 class ResponseCache:
@@ -72,61 +81,61 @@ class ResponseCache:
         self._generator = f"{version('prefold')} {GENERATOR_VERSION}"  # another may shape a request differently
         self._decode = msgspec.msgpack.Decoder(StoredReply).decode
 
-    async def lookup(self, exchange: Exchange, checked: Checked, request: BaseRequest, body: bytes) -> Lookup:
+    async def lookup(
+        self, prompt: Prompt, destination: Destination, checked: Checked, request: BaseRequest, body: bytes
+    ) -> Lookup:
+        call, caller, conversation = prompt.call, prompt.call.caller, prompt.conversation
         control = ",".join(request.headers.getall("Cache-Control", ())).lower()
         if "no-store" in control:
-            return _ended(exchange, "bypass", Reason.NO_STORE)
-        if (conversation := exchange.conversation) and (conversation.server_held or conversation.traits.starts_thread):
-            return _ended(exchange, "bypass", Reason.SERVER_HISTORY)
+            return _bypass(Reason.NO_STORE)
+        if conversation.server_held or conversation.traits.starts_thread:
+            return _bypass(Reason.SERVER_HISTORY)
         if checked.snapshot is None:
-            return _ended(exchange, "bypass", Reason.STORE_DOWN)
+            return _bypass(Reason.STORE_DOWN)
         if checked.standing.withheld:
-            return _ended(exchange, "miss", Reason.WITHHELD)
+            return _miss(Reason.WITHHELD)
         digest = _sha256(body) if len(body) < THREAD_BYTES else await asyncio.to_thread(_sha256, body)
-        scope = scope_of(exchange, checked.snapshot, self._generator)
-        key = key_of(REPLY_FORMAT, scope, *_envelope(exchange, request), digest)
+        scope = scope_of(call, destination, checked.documents, checked.snapshot, self._generator)
+        key = key_of(REPLY_FORMAT, scope, *_envelope(request), str(caller.budget), destination.held_key, digest)
+        tags = labels_of(caller.tenant, caller.principal, {document.id for document in checked.documents})
+        slot = Slot(key, tags, call.effective.settings.response_cache)
         if "no-cache" in control:
-            return _ended(exchange, "bypass", Reason.NO_CACHE, key)
-        return await self._fetch(exchange, key, _MAX_AGE.search(control))
+            return _bypass(Reason.NO_CACHE, slot)
+        return await self._fetch(slot, _MAX_AGE.search(control))
 
-    async def store(
-        self, lookup: Lookup, exchange: Exchange, content_type: str, body: bytes, unfit: str | None
-    ) -> None:
-        if lookup.key is None:
-            return
-        assert exchange.caller and exchange.policy
-        caller, settings = exchange.caller, exchange.policy.settings.response_cache
-        if unfit or len(body) > settings.max_bytes:
-            exchange.cache_reason = unfit or Reason.TOO_LARGE
-            return
-        value = msgspec.msgpack.encode(StoredReply(content_type, body, exchange.usage, time.time()))
-        tags = labels_of(caller.tenant, caller.principal, {document.id for document in exchange.documents})
+    async def store(self, slot: Slot, content_type: str, body: bytes, usage: Usage | None) -> Reason | None:
+        """Returns why the reply was not stored, if it was not."""
+        if len(body) > slot.settings.max_bytes:
+            return Reason.TOO_LARGE
+        value = msgspec.msgpack.encode(StoredReply(content_type, body, usage, time.time()))
         try:
-            await self._values.put(lookup.key, value, settings.ttl_seconds, tags)
+            await self._values.put(slot.key, value, slot.settings.ttl_seconds, slot.tags)
         except StoreUnavailable:
-            exchange.cache_reason = Reason.STORE_DOWN
+            return Reason.STORE_DOWN
+        return None
 
-    async def _fetch(self, exchange: Exchange, key: str, max_age: re.Match[str] | None) -> Lookup:
+    async def _fetch(self, slot: Slot, max_age: re.Match[str] | None) -> Lookup:
         try:
-            reply = self._decode(await self._values.get(key) or b"")
+            reply = self._decode(await self._values.get(slot.key) or b"")
         except StoreUnavailable:
-            return _ended(exchange, "bypass", Reason.STORE_DOWN)
+            return _bypass(Reason.STORE_DOWN)
         except msgspec.DecodeError:  # absent, or damaged and about to be replaced
-            return _ended(exchange, "miss", Reason.NOT_FOUND, key)
+            return _miss(Reason.NOT_FOUND, slot)
         if max_age and abs(time.time() - reply.stored_at) >= int(max_age[1]):
-            return _ended(exchange, "miss", Reason.TOO_OLD, key)
-        exchange.cache, exchange.cache_reason, exchange.usage = "hit", Reason.FOUND, reply.usage
-        return Lookup(reply)
+            return _miss(Reason.TOO_OLD, slot)
+        return Lookup(CacheResult(CacheOutcome.HIT, Reason.FOUND), reply)
 
 
-def _ended(exchange: Exchange, outcome: str, reason: Reason, key: str | None = None) -> Lookup:
-    exchange.cache, exchange.cache_reason = outcome, reason
-    return Lookup(key=key)
+def _bypass(reason: Reason, slot: Slot | None = None) -> Lookup:
+    return Lookup(CacheResult(CacheOutcome.BYPASS, reason), slot=slot)
 
 
-def _envelope(exchange: Exchange, request: BaseRequest) -> tuple[Field, ...]:
+def _miss(reason: Reason, slot: Slot | None = None) -> Lookup:
+    return Lookup(CacheResult(CacheOutcome.MISS, reason), slot=slot)
+
+
+def _envelope(request: BaseRequest) -> tuple[Field, ...]:
     """All of the request but its body. Sorting by name alone keeps the order of repeated headers."""
-    assert exchange.caller and exchange.destination
     headers = [
         (name, value)
         for spelled, value in request.headers.items()
@@ -134,10 +143,8 @@ def _envelope(exchange: Exchange, request: BaseRequest) -> tuple[Field, ...]:
     ]
     return (
         request.rel_url.raw_path,
-        [pair for pair in request.query.items() if pair[0] != KEY_PARAMETER],
+        [pair for pair in request.query.items() if pair[0] not in KEY_PARAMETERS],
         sorted(headers, key=lambda header: header[0]),
-        str(exchange.caller.budget),
-        exchange.destination.held_key,
     )
 
 

@@ -1,14 +1,16 @@
 """What one worker builds at start-up and every request uses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from prefold.accounting import Accountant
 from prefold.config.options import Options
 from prefold.config.policy_file import PolicyFile
+from prefold.engine.shaper import Shaper
 from prefold.extraction.extractor import Extractor
 from prefold.flow.bodies import Intake
 from prefold.flow.response_cache import ResponseCache
-from prefold.flow.shaping import Shaper
+from prefold.flow.threads import Threads
+from prefold.flow.unknown_models import UnknownModels
 from prefold.upstream.sender import Sender
 from prefold_cache_keys.stores import Stores
 
@@ -20,7 +22,9 @@ class Services:
     stores: Stores
     intake: Intake
     shaper: Shaper
+    threads: Threads
     cache: ResponseCache
     upstream: Sender
     accountant: Accountant
     extractor: Extractor
+    unknown_models: UnknownModels = field(default_factory=UnknownModels)

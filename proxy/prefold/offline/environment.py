@@ -1,46 +1,32 @@
 """The variables that tell SDKs where an API is: read for our upstreams, then set to lead to us."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from prefold.apis.description import Vendor
 from prefold.config.options import checked_upstream
 from prefold.errors import StartupError
-from prefold_policies.prompt.conversation import Api
 
 VERSIONS = ("/v1", "/v1beta")
 
 
-@dataclass(frozen=True, slots=True)
-class Vendor:
-    name: str
-    apis: tuple[Api, ...]
-    variables: tuple[str, ...]
-    usual_version: str = ""  # what its SDKs expect at the end of a base URL
-
-    def base_url_in(self, environment: Mapping[str, str]) -> str | None:
-        urls = {name: url for name in self.variables if (url := environment.get(name, "").strip())}
-        if len({url.rstrip("/") for url in urls.values()}) > 1:  # one's key would be sent to the other
-            raise StartupError(f"{' and '.join(urls)} name different servers. Unset one, or give --upstream.")
-        for name, url in urls.items():
-            try:
-                return checked_upstream(url)
-            except StartupError as error:
-                raise StartupError(str(error).replace("--upstream", name)) from None
-        return None
-
-    def leading_to(self, proxy_url: str, base_url: str | None) -> dict[str, str]:
-        """The new URL ends as the old one did, so each request reaches the very path that it would have."""
-        path = urlsplit(base_url).path.rstrip("/") if base_url else self.usual_version
-        version = next((version for version in VERSIONS if path.endswith(version)), "")
-        return dict.fromkeys(self.variables, proxy_url + version)
+def base_url_in(environment: Mapping[str, str], vendor: Vendor) -> str | None:
+    urls = {name: url for name in vendor.url_variables if (url := environment.get(name, "").strip())}
+    if len({url.rstrip("/") for url in urls.values()}) > 1:  # one's key would be sent to the other
+        raise StartupError(f"{' and '.join(urls)} name different servers. Unset one, or give --upstream.")
+    for name, url in urls.items():
+        try:
+            return checked_upstream(url)
+        except StartupError as error:
+            raise StartupError(str(error).replace("--upstream", name)) from None
+    return None
 
 
-VENDORS = (
-    Vendor("OpenAI", (Api.CHAT, Api.RESPONSES), ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "/v1"),
-    Vendor("Anthropic", (Api.MESSAGES,), ("ANTHROPIC_BASE_URL",)),
-    Vendor("Gemini", (Api.GEMINI,), ("GOOGLE_GEMINI_BASE_URL",)),
-)
+def leading_to(proxy_url: str, vendor: Vendor, base_url: str | None) -> dict[str, str]:
+    """The new URL ends as the old one did, so each request reaches the very path that it would have."""
+    path = urlsplit(base_url).path.rstrip("/") if base_url else vendor.url_version
+    version = next((version for version in VERSIONS if path.endswith(version)), "")
+    return dict.fromkeys(vendor.url_variables, proxy_url + version)
 
 
 def bypassing_proxies(environment: Mapping[str, str], host: str) -> dict[str, str]:

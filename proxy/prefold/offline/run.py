@@ -12,12 +12,14 @@ from pathlib import Path
 
 from yarl import URL
 
-from prefold.apis.routes import route_of
+from prefold.apis.registry import APIS, VENDORS
+from prefold.apis.routing import route_of
 from prefold.config.options import Options
 from prefold.config.policy_file import load_policy
 from prefold.offline.embedded import LOOPBACK, embedded, logging_to, on_signals, savings_in
-from prefold.offline.environment import VENDORS, bypassing_proxies
-from prefold.request.access import destination
+from prefold.offline.environment import base_url_in, bypassing_proxies, leading_to
+from prefold.request.access import destination_of
+from prefold.request.call import resolve
 from prefold.request.caller import Caller
 
 # As a shell has them.
@@ -34,12 +36,12 @@ def run_behind_proxy(command: Sequence[str], options: Options, log: Path | None)
 
 
 async def _run(command: Sequence[str], options: Options) -> int:
-    base_urls = {vendor: None if options.upstream else vendor.base_url_in(os.environ) for vendor in VENDORS}
-    options = replace(options, api_upstreams={api: url for each, url in base_urls.items() if url for api in each.apis})
+    base_urls = {vendor: None if options.upstream else base_url_in(os.environ, vendor) for vendor in VENDORS}
+    options = replace(options, api_upstreams={api: url for api in APIS if (url := base_urls[APIS[api].vendor])})
     async with embedded(options) as proxy:
         environment = {**os.environ, **bypassing_proxies(os.environ, LOOPBACK)}
         for vendor, base_url in base_urls.items():
-            environment |= vendor.leading_to(proxy.url, base_url)
+            environment |= leading_to(proxy.url, vendor, base_url)
         _say(*_plan(options, proxy.url))
         try:
             status = await _outcome_of(command, environment)
@@ -57,8 +59,8 @@ async def _run(command: Sequence[str], options: Options) -> int:
 def _plan(options: Options, proxy_url: str) -> Iterator[str]:
     policy, anyone, route = load_policy(options.policy), Caller("default", ""), route_of("GET", "/v1/models")
     for vendor in VENDORS:
-        api = vendor.apis[0]
-        upstream = URL(destination(policy, anyone, route, api, "", options.upstream_for(api)).base_url)
+        api = next(api for api in APIS if APIS[api].vendor is vendor)
+        upstream = URL(destination_of(resolve(policy, anyone, route, api), options.upstream_for(api)).base_url)
         yield f"{vendor.name} requests go to {upstream.with_query(None)}"  # a query may hold a key
     if any(tenant.upstream for tenant in policy.document.tenants.values()):
         yield "A request with a tenant's key goes to that tenant's upstream instead."

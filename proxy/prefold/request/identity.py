@@ -10,6 +10,7 @@ from itertools import starmap
 from msgspec.structs import replace
 from multidict import CIMultiDictProxy, MultiMapping
 
+from prefold.apis.registry import KEY_HEADERS, KEY_PARAMETERS
 from prefold.errors import Refusal
 from prefold.request.caller import Caller
 from prefold_cache_keys.scopes import BadId, parse_id, parse_versioned_ids
@@ -18,8 +19,6 @@ from prefold_policies.policy.policy import Policy
 from prefold_policies.prompt.conversation import DocumentRef
 
 KEY_PREFIX = "prefold_sk_"
-KEY_HEADERS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
-KEY_PARAMETER = "key"
 
 _OUR_PREFIXES = ("prefold-", "x-prefold-")
 _OUR_FIELDS = ("key", "principal", "permissions", "documents", "budget")
@@ -39,7 +38,8 @@ def hash_of(key: str) -> str:
 
 def identify(policy: Policy, headers: CIMultiDictProxy[str], query: MultiMapping[str]) -> Caller:
     keys = {_bare(value) for name in KEY_HEADERS if name in headers for value in headers.getall(name)}
-    keys.update(query.getall(KEY_PARAMETER, ()))
+    if query:
+        keys.update(key for name in KEY_PARAMETERS for key in query.getall(name, ()))
     keys.discard("")
     # One look at all the names together spares most requests a walk through them.
     names = " ".join(headers).lower()

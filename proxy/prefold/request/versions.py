@@ -5,14 +5,16 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from prefold.errors import Refusal
-from prefold.request.caller import Caller
-from prefold.request.exchange import Exchange
+from prefold.request.call import Call
+from prefold.request.caller import Caller, Destination
+from prefold.request.report import Report
 from prefold_cache_keys.keys import Scope
 from prefold_cache_keys.protocols import Snapshot, StoreUnavailable, VersionStore
 from prefold_cache_keys.scopes import BadId, Facet, Label, check_id
-from prefold_policies.enforce.withhold import Standing, documents_in
-from prefold_policies.policy.settings import DocumentSettings, Mode
+from prefold_policies.enforce.withhold import Standing
+from prefold_policies.policy.settings import Mode
 from prefold_policies.prompt.conversation import DocumentRef
+from prefold_policies.shaping.outcomes import Caution
 
 MAX_DOCUMENTS = 10_000  # for one request, by header and marker together
 
@@ -20,14 +22,23 @@ _MARKER_ADVICE = ' Write id="..." and version="..." in straight quotes, or &lt;p
 
 
 class Checked(Struct, frozen=True):
+    documents: frozenset[DocumentRef] = frozenset()  # declared by header or marker
     standing: Standing = Standing()
     snapshot: Snapshot | None = None  # None if nothing may be cached, since the store could not vouch for it
 
 
-async def check_versions(store: VersionStore, exchange: Exchange) -> Checked:
-    caller, policy, documents = exchange.caller, exchange.policy, exchange.documents
-    assert caller and policy
-    settings = policy.settings
+async def check_versions(store: VersionStore, call: Call, marked: frozenset[DocumentRef], report: Report) -> Checked:
+    """`marked` are those that the prompt declares. In observe mode, what would be refused goes on unchecked."""
+    try:
+        return await _check(store, call, marked, report)
+    except Refusal as refusal:
+        report.refuse(call, refusal)
+    return Checked()
+
+
+async def _check(store: VersionStore, call: Call, marked: frozenset[DocumentRef], report: Report) -> Checked:
+    caller, settings = call.caller, call.effective.settings
+    documents = marked.union(caller.documents)
     _check_ids(documents)
     caches = settings.mode is Mode.ENFORCE and (settings.response_cache.enabled or bool(settings.extraction.model))
     try:
@@ -36,23 +47,26 @@ async def check_versions(store: VersionStore, exchange: Exchange) -> Checked:
         if documents and settings.documents.on_store_failure == "refuse":
             message = "The request declares documents, and prefold cannot reach its store to see if they were revoked."
             raise Refusal(503, "store_unavailable", message) from None
-        exchange.warnings.append("documents_unchecked" if documents else "store_unavailable")
-        return Checked()
-    standing = _enforced(standing_of(documents, snapshot), exchange, settings.documents) if documents else Standing()
-    return Checked(standing, snapshot if all(state.generation for state in snapshot.states.values()) else None)
+        report.warn(Caution.DOCUMENTS_UNCHECKED if documents else Caution.STORE_UNAVAILABLE)
+        return Checked(documents)
+    standing = _enforced(standing_of(documents, snapshot), call, marked, report) if documents else Standing()
+    return Checked(
+        documents, standing, snapshot if all(state.generation for state in snapshot.states.values()) else None
+    )
 
 
-def scope_of(exchange: Exchange, snapshot: Snapshot, generator_version: str) -> Scope:
-    caller, policy, destination = exchange.caller, exchange.policy, exchange.destination
-    assert caller and policy and destination
+def scope_of(
+    call: Call, destination: Destination, documents: Iterable[DocumentRef], snapshot: Snapshot, generator_version: str
+) -> Scope:
+    caller = call.caller
     return Scope(
         tenant=caller.tenant,
         credential=caller.credential,
         principal=caller.principal,
         permissions=caller.permissions,
-        documents=[(document.id, document.version) for document in exchange.documents],
+        documents=[(document.id, document.version) for document in documents],
         snapshot=snapshot,
-        policy_version=policy.version,
+        policy_version=call.effective.version,
         generator_version=generator_version,
         upstream=destination.base_url,
     )
@@ -114,13 +128,13 @@ def _check_ids(documents: frozenset[DocumentRef]) -> None:
                 raise Refusal(400, "invalid_document_marker", message) from None
 
 
-def _enforced(standing: Standing, exchange: Exchange, settings: DocumentSettings) -> Standing:
+def _enforced(standing: Standing, call: Call, marked: frozenset[DocumentRef], report: Report) -> Standing:
     if not standing:
         return standing
-    marked = documents_in(exchange.conversation) if exchange.conversation else frozenset()
+    settings = call.effective.settings.documents
     for document in unmarked(standing.withheld, marked):
         raise Refusal(403, "document_revoked", _cannot_withhold(document, "was revoked or denied"))
-    declared = standing.outdated.intersection(exchange.caller.documents if exchange.caller else ())
+    declared = standing.outdated.intersection(call.caller.documents)
     versionless = marked.intersection(DocumentRef(document.id) for document in declared)  # the header speaks for them
     withheld, outdated = standing.withheld, standing.outdated | versionless
     if outdated and settings.on_outdated == "refuse":
@@ -131,9 +145,9 @@ def _enforced(standing: Standing, exchange: Exchange, settings: DocumentSettings
             raise Refusal(403, "document_outdated", _cannot_withhold(document, "is outdated"))
         withheld, outdated = withheld | outdated, frozenset()
     if standing.outdated:
-        exchange.warnings.append("document_outdated")
+        report.warn(Caution.DOCUMENT_OUTDATED)
     if withheld:
-        exchange.warnings.append("document_withheld")
+        report.warn(Caution.DOCUMENT_WITHHELD)
     return Standing(withheld, outdated)
 
 

@@ -15,6 +15,7 @@ from prefold.apis.chat.reply import REPLIES
 from prefold.config.options import MIB, Options
 from prefold.config.policy_file import PolicyFile
 from prefold.dashboard import dashboard_routes
+from prefold.engine.shaper import Shaper
 from prefold.errors import Refusal, StartupError
 from prefold.extraction.extractor import Extractor
 from prefold.flow.bodies import Intake
@@ -22,7 +23,7 @@ from prefold.flow.gateway import Gateway
 from prefold.flow.reporting import refusal_response
 from prefold.flow.response_cache import ResponseCache
 from prefold.flow.services import Services
-from prefold.flow.shaping import Shaper
+from prefold.flow.threads import Threads
 from prefold.upstream.connections import MAX_HEADER_BYTES
 from prefold.upstream.sender import Sender
 from prefold_cache_keys.stores import open_stores
@@ -65,9 +66,9 @@ async def _open_services(stack: AsyncExitStack, options: Options, policy_file: P
         stores = await stack.enter_async_context(opening)
     except ValueError as error:
         raise StartupError(f"--redis: {error}") from None
-    shaper, upstream = Shaper(options.memo_mib * MIB), Sender(options.idle_timeout)
+    shaper, threads, upstream = Shaper(options.memo_mib * MIB), Threads(), Sender(options.idle_timeout)
     accountant = Accountant(stores, policy_file, options)
-    stack.callback(shaper.close)
+    stack.callback(threads.close)
     stack.push_async_callback(upstream.close)
     stack.push_async_callback(accountant.flush)
     extractor = Extractor(stores, upstream, accountant)
@@ -76,7 +77,7 @@ async def _open_services(stack: AsyncExitStack, options: Options, policy_file: P
         stack.callback(task.cancel)
     intake = Intake(options.max_body_mib * MIB, options.max_in_flight_mib * MIB)
     cache = ResponseCache(stores.values)
-    return Services(options, policy_file, stores, intake, shaper, cache, upstream, accountant, extractor)
+    return Services(options, policy_file, stores, intake, shaper, threads, cache, upstream, accountant, extractor)
 
 
 def _application(services: Services, gateway: Gateway, tokens: Tokens) -> web.Application:

@@ -10,9 +10,9 @@ from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 from yarl import URL
 
+from prefold.apis.registry import CREDENTIAL_HEADERS, KEY_PARAMETERS
 from prefold.errors import Refusal
 from prefold.request.caller import Destination
-from prefold.request.identity import KEY_HEADERS, KEY_PARAMETER
 from prefold.upstream.client import Content, Reply, call
 from prefold.upstream.connections import NeverReceived, open_connector
 
@@ -23,7 +23,6 @@ _HOP_BY_HOP = frozenset(
     | {"transfer-encoding", "upgrade", "http2-settings", "host", "expect"}
 )
 _OURS = ("prefold-", "x-prefold-")
-_ACCOUNT_HEADERS = (*KEY_HEADERS, "openai-organization", "openai-project", "x-goog-user-project")
 _ABOUT_THE_BODY = tuple(map(istr, ("Content-Length", "Content-Encoding", "Content-MD5", "Content-Digest")))
 _DECODABLE = ("gzip", "deflate", "zstd", "identity")
 
@@ -50,7 +49,7 @@ def _is_dropped(name: str) -> bool:
 def headers_for(request: web.BaseRequest, destination: Destination) -> CIMultiDict[str]:
     headers = end_to_end(request.headers)
     if destination.held_key:
-        for name in _ACCOUNT_HEADERS:
+        for name in CREDENTIAL_HEADERS:
             headers.popall(name, None)
         headers.add(*destination.held_key)
     return headers
@@ -79,7 +78,7 @@ def url_for(destination: Destination, raw_path: str, raw_query: str) -> URL:
         return url
     pairs = raw_query.split("&")
     if destination.held_key:
-        pairs = [pair for pair in pairs if unquote_plus(pair.partition("=")[0]) != KEY_PARAMETER]
+        pairs = [pair for pair in pairs if unquote_plus(pair.partition("=")[0]) not in KEY_PARAMETERS]
     given = {pair.partition("=")[0] for pair in pairs}
     pairs += [pair for pair in url.raw_query_string.split("&") if pair and pair.partition("=")[0] not in given]
     return URL.build(

@@ -5,14 +5,12 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from prefold_policies.enforce.withhold import Standing
+from prefold.engine.shaper import Inputs
 from prefold_policies.prompt.conversation import Api
 from prefold_policies.proposals.answer import BadAnswer, judge
 from prefold_policies.proposals.findings import Findings, ledger_with, merged
 from prefold_policies.proposals.question import answer_schema, batches, question
-from prefold_policies.shaping.plan import plan_prompt
 from prefold_policies.shaping.render import render_prompt
-from prefold_policies.workspace import Workspace
 from tests.support.extraction import NO_PLAIN_FACTS
 from tests.support.shaping import Shaping
 from tests.support.wire import assistant, prose, request, results, user
@@ -37,9 +35,8 @@ class Folded:
         shaping = Shaping(1200, extraction={"model": "small", **extraction}, **NO_PLAIN_FACTS)
         shaping.send("chat", request("chat", turns))
         policy = shaping.policy.resolve("default", None, "gpt-5.4", Api.CHAT)
-        reader = shaping.adapters[Api.CHAT].reader(policy.profile.vocabulary)
-        self.workspace = Workspace(policy.settings, reader.tokenizer, reader, shaping.memo)
-        self.plan = plan_prompt(shaping.conversation, policy, Standing(), None, self.workspace)
+        self.workspace = shaping.shaper.workspace(Api.CHAT, policy)
+        self.plan = shaping.shaper.plan(Inputs(shaping.conversation, policy))
 
     def judge(self, *entries, summary=None, batch=range(10)):
         listed = [dict(zip(("source", "type", "quote"), entry, strict=False)) for entry in entries]

@@ -70,6 +70,27 @@ def test_a_growing_conversation_keeps_every_promise(api, model, seed):
     assert 2 <= folds <= 30
 
 
+SPELLINGS = ({"ensure_ascii": False, "separators": (",", ":")}, {"ensure_ascii": True}, {"indent": 6})
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("api", Api)
+def test_what_was_learnt_from_one_spelling_does_not_change_another(api, seed):
+    chooser = random.Random(f"{api}{seed}")
+    turns = [wire.user("请检查日志。")]
+    for number in range(60):
+        output = f"订单 {number}\n" + "等待\n" * chooser.choice([8, 10, 12, 14, 80])
+        turns += [wire.assistant("", [(f"c{number}", "logs", {})]), wire.results((f"c{number}", "logs", output))]
+    warm, prompts = Shaping(1500), []
+    for spelling in chooser.sample(SPELLINGS, len(SPELLINGS)):
+        body, cold = json.dumps(wire.request(api, turns), **spelling).encode(), Shaping(1500)
+        prompts.append(warm.send(api, body))
+        cold.send(api, body)
+        assert warm.outgoing == cold.outgoing
+    assert warm.shaped.folds > 1
+    assert prompts[0] == prompts[1] == prompts[2]
+
+
 @pytest.mark.parametrize("api", Api)
 def test_a_tool_exchange_is_kept_or_folded_whole_wherever_the_cut_lands(api):
     body = wire.request(api, wire.agent_run(8, words=30, parallel=3, signature="signed"))

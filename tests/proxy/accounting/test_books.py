@@ -5,10 +5,11 @@ from hypothesis import strategies as st
 from msgspec.structs import astuple
 
 from prefold.accounting.books import Books
-from prefold.apis.routes import route_of
+from prefold.apis.routing import route_of
 from prefold.apis.usage import Usage
+from prefold.request.call import Call
 from prefold.request.caller import Caller
-from prefold.request.exchange import Exchange
+from prefold.request.exchange import Delivery, Exchange
 from prefold_policies.enforce.withhold import Standing
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Settings
@@ -44,23 +45,18 @@ def exchanges(draw):
     shaped = Shaped(
         system, b"", (), changed, layout, None, digest_of(system[0].digest), Standing(), cut=cut, trigger=cut
     )
+    caller, route = Caller("default", "key"), route_of("POST", "/v1/messages")
     return Exchange(
-        *(
-            str(draw(st.uuids())),
-            draw(st.sampled_from([0, 10, 9000])),
-            0,
-            "POST",
-            route_of("POST", "/v1/messages"),
-            api,
-        ),
-        caller=Caller("default", "key"),
-        model=MODEL,
-        policy=POLICY,
+        id=str(draw(st.uuids())),
+        started=draw(st.sampled_from([0, 10, 9000])),
+        clock=0,
+        route=route,
+        api=api,
+        caller=caller,
+        call=Call(caller, route, api, MODEL, None, POLICY, observed=draw(st.booleans())),
         conversation=Conversation(api, MODEL, system, Tools(), history, traits),
         shaped=shaped,
-        observed=draw(st.booleans()),
-        status=200,
-        usage=draw(st.none() | usages()),
+        delivery=Delivery(status=200, usage=draw(st.none() | usages())),
     )
 
 
@@ -71,7 +67,7 @@ def test_every_estimate_is_a_usage_that_a_provider_could_report(sequence):
     for exchange in sequence:
         entry = books.enter(exchange, books.search(exchange))
         assert min(astuple(entry.figures)) >= 0, "a counter cannot fall"
-        assert (entry.estimate is None) == (exchange.usage is None)
+        assert (entry.estimate is None) == (exchange.delivery.usage is None)
         for usage in filter(None, astuple(entry.estimate)[:3] if entry.estimate else ()):
             assert min(astuple(usage)) >= 0
             assert usage.long_cache_write <= usage.cache_write <= usage.input - usage.cache_read

@@ -7,8 +7,8 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from prefold.config.policy_file import load_policy
-from prefold.config.policy_loader import PolicyError, PolicyLoader
-from prefold.errors import StartupError
+from prefold.config.policy_loader import PolicyLoader
+from prefold.errors import PolicyError, StartupError
 from prefold_policies.policy import yaml_source
 from prefold_policies.policy.schema import json_schema
 from prefold_policies.policy.settings import Mode, Settings

@@ -273,7 +273,7 @@ def test_a_connection_that_closes_as_it_is_reused_costs_no_request(proxy, upstre
 
     upstream.handler = noting
     proxy.post(CHAT, HELLO)
-    monkeypatch.setattr("prefold.flow.prompts.url_for", close_then_join)
+    monkeypatch.setattr("prefold.flow.forwarding.url_for", close_then_join)
     assert proxy.post(CHAT, HELLO).status_code == 200
     assert len(upstream.requests) == 2
 

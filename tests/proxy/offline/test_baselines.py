@@ -3,11 +3,10 @@ from itertools import pairwise
 
 import pytest
 
-from prefold.apis.registry import make_adapters
-from prefold.apis.routes import route_of
+from prefold.apis.routing import route_of
+from prefold.engine.shaper import Shaper
 from prefold.offline.baselines import drop_half, sliding_window
 from prefold.offline.provider_cache import ProviderCache
-from prefold_policies.memo import Memo
 from prefold_policies.prompt.conversation import Api, History, Role, total_tokens
 from prefold_policies.prompt.models import ModelProfile
 from tests.support.wire import agent_run, assistant, prose, request, user
@@ -16,8 +15,8 @@ BUDGET = 2500
 
 
 def read(api, turns, system="Be brief."):
-    adapter = make_adapters(Memo(2**24), Memo(2**20))[api]
-    split = adapter.splitter.split(json.dumps(request(api, turns, system=system)).encode(), None)
+    adapter = Shaper().adapters[api]
+    split = adapter.split(json.dumps(request(api, turns, system=system)).encode())
     return adapter.read(split, route_of("POST", "/"), "model", "o200k_base")
 
 

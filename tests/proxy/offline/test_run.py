@@ -7,13 +7,14 @@ from collections import Counter
 
 import pytest
 
+from prefold.apis.registry import VENDORS
 from prefold.errors import StartupError
 from prefold.offline.embedded import savings_in
-from prefold.offline.environment import VENDORS, bypassing_proxies
+from prefold.offline.environment import base_url_in, bypassing_proxies, leading_to
 from tests.support.upstream import RecordingUpstream
 
 OPENAI, ANTHROPIC, _ = VENDORS
-VARIABLES = [name for vendor in VENDORS for name in vendor.variables]
+VARIABLES = [name for vendor in VENDORS for name in vendor.url_variables]
 
 # urllib honours HTTP_PROXY and NO_PROXY as the SDKs do, and starts in a fraction of their time.
 CLIENT = """
@@ -75,7 +76,7 @@ def other_upstream():
 def test_each_api_goes_where_its_variable_led_and_the_command_keeps_its_terminal(
     start, upstream, other_upstream, tmp_path
 ):
-    variables = dict.fromkeys(OPENAI.variables, f"{upstream.url}/team/v1") | {
+    variables = dict.fromkeys(OPENAI.url_variables, f"{upstream.url}/team/v1") | {
         "ANTHROPIC_BASE_URL": f"{other_upstream.url}/claude",
         "GOOGLE_GEMINI_BASE_URL": f"{upstream.url}/google?key=SECRET",
         "HTTP_PROXY": other_upstream.url,  # which must never be asked for prefold itself
@@ -140,15 +141,15 @@ def test_a_missing_command_ends_as_in_a_shell(start, tmp_path):
     ],
 )
 def test_the_new_base_url_ends_as_the_old_one_did(vendor, base_url, ending):
-    assert set(vendor.leading_to("http://prefold", base_url).values()) == {f"http://prefold{ending}"}
+    assert set(leading_to("http://prefold", vendor, base_url).values()) == {f"http://prefold{ending}"}
 
 
 def test_a_bad_or_ambiguous_variable_is_named():
-    assert OPENAI.base_url_in({"OPENAI_BASE_URL": " ", "OPENAI_API_BASE": "http://one"}) == "http://one"
+    assert base_url_in({"OPENAI_BASE_URL": " ", "OPENAI_API_BASE": "http://one"}, OPENAI) == "http://one"
     with pytest.raises(StartupError, match="OPENAI_BASE_URL and OPENAI_API_BASE name different"):
-        OPENAI.base_url_in({"OPENAI_BASE_URL": "http://one", "OPENAI_API_BASE": "http://two"})
+        base_url_in({"OPENAI_BASE_URL": "http://one", "OPENAI_API_BASE": "http://two"}, OPENAI)
     with pytest.raises(StartupError, match="ANTHROPIC_BASE_URL must be a URL"):
-        ANTHROPIC.base_url_in({"ANTHROPIC_BASE_URL": "upstream"})
+        base_url_in({"ANTHROPIC_BASE_URL": "upstream"}, ANTHROPIC)
 
 
 @pytest.mark.parametrize(("given", "made"), [({}, "us"), ({"NO_PROXY": "intra"}, "intra,us"), ({"no_proxy": "*"}, "*")])

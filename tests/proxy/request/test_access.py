@@ -1,11 +1,14 @@
 """Which calls are admitted, and where they go. Nothing here opens a connection."""
 
 import pytest
+from msgspec.structs import replace
 
-from prefold.apis.routes import route_of
+from prefold.apis.routing import route_of
 from prefold.errors import Refusal
-from prefold.request.access import admit, destination
+from prefold.request.access import admit, destination_of
+from prefold.request.call import resolve
 from prefold.request.caller import Caller, Destination
+from prefold.request.report import Report
 from prefold_policies.policy.policy import Policy
 from prefold_policies.policy.schema import validated
 from prefold_policies.prompt.conversation import Api
@@ -35,9 +38,9 @@ def outcome(policy, request, model="", caller=MEMBER, default_upstream=None):
     route = route_of(*request.split(" ", 1))
     api = route.api or Api.CHAT
     try:
-        effective = policy.resolve(caller.tenant, caller.principal, route.model or model, api)
-        admit(policy, caller, route, api, model, effective)
-        return destination(policy, caller, route, api, model, default_upstream)
+        call = resolve(policy, caller, route, api, model)
+        admit(replace(call, observed=False), Report())
+        return destination_of(call, default_upstream)
     except Refusal as refusal:
         return refusal.code
 

@@ -13,7 +13,9 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from prefold.flow import response_cache
+from prefold.flow.forwarding import Forwarding
 from prefold.flow.response_cache import ResponseCache
+from prefold.request.report import Report
 from prefold.request.versions import check_versions
 from prefold_cache_keys.redis import RedisVersions
 from prefold_cache_keys.scopes import Facet, Label
@@ -139,13 +141,14 @@ def read_versions_after_the_work(patch):
         asked.setdefault("versions", self)
         return await read(self, *given, **options)
 
-    async def noting_lookup(self, exchange, checked, *given):
-        asked["request"] = given
-        return await lookup(self, exchange, checked, *given)
+    async def noting_lookup(self, prompt, destination, checked, *request):
+        asked["lookup"] = prompt, destination, request
+        return await lookup(self, prompt, destination, checked, *request)
 
-    async def late_store(self, _, exchange, *reply):
-        checked = await check_versions(asked["versions"], exchange)
-        await store(self, await lookup(self, exchange, checked, *asked["request"]), exchange, *reply)
+    async def late_store(self, _, *reply):
+        prompt, destination, request = asked["lookup"]
+        checked = await check_versions(asked["versions"], prompt.call, frozenset(), Report())
+        await store(self, (await lookup(self, prompt, destination, checked, *request)).slot, *reply)
 
     patch.setattr(RedisVersions, "read", noting_read)
     patch.setattr(ResponseCache, "lookup", noting_lookup)
@@ -173,8 +176,10 @@ def give_a_missing_record_a_fixed_generation(patch):
 
 
 def store_any_answer(patch):
-    store = ResponseCache.store
-    patch.setattr(ResponseCache, "store", lambda *given: store(*given[:-1], None))
+    async def regardless(self, slot, relay, _):
+        await self._services.cache.store(slot, relay.content_type, bytes(relay.copy or b""), None)
+
+    patch.setattr(Forwarding, "_store", regardless)
 
 
 GUARD_OFF = {

@@ -50,7 +50,7 @@ class ChatFormat(OpenAIFormat):
 
     def amend(self, draft: Draft) -> None:
         self.limit_storage(draft)
-        if draft.settings.ask_for_usage and draft.fields.get("stream") == b"true":
+        if draft.ask_for_usage and draft.fields.get("stream") == b"true":
             options = draft.fields.value("stream_options")
             if options is None or (isinstance(options, dict) and not options.get("include_usage")):
                 spelled = draft.fields["stream_options"] if options else b"{}"

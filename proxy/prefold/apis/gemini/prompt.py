@@ -19,6 +19,7 @@ from prefold.apis.rawjson import (
 )
 from prefold.apis.routes import Purpose, Route
 from prefold_policies.prompt.conversation import Api, Item, JsonPath, Kind, Part, Role, Survival, Traits
+from prefold_policies.shaping.outcomes import Action
 
 _SYSTEM = ("systemInstruction", "system_instruction")
 _CALL = ("functionCall", "function_call")
@@ -71,7 +72,7 @@ class GeminiFormat(PromptFormat):
             raise forbidden("cached content; send the whole conversation")
         if storage.store == "forbid" and draft.fields.value("store"):
             draft.changes["store"] = b"false"
-            draft.actions.append("no_store")
+            draft.actions.append(Action.NO_STORE)
         if held and _SYSTEM[0] in draft.changes and not draft.conversation.system:
             # Cached content allows no system text beside it, so the policy's goes first in the history.
             ours = with_members(draft.changes.pop(_SYSTEM[0]), {"role": b'"user"'})

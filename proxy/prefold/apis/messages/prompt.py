@@ -18,6 +18,7 @@ from prefold.apis.rawjson import (
 )
 from prefold.apis.routes import Purpose, Route
 from prefold_policies.prompt.conversation import Api, Item, Kind, Role, Traits
+from prefold_policies.shaping.outcomes import Action
 
 COMPACTION_MINIMUM = 50_000
 COMPACTION_EDIT = "compact_20260112"
@@ -131,7 +132,7 @@ def _let_stale_thinking_drop(draft: Draft) -> None:
     binding = as_dict(thinking.get("block_binding")) | {"prefix_mismatch_behavior": "drop_block"}
     draft.changes["thinking"] = dumps((thinking or {"type": "adaptive"}) | {"block_binding": binding})
     draft.headers.append(("anthropic-beta", BINDING_BETA))
-    draft.actions.append("drop_stale_reasoning")
+    draft.actions.append(Action.DROP_STALE_REASONING)
 
 
 def _ask_for_compaction(draft: Draft, threshold: int) -> None:
@@ -146,4 +147,4 @@ def _ask_for_compaction(draft: Draft, threshold: int) -> None:
         edits = [*(edit for edit in edits if edit is not theirs), ours]
         draft.changes["context_management"] = dumps(management | {"edits": edits})
         draft.headers.append(("anthropic-beta", COMPACTION_BETA))
-        draft.actions.append("vendor_compaction")
+        draft.actions.append(Action.VENDOR_COMPACTION)

@@ -8,6 +8,7 @@ from prefold.apis.parts import IMAGE, as_count, as_dict, as_list, as_text, marks
 from prefold.apis.rawjson import array_of, concatenated, dumps, elements, loads, members, object_of
 from prefold.apis.routes import Purpose, Route
 from prefold_policies.prompt.conversation import Api, Item, Kind, Part, Role, Survival, Traits
+from prefold_policies.shaping.outcomes import Action
 
 COMPACTION_MINIMUM = 1000
 
@@ -156,4 +157,4 @@ def _ask_for_compaction(draft: Draft, threshold: int) -> None:
     if not (theirs and 0 < theirs[0] <= threshold):
         ours = dumps({"type": "compaction", "compact_threshold": threshold})
         draft.changes["context_management"] = array_of([*others, ours])
-        draft.actions.append("vendor_compaction")
+        draft.actions.append(Action.VENDOR_COMPACTION)

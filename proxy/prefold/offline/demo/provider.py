@@ -6,13 +6,12 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from prefold.apis.rawjson import dumps
-from prefold.apis.registry import make_adapters
-from prefold.apis.routes import route_of
+from prefold.apis.routing import route_of
 from prefold.config.options import MIB
+from prefold.engine.shaper import Shaper
 from prefold.offline.embedded import LOOPBACK
 from prefold.offline.provider_cache import ProviderCache
 from prefold.offline.samples import Message
-from prefold_policies.memo import Memo
 from prefold_policies.prompt.conversation import Api
 from prefold_policies.prompt.models import profile_of
 
@@ -23,7 +22,7 @@ PATH = "/v1/chat/completions"
 class SimulatedProvider:
     def __init__(self) -> None:
         self.next_reply: Message | None = None
-        self._adapter = make_adapters(items=Memo(16 * MIB), counts=Memo(MIB))[Api.CHAT]
+        self._adapter = Shaper(32 * MIB).adapters[Api.CHAT]
         self._cache, self._profile = ProviderCache(), profile_of(LIKE)
 
     @asynccontextmanager
@@ -44,7 +43,7 @@ class SimulatedProvider:
         if reply is None:
             message = "The demo's simulated provider answers only its tour. For real traffic, use `prefold serve`."
             return web.json_response({"error": {"message": message, "type": "invalid_request_error"}}, status=400)
-        split, vocabulary = self._adapter.splitter.split(await request.read(), None), self._profile.vocabulary
+        split, vocabulary = self._adapter.split(await request.read()), self._profile.vocabulary
         prompt = self._adapter.read(split, route_of("POST", PATH), LIKE, vocabulary)
         usage = self._cache.send(LIKE, self._profile, prompt.tools, prompt.system + prompt.history.items)
         output = self._adapter.reader(vocabulary).item(dumps(reply)).tokens

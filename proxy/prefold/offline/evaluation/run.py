@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from prefold.apis.rawjson import TooDeep, Unreadable
-from prefold.apis.registry import make_adapters
+from prefold.engine.shaper import Shaper
 from prefold.errors import StartupError
 from prefold.extraction.endpoint import Endpoint
 from prefold.offline.evaluation.cases import Case
@@ -17,12 +17,10 @@ from prefold.offline.evaluation.scoring import Grades, Measure, Outcome, is_reta
 from prefold.offline.evaluation.strategies import Bench, Prompt, Shortener
 from prefold.offline.evaluation.strategy import Strategy
 from prefold.upstream.sender import Sender
-from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
-from prefold_policies.prompt.conversation import Api, total_tokens
+from prefold_policies.prompt.conversation import total_tokens
 
 REPORT_VERSION = 1
-MEMO_BYTES = 64 * 2**20
 MAX_REPLY_TOKENS = 2000  # a reader may reason before it answers
 
 
@@ -55,10 +53,10 @@ class Report:
 
 
 async def run(cases: Sequence[Case], setup: Setup, advance: Callable[[], None]) -> Report:
-    upstream, memo = Sender(setup.timeout), Memo(MEMO_BYTES)
+    upstream = Sender(setup.timeout)
     models = {role: Model(role, *model, setup.timeout, upstream) for role, model in setup.models.items()}
     reader, extractor = models.get("reader"), models.get("extractor")
-    bench = Bench(setup.policy, make_adapters(memo, memo)[Api.CHAT], memo, extractor or reader, extractor)
+    bench = Bench(setup.policy, Shaper(), extractor or reader, extractor)
     results, waiting = {strategy: Grades() for strategy in setup.strategies}, iter(cases)
 
     async def work() -> None:

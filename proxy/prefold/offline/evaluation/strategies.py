@@ -6,26 +6,22 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from prefold.apis.adapter import Adapter
-from prefold.apis.routes import route_of
+from prefold.engine.shaper import Inputs, Shaper
 from prefold.extraction.asking import request_for, verdict_on
-from prefold.extraction.endpoint import CHAT_PATH, CallFailed
+from prefold.extraction.endpoint import CallFailed
 from prefold.offline.baselines import drop_half, sliding_window
 from prefold.offline.evaluation.cases import Case
 from prefold.offline.evaluation.models import Model
 from prefold.offline.evaluation.strategy import Strategy
-from prefold_policies.enforce.withhold import Standing
-from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.extraction import ExtractionSettings
 from prefold_policies.policy.settings import Settings
-from prefold_policies.prompt.conversation import Conversation, Item, total_tokens
+from prefold_policies.prompt.conversation import Api, Conversation, Item, total_tokens
 from prefold_policies.prompt.tokens import encoding
-from prefold_policies.proposals.findings import Findings, ledger_with, merged
+from prefold_policies.proposals.findings import Findings, merged
 from prefold_policies.proposals.question import batches
 from prefold_policies.shaping.budget import budget_for
-from prefold_policies.shaping.plan import Plan, plan_prompt
-from prefold_policies.shaping.render import render_prompt
+from prefold_policies.shaping.plan import Plan
 from prefold_policies.workspace import Workspace
 
 SUMMARY_SHARE = 0.33  # of the budget, as the ledger usually has
@@ -43,8 +39,7 @@ class Bench:
     """What all cases share."""
 
     policy: EffectivePolicy
-    adapter: Adapter
-    memo: Memo
+    shaper: Shaper
     summariser: Model | None
     extractor: Model | None
     # What became of the extractor's answers, entries and summaries: "accepted", or the fault.
@@ -58,7 +53,7 @@ class Shortener:
 
     def __init__(self, case: Case, bench: Bench) -> None:
         self._case, self._bench = case, bench
-        self._reader = bench.adapter.reader(bench.policy.profile.vocabulary)
+        self._reader = bench.shaper.adapters[Api.CHAT].reader(bench.policy.profile.vocabulary)
         self._findings: dict[range, Findings] = {}
         self._summary: str | None = None
         asks = [case.go_on, *(question.text for question in case.questions)]
@@ -85,9 +80,8 @@ class Shortener:
                 )
 
     def _conversation(self, ask: str) -> Conversation:
-        adapter, vocabulary = self._bench.adapter, self._reader.tokenizer.vocabulary
         body = msgspec.json.encode({"messages": [*self._case.messages, {"role": "user", "content": ask}]})
-        return adapter.read(adapter.splitter.split(body, None), route_of("POST", CHAT_PATH), "", vocabulary)
+        return self._bench.shaper.read(Api.CHAT, body, "", self._bench.policy)
 
     async def _summarised(self, conversation: Conversation) -> Prompt:
         """The first task, a summary of all that the window drops, written in one call, and the window."""
@@ -116,13 +110,13 @@ class Shortener:
         policy = self._bench.policy
         extraction = ExtractionSettings(model=extractor.name if extractor else None)
         policy = replace(policy, settings=policy.settings.overlaid(Settings(extraction=extraction)))
-        workspace = Workspace(policy.settings, self._reader.tokenizer, self._reader, self._bench.memo)
-        plan = plan_prompt(conversation, policy, Standing(), None, workspace)
+        shaper = self._bench.shaper
+        plan, workspace = shaper.plan(Inputs(conversation, policy)), shaper.workspace(Api.CHAT, policy)
         found = []
         if extractor and plan.fold:  # as if every result had come in time
             folded = [batch for batch in batches(plan, plan.fold.trigger) if batch.start < plan.fold.cut]
             found = [await self._found(extractor, plan, batch, workspace) for batch in folded]
-        shaped = render_prompt(plan, ledger_with(merged(found), plan, workspace), workspace)
+        shaped = shaper.shape(Inputs(conversation, policy, findings=merged(found)))
         return shaped.system + shaped.items
 
     async def _found(self, extractor: Model, plan: Plan, batch: range, workspace: Workspace) -> Findings:

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from prefold.accounting.prices import tariff_of
 from prefold.apis.parts import as_dict
 from prefold.apis.rawjson import Unreadable, loads
-from prefold.apis.registry import make_adapters
-from prefold.apis.routes import Purpose, Route
+from prefold.apis.registry import APIS
 from prefold.config.options import MIB
+from prefold.engine.shaper import Inputs, Shaper
 from prefold.errors import Refusal
 from prefold.offline.baselines import drop_half, sliding_window
 from prefold.offline.provider_cache import ProviderCache
@@ -20,24 +20,15 @@ from prefold.offline.replay.records import Recording
 from prefold.offline.replay.results import Contender, Results
 from prefold.offline.replay.retention import Mentions, Words
 from prefold.offline.replay.values import Skipped
-from prefold_policies.enforce.withhold import Standing
 from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.policy import MAX_MODEL_NAME, Policy
-from prefold_policies.prompt.conversation import Api, Conversation, History, Item, Role
-from prefold_policies.shaping.plan import plan_prompt
-from prefold_policies.shaping.render import ledger_for, render_prompt
+from prefold_policies.prompt.conversation import Conversation, History, Item, Role
+from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.shaped import Shaped
-from prefold_policies.workspace import Workspace
 
 MEMO_BYTES = 128 * MIB
 FAR_SHARE = 0.25  # of the budget: a name seen more lately than this is in everyone's prompt
-USUAL_MODELS = {
-    Api.CHAT: "gpt-5.6",
-    Api.RESPONSES: "gpt-5.6",
-    Api.MESSAGES: "claude-sonnet-5-5",
-    Api.GEMINI: "gemini-3.5-flash",
-}
 
 Prompts = dict[Contender, tuple[Item, ...]]  # each begins with its system text
 
@@ -56,8 +47,8 @@ class Player:
         """`model` replaces each record's own. `turns` says whether records are conversations; None lets each tell."""
         self.results = Results()
         self._policy, self._tenant, self._model, self._turns = policy, tenant, model, turns
-        self._adapters = make_adapters(items=Memo(MEMO_BYTES), counts=Memo(MEMO_BYTES))
-        self._folds, self._standpoints, self._last_heads = Memo(MEMO_BYTES), Memo(MEMO_BYTES), Memo(MEMO_BYTES)
+        self._shaper = Shaper(3 * MEMO_BYTES)
+        self._standpoints, self._last_heads = Memo(MEMO_BYTES), Memo(MEMO_BYTES)
         self._caches = {strategy: ProviderCache() for strategy in Contender}
         self._words = Words()
         self._now = time.time()
@@ -77,15 +68,14 @@ class Player:
         return record
 
     def _read(self, record: Recording) -> tuple[Conversation, EffectivePolicy]:
-        api, adapter = record.api, self._adapters[record.api]
-        model = (self._model or record.model or USUAL_MODELS[api])[:MAX_MODEL_NAME]
+        api = record.api
+        model = (self._model or record.model or APIS[api].usual_model)[:MAX_MODEL_NAME]
         policy = self._policy.resolve(self._tenant, None, model, api)
-        split = adapter.splitter.split(record.body, adapter.splitter.find_beginning(record.body))
-        whole = adapter.read(split, Route(Purpose.GENERATE, "POST", "", "", api), model, policy.profile.vocabulary)
+        whole = self._shaper.read(api, record.body, model, policy)
         if any(map(_has_unknown_role, (*whole.system, *whole.history.items))):
             raise Unreadable("a message's `role` is not one that its API knows, such as `user` or `assistant`")
         if not any(item.role in (Role.USER, Role.TOOL) for item in whole.history.items):
-            raise Unreadable(f"`{adapter.format.history_field}` holds no user message and no tool result")
+            raise Unreadable(f"`{APIS[api].format.history_field}` holds no user message and no tool result")
         if not (self._model or record.model):
             self._note(f"Records that name no model were played as {model}. --model names another.")
         if (allowed := policy.settings.allowed_models) is not None and not self._policy.is_one_of(model, allowed):
@@ -104,7 +94,7 @@ class Player:
         for end in (*rescored, *ends[len(paid) :]):
             history = whole.history if end == len(items) else history.extended(items[len(history.items) : end])
             conversation = replace(whole, history=history)
-            shaped = self._shape(conversation, policy)
+            shaped = self._shaper.shape(Inputs(conversation, policy))
             prompts = _prompts(conversation, policy, shaped)
             if end not in rescored:
                 self._bill(conversation, policy, shaped, prompts)
@@ -131,12 +121,6 @@ class Player:
                     return length
         return 0
 
-    def _shape(self, conversation: Conversation, policy: EffectivePolicy) -> Shaped:
-        reader = self._adapters[conversation.api].reader(policy.profile.vocabulary)
-        workspace = Workspace(policy.settings, reader.tokenizer, reader, self._folds)
-        plan = plan_prompt(conversation, policy, Standing(), None, workspace)
-        return render_prompt(plan, ledger_for(plan, workspace), workspace)
-
     def _bill(self, conversation: Conversation, policy: EffectivePolicy, shaped: Shaped, prompts: Prompts) -> None:
         results, profile, model = self.results, policy.profile, conversation.model
         tariff = tariff_of(policy.priced_as or model, self._now, profile.price)
@@ -144,7 +128,7 @@ class Player:
         results.models[model] += 1
         results.unpriced_requests += tariff is None
         as_sent = replace(conversation.tools, tokens=conversation.tools.tokens + conversation.schema_tokens)
-        ordered = replace(as_sent, raw=as_sent.canonical) if "order_tools" in shaped.actions else as_sent
+        ordered = replace(as_sent, raw=as_sent.canonical) if Action.ORDER_TOOLS in shaped.actions else as_sent
         for strategy, prompt in prompts.items():
             usage = self._caches[strategy].send(
                 model, profile, ordered if strategy is Contender.PREFOLD else as_sent, prompt

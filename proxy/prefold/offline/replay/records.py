@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from prefold.apis.format import Fields
 from prefold.apis.parts import as_text
 from prefold.apis.rawjson import Unreadable, element_spans, members, object_of
-from prefold.apis.routes import Purpose, route_of
+from prefold.apis.routes import Purpose
+from prefold.apis.routing import route_of
 from prefold.offline.replay.values import JsonValue, Skipped, values_in
 from prefold_policies.prompt.conversation import Api
 

@@ -4,19 +4,17 @@ import re
 from functools import lru_cache
 from urllib.parse import unquote
 
+from prefold.apis.description import NAME
+from prefold.apis.registry import APIS
 from prefold.apis.routes import Purpose, Route
 
-_NAME = r"\w[\w.@~+=-]*"
+_PLAIN_ROUTES = "|".join(wire.plain_routes for wire in APIS.values())
 _INFERENCE = re.compile(
     rf"""
     (?: /api | /openai | /anthropic )? (?: /v\d\w* )? (?: /openai )?
-    (?: /projects/{_NAME}/locations/{_NAME} )?
-    (?: /publishers/{_NAME} | /(?:deployments|engines|endpoints)/{_NAME} )?
-    (?: /chat/completions
-      | /responses (?: /compact | /input_tokens )?
-      | /messages (?: /count_tokens )?
-      | (?: /(?:models|tunedModels)/{_NAME} )? :(?: generateContent | streamGenerateContent | countTokens )
-    )""",
+    (?: /projects/{NAME}/locations/{NAME} )?
+    (?: /publishers/{NAME} | /(?:deployments|engines|endpoints)/{NAME} )?
+    (?: {_PLAIN_ROUTES} )""",
     re.VERBOSE | re.ASCII,
 )
 _MODEL_LIST = re.compile(r"(?:/api|/openai|/anthropic)?(?:/v\d\w*)?(?:/openai)?/models(?:/\w[\w.@~+=:-]*){0,2}")

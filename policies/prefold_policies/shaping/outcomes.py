@@ -1,0 +1,36 @@
+"""What a request's headers, record and metrics can say was done to it. The values are public."""
+
+from enum import StrEnum, auto
+
+
+class Action(StrEnum):
+    WITHHOLD = auto()
+    FLAG_OUTDATED = auto()
+    ORDER_TOOLS = auto()
+    MOVE_VOLATILE = auto()
+    INSTRUCTIONS = auto()
+    CAP_RESULTS = auto()
+    FOLD = auto()
+    TRIM = auto()
+    RECALL = auto()
+    MARK = auto()
+    NO_STORE = auto()
+    DROP_STALE_REASONING = auto()
+    VENDOR_COMPACTION = auto()
+
+
+class Caution(StrEnum):
+    """A warning. Python has taken that word."""
+
+    VOLATILE_HEAD = auto()
+    CONSTRAINTS_DROPPED = auto()
+    BUDGET_NOT_ENFORCED = auto()
+    OVER_BUDGET = auto()
+    OVER_BUDGET_FOR_COMPACTION = auto()
+    OVER_BUDGET_FROZEN = auto()
+    DOCUMENT_WITHHELD = auto()
+    DOCUMENT_OUTDATED = auto()
+    DOCUMENTS_UNCHECKED = auto()
+    STORE_UNAVAILABLE = auto()
+    UNREADABLE_BODY = auto()
+    FAILED_OPEN = auto()

@@ -1,0 +1,15 @@
+from prefold.apis.chat.prompt import ChatFormat
+from prefold.apis.chat.reply import REPLIES
+from prefold.apis.description import WireApi
+from prefold.apis.openai import AZURE_MODEL, OPENAI
+from prefold.apis.routes import Purpose
+
+CHAT = WireApi(
+    OPENAI,
+    ChatFormat(),
+    REPLIES,
+    routes={r"/chat/completions": Purpose.GENERATE},
+    plain_routes=r"/chat/completions",
+    usual_model="gpt-5.6",
+    model_in_url=AZURE_MODEL,
+)

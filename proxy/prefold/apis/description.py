@@ -1,0 +1,36 @@
+"""All that the rest of prefold may know of a wire API and its vendor. Each API's folder has one in `api.py`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from prefold.apis.format import PromptFormat
+from prefold.apis.replies import Replies
+from prefold.apis.routes import Purpose
+
+NAME = r"\w[\w.@~+=-]*"  # one plain segment of a path
+
+
+@dataclass(frozen=True, slots=True)
+class Vendor:
+    name: str
+    url: str
+    key_header: str
+    url_variables: tuple[str, ...]  # where its SDKs look for a base URL
+    url_version: str = ""  # what they expect at the end of one
+    key_parameter: str | None = None  # a key may also come in the query
+    account_headers: tuple[str, ...] = ()  # these choose who is billed, so they go with the key
+    own_headers: tuple[str, ...] = ()  # beside its key, what shows that a shared route such as /v1/models is its
+    own_paths: tuple[str, ...] = ()  # prefixes that show the same
+    chat_path: str = "/v1/chat/completions"  # its endpoint that speaks Chat Completions, for the model extractor
+
+
+@dataclass(frozen=True, slots=True)
+class WireApi:
+    vendor: Vendor
+    format: PromptFormat
+    replies: Replies
+    routes: Mapping[str, Purpose]  # lenient patterns for the end of a path, so that no prompt is missed
+    plain_routes: str  # a strict pattern for the same, for lending a key that the proxy holds
+    usual_model: str  # for a log that names none
+    model_in_url: str | None = None  # a pattern whose one group is the model
+    streams_in_url: str | None = None  # a pattern, where the path and not the body asks for a stream

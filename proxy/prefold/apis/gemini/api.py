@@ -1,0 +1,26 @@
+from prefold.apis.description import NAME, Vendor, WireApi
+from prefold.apis.gemini.prompt import GeminiFormat
+from prefold.apis.gemini.reply import REPLIES
+from prefold.apis.routes import Purpose
+
+GOOGLE = Vendor(
+    "Gemini",
+    "https://generativelanguage.googleapis.com",
+    key_header="x-goog-api-key",
+    url_variables=("GOOGLE_GEMINI_BASE_URL",),
+    key_parameter="key",
+    account_headers=("x-goog-user-project",),
+    own_paths=("/v1beta", "/upload/"),
+    chat_path="/v1beta/openai/chat/completions",
+)
+
+GEMINI = WireApi(
+    GOOGLE,
+    GeminiFormat(),
+    REPLIES,
+    routes={r"/[^/]+:(?:stream)?generateContent": Purpose.GENERATE, r"/[^/]+:countTokens": Purpose.COUNT},
+    plain_routes=rf"(?:/(?:models|tunedModels)/{NAME})?:(?:generateContent|streamGenerateContent|countTokens)",
+    usual_model="gemini-3.5-flash",
+    model_in_url=r"/(?:models|tunedModels|endpoints)/([^/]+):\w+$",
+    streams_in_url=r":streamGenerate",
+)

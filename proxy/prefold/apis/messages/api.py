@@ -1,0 +1,22 @@
+from prefold.apis.description import Vendor, WireApi
+from prefold.apis.messages.prompt import MessagesFormat
+from prefold.apis.messages.reply import REPLIES
+from prefold.apis.routes import Purpose
+
+ANTHROPIC = Vendor(
+    "Anthropic",
+    "https://api.anthropic.com",
+    key_header="x-api-key",
+    url_variables=("ANTHROPIC_BASE_URL",),
+    own_headers=("anthropic-version",),
+    own_paths=("/v1/messages",),
+)
+
+MESSAGES = WireApi(
+    ANTHROPIC,
+    MessagesFormat(),
+    REPLIES,
+    routes={r"(?:^|/v\d\w*)/messages": Purpose.GENERATE, r"/messages/count_?tokens": Purpose.COUNT},
+    plain_routes=r"/messages(?:/count_tokens)?",
+    usual_model="claude-sonnet-5-5",
+)

@@ -1,0 +1,19 @@
+from prefold.apis.description import WireApi
+from prefold.apis.openai import AZURE_MODEL, OPENAI
+from prefold.apis.responses.prompt import ResponsesFormat
+from prefold.apis.responses.reply import REPLIES
+from prefold.apis.routes import Purpose
+
+RESPONSES = WireApi(
+    OPENAI,
+    ResponsesFormat(),
+    REPLIES,
+    routes={
+        r"/responses": Purpose.GENERATE,
+        r"/responses/compact": Purpose.COMPACT,
+        r"/responses/input_tokens": Purpose.COUNT,
+    },
+    plain_routes=r"/responses(?:/compact|/input_tokens)?",
+    usual_model="gpt-5.6",
+    model_in_url=AZURE_MODEL,
+)

@@ -1,0 +1,85 @@
+"""From a prompt to the bytes to send. Optimisation fails open here, and the policy fails closed."""
+
+import dataclasses
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from prefold.apis.adapter import Outgoing
+from prefold.apis.routes import Purpose
+from prefold.engine.reading import Prompt
+from prefold.engine.shaper import Inputs, Shaper
+from prefold.errors import Refusal, not_enforced
+from prefold.request.report import Report, Step
+from prefold_policies.enforce.withhold import CannotWithhold, Standing
+from prefold_policies.policy.settings import Mode
+from prefold_policies.proposals.findings import Findings
+from prefold_policies.shaping.budget import budget_for
+from prefold_policies.shaping.outcomes import Caution
+from prefold_policies.shaping.shaped import Shaped
+
+_NOTHING_FOUND = Findings()
+
+
+class Prepared(Struct, frozen=True):
+    outgoing: Outgoing
+    tokens: int  # of what is sent
+    shaped: Shaped | None  # in observe mode, what would have been sent
+    refusal: Refusal | None = None  # returned and not raised, so that the record can show the prompt behind it
+
+
+def inputs_of(prompt: Prompt, standing: Standing, findings: Findings = _NOTHING_FOUND) -> Inputs:
+    return Inputs(prompt.conversation, prompt.call.effective, standing, prompt.call.caller.budget, findings)
+
+
+def prepare(shaper: Shaper, prompt: Prompt, inputs: Inputs, report: Report, *, ask_for_usage: bool) -> Prepared:
+    call, shaped, refusal = prompt.call, None, None
+    try:
+        shaped = _shape(shaper, inputs, report)
+        report.warn(*shaped.warnings)
+        _hold_to_budget(prompt, shaped)
+        outgoing = shaper.adapters[call.api].write(
+            prompt.split, call.route, prompt.conversation, shaped, inputs.policy.settings, ask_for_usage=ask_for_usage
+        )
+        report.did(call, *shaped.actions, *outgoing.actions)
+        if not call.observed:
+            return Prepared(outgoing, shaped.layout.total, shaped)
+    except Refusal as refused:
+        refusal = refused
+    except Exception as error:  # a fault of ours, even in doing the least that the policy asks
+        report.fail_open(Step.WRITE, error)
+        shaped = None
+        if inputs.policy.restricts or inputs.standing or inputs.asked_budget:
+            refusal = not_enforced()
+    if refusal and report.excuses(call, refusal):
+        refusal = None
+    return Prepared(Outgoing(prompt.split.whole_body), prompt.tokens, shaped, refusal)
+
+
+def _shape(shaper: Shaper, inputs: Inputs, report: Report) -> Shaped:
+    """After a fault of ours, only what the policy requires is done."""
+    policy = inputs.policy
+    try:
+        return shaper.shape(inputs)
+    except CannotWithhold as error:
+        raise Refusal(403, "document_revoked", str(error)) from None
+    except Exception as error:
+        if policy.settings.mode is Mode.POLICY_ONLY:
+            raise
+        report.fail_open(Step.SHAPE, error)
+    bare = dataclasses.replace(policy, settings=policy.settings.model_copy(update={"mode": Mode.POLICY_ONLY}))
+    shaped = _shape(shaper, replace(inputs, policy=bare, findings=_NOTHING_FOUND), report)
+    budget = budget_for(inputs.conversation, policy, inputs.asked_budget).explicit
+    overflows = bool(budget and shaped.layout.total > budget)
+    return replace(shaped, budget=budget, overflows=overflows, warnings=(Caution.OVER_BUDGET,) * overflows)
+
+
+def _hold_to_budget(prompt: Prompt, shaped: Shaped) -> None:
+    rejects = prompt.call.effective.settings.budget.on_overflow == "reject"
+    if shaped.overflows and rejects and prompt.call.route.purpose is not Purpose.COUNT:
+        raise Refusal(
+            400,
+            "context_length_exceeded",
+            f"The maximum context length is {shaped.budget} tokens, and prefold cannot bring this prompt below "
+            f"{shaped.layout.total}: it never cuts system text, tools, the first task or the newest user message.",
+        )

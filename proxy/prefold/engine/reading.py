@@ -1,0 +1,77 @@
+"""From a body to a prompt that the policy admits."""
+
+import math
+
+from msgspec import Struct
+
+from prefold.apis.rawjson import TooDeep, Unreadable
+from prefold.apis.routes import Route
+from prefold.apis.split import Split
+from prefold.engine.shaper import Shaper
+from prefold.errors import Refusal, not_enforced
+from prefold.request.access import admit
+from prefold.request.call import Call, resolve
+from prefold.request.caller import Caller
+from prefold.request.report import Report, Step
+from prefold_policies.policy.policy import Policy
+from prefold_policies.prompt.conversation import Api, Conversation
+from prefold_policies.shaping.outcomes import Caution
+
+
+class Opened(Struct, frozen=True):
+    """A body, read just far enough to know which policy applies."""
+
+    call: Call
+    body: bytes
+    split: Split | Exception
+
+
+class Prompt(Struct, frozen=True):
+    call: Call
+    split: Split
+    conversation: Conversation  # as the client sent it
+    tokens: int  # our estimate, in the model's tokens
+
+
+def open_call(shaper: Shaper, policy: Policy, caller: Caller, route: Route, api: Api, body: bytes) -> Opened:
+    adapter = shaper.adapters[api]
+    try:
+        split = adapter.split(body)
+        others = tuple(adapter.format.other_models(split.fields)) if policy.restricts else ()
+        return Opened(resolve(policy, caller, route, api, split.fields.model, others), body, split)
+    except Exception as error:  # what comes of it depends on the policy
+        return Opened(resolve(policy, caller, route, api), body, error)
+
+
+def read_prompt(shaper: Shaper, opened: Opened, report: Report) -> Prompt | None:
+    """None if the body cannot be read, yet may be forwarded as it came."""
+    call, split = opened.call, opened.split
+    if isinstance(split, Exception):
+        _admit_unread(opened, split, report)
+        admit(call, report)
+        return None
+    admit(call, report)
+    profile = call.effective.profile
+    try:
+        conversation = shaper.adapters[call.api].read(split, call.route, call.model, profile.vocabulary)
+    except Exception as error:
+        _admit_unread(opened, error, report)
+        return None
+    return Prompt(call, split, conversation, math.ceil(conversation.tokens * profile.token_factor))
+
+
+def _admit_unread(opened: Opened, error: Exception, report: Report) -> None:
+    if isinstance(error, Refusal):
+        raise error
+    if isinstance(error, TooDeep):
+        raise Refusal(400, "nesting_too_deep", f"prefold cannot read the body: {error}.") from None
+    if isinstance(error, Unreadable):
+        report.warn(Caution.UNREADABLE_BODY)
+        refusal = Refusal(400, "unreadable_body", f"The policy cannot be applied: {error}.")
+    else:
+        report.fail_open(Step.READ, error)
+        refusal = not_enforced()
+    call, caller = opened.call, opened.call.caller
+    restricted = call.policy.may_restrict(caller.tenant, caller.principal) or caller.budget
+    if restricted or b"prefold-document" in opened.body:
+        report.refuse(call, refusal)

@@ -1,0 +1,61 @@
+"""The memos that make a warm request cheap, and the one place where a conversation is read and shaped."""
+
+from msgspec import Struct
+
+from prefold.apis.adapter import Adapter
+from prefold.apis.registry import APIS
+from prefold.apis.routing import reply_route
+from prefold_policies.enforce.withhold import Standing
+from prefold_policies.memo import Memo
+from prefold_policies.policy.effective import EffectivePolicy
+from prefold_policies.prompt.conversation import Api, Conversation
+from prefold_policies.proposals.findings import Findings, ledger_with
+from prefold_policies.shaping.plan import Plan, plan_prompt
+from prefold_policies.shaping.render import render_prompt
+from prefold_policies.shaping.shaped import Shaped
+from prefold_policies.shaping.untouched import untouched
+from prefold_policies.workspace import Workspace
+
+DEFAULT_MEMO_BYTES = 128 * 2**20
+
+
+class Inputs(Struct, frozen=True):
+    """All that a shaped prompt depends on."""
+
+    conversation: Conversation
+    policy: EffectivePolicy
+    standing: Standing = Standing()
+    asked_budget: int | None = None
+    findings: Findings = Findings()  # a model extractor's
+
+
+class Shaper:
+    """Safe to share between threads."""
+
+    def __init__(self, memo_bytes: int = DEFAULT_MEMO_BYTES) -> None:
+        # Apart, so that a flood of items, which are cheap to read again, cannot push out counts and folds.
+        items, counts = Memo(memo_bytes * 3 // 8), Memo(memo_bytes // 8)
+        self._extractions, self._folds = Memo(memo_bytes * 3 // 8), Memo(memo_bytes // 8)
+        self.adapters = {api: Adapter(wire.format, items, counts) for api, wire in APIS.items()}
+
+    def read(self, api: Api, body: bytes, model: str, policy: EffectivePolicy) -> Conversation:
+        """For tools that play a request which nobody has to admit."""
+        adapter = self.adapters[api]
+        return adapter.read(adapter.split(body), reply_route(api), model, policy.profile.vocabulary)
+
+    def workspace(self, api: Api, policy: EffectivePolicy) -> Workspace:
+        reader = self.adapters[api].reader(policy.profile.vocabulary)
+        return Workspace(policy.settings, reader.tokenizer, reader, self._extractions, self._folds)
+
+    def plan(self, inputs: Inputs) -> Plan:
+        """A model extractor needs this first, to know which turns leave."""
+        workspace = self.workspace(inputs.conversation.api, inputs.policy)
+        return plan_prompt(inputs.conversation, inputs.policy, inputs.standing, inputs.asked_budget, workspace)
+
+    def shape(self, inputs: Inputs) -> Shaped:
+        conversation, policy = inputs.conversation, inputs.policy
+        workspace = self.workspace(conversation.api, policy)
+        if not inputs.standing and (shaped := untouched(conversation, policy, inputs.asked_budget, workspace)):
+            return shaped
+        plan = self.plan(inputs)
+        return render_prompt(plan, ledger_with(inputs.findings, plan, workspace), workspace)

@@ -1,0 +1,69 @@
+"""Ledgers as one GENERATOR_VERSION writes them. After raising it, run `python -m tests.support.golden`."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from prefold.offline.samples import agent_run, support_chat
+from prefold_policies.compact.ledger import GENERATOR_VERSION
+from prefold_policies.compact.ledger.reading import reading_of
+from prefold_policies.prompt.conversation import Api, digest_of
+from tests.support import wire
+from tests.support.shaping import Shaping
+
+FOLDER = Path(__file__).parents[1] / "policies" / "compact" / "ledger" / "golden" / GENERATOR_VERSION
+BUDGET = 1800
+
+
+def _turns(transcript):
+    turns, names = [], {}
+    for message in transcript.messages[1:]:
+        if message["role"] == "tool":
+            turns.append(wire.results((id := message["tool_call_id"], names[id], message["content"])))
+        elif message["role"] == "user":
+            turns.append(wire.user(message["content"]))
+        else:
+            functions = {call["id"]: call["function"] for call in message.get("tool_calls", ())}
+            names |= {id: function["name"] for id, function in functions.items()}
+            calls = [(id, names[id], json.loads(function["arguments"])) for id, function in functions.items()]
+            turns.append(wire.assistant(message["content"] or "", calls))
+    return turns
+
+
+def _chinese_chat():
+    turns = [wire.user("你好，我想订一家酒店。")]
+    for day in range(1, 32):
+        turns += [
+            wire.assistant(f"好的。{day}号还有{day + 2}间空房，含早餐，离地铁站步行十分钟。还需要别的吗？"),
+            wire.user(f"{day}号那晚预算不超过{300 + day * 10}元，不要临街的房间。谢谢，顺便问一下天气怎么样？"),
+        ]
+    return turns
+
+
+CONVERSATIONS = {"agent": _turns(agent_run(1, 6)), "support": _turns(support_chat(1, 14)), "chinese": _chinese_chat()}
+CASES = [(name, api) for name in CONVERSATIONS for api in Api]
+
+
+def path_of(name, api):
+    return FOLDER / f"{name}.{api}.txt"
+
+
+def written(name, api):
+    """The ledger, and a digest of every clause: an extractor's stored findings point at those by number."""
+    shaping = Shaping(BUDGET)
+    shaping.history(api, CONVERSATIONS[name])
+    workspace = shaping.shaper.workspace(api, shaping.policy.resolve("default", None, "", api))
+    clauses = [
+        [each.text for each in reading_of(item, workspace).clauses] for item in shaping.conversation.history.items
+    ]
+    return f"{shaping.shaped.ledger.text}\nclauses: {digest_of(json.dumps(clauses).encode()).hex()}\n"
+
+
+if __name__ == "__main__":
+    if FOLDER.exists():
+        sys.exit(f"The ledgers of {GENERATOR_VERSION} are fixed. Raise GENERATOR_VERSION first.")
+    shutil.rmtree(FOLDER.parent, ignore_errors=True)
+    FOLDER.mkdir(parents=True)
+    for case in CASES:
+        path_of(*case).write_text(written(*case), "utf-8")

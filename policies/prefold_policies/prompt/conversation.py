@@ -1,7 +1,7 @@
 """A request as every policy sees it, whichever API carried it."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, StrEnum, auto
 from typing import NewType, Self
 
@@ -132,6 +132,10 @@ class History(Struct, frozen=True, gc=False):
             self.user_turns + tuple([at for at, item in enumerate(items, len(self.items)) if item.role is Role.USER]),
             self.notable + tuple(notable),
         )
+
+    def replaced(self, forms: Mapping[int, Item]) -> Self:
+        """With other forms of the items at these positions. A form opens and closes the same calls as its original."""
+        return type(self)().extended([forms.get(at, item) for at, item in enumerate(self.items)]) if forms else self
 
     def tokens(self, start: int = 0, end: int = -1) -> int:
         return self.ends[end] - self.ends[start]

@@ -14,6 +14,7 @@ from prefold_policies.policy.compaction import (
     TrimSettings,
 )
 from prefold_policies.policy.extraction import ExtractionSettings
+from prefold_policies.policy.sources import DocumentSettings
 from prefold_policies.section import NamePattern, Section
 
 # A request's path is matched without its final slash.
@@ -53,15 +54,6 @@ class OrderSettings(Section):
         0.35, gt=0, le=0.75, description="Room kept for volatile blocks, so that their size does not move the folds."
     )
     breakpoints: bool = Field(True, description="Add cache marks, where the model caches only at marks.")
-
-
-class DocumentSettings(Section):
-    on_outdated: Literal["flag", "withhold", "refuse"] = Field(
-        "flag", description="What happens to text from a version that is no longer current."
-    )
-    on_store_failure: Literal["refuse", "forward"] = Field(
-        "refuse", description="What happens to a request that declares documents while the store is down."
-    )
 
 
 class ResponseCacheSettings(Section):
@@ -105,7 +97,11 @@ class Settings(Section):
         (), description="UTF-8 files, relative to the policy file, placed after the instructions."
     )
     allowed_models: tuple[NamePattern, ...] | None = Field(None, description="The only models allowed; `*` matches.")
-    require_principal: bool = Field(False, description="Refuse a request that has no `Prefold-Principal`.")
+    require_principal: bool = Field(False, description="Refuse a request that names no principal.")
+    principal_from_body: bool = Field(
+        False,
+        description="Without `Prefold-Principal`, take the body's `safety_identifier`, `user` or `metadata.user_id`.",
+    )
     open_routes: tuple[RoutePattern, ...] = Field(
         (),
         description="Further paths to relay, with a held key too, though the policy cannot apply there; `*` matches.",

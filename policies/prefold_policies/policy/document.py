@@ -59,6 +59,13 @@ def _of_a_key(digest: str) -> str:
     return digest
 
 
+def _fraction(value: object) -> object:
+    """An empty `share:` must not give a trial to everyone."""
+    if value is None or isinstance(value, bool) or "%" in str(value):
+        raise ValueError("must be a number from 0 to 1, such as 0.1 for a tenth")
+    return value
+
+
 def _known_version(value: int) -> int:
     if value != FORMAT_VERSION:
         raise ValueError(f"this prefold reads version {FORMAT_VERSION}; a newer file needs a newer prefold")
@@ -113,6 +120,9 @@ class Match(Section):
     principal: OneOrMore[str] | None = Field(None, description="Values of `Prefold-Principal`; `*` matches.")
     model: OneOrMore[str] | None = Field(None, description="Model names; `*` matches.")
     api: OneOrMore[Api] | None = Field(None, description="APIs.")
+    share: Annotated[float | None, BeforeValidator(_fraction)] = Field(
+        None, ge=0, le=1, description="This share of conversations, such as 0.1; the same ones on every turn."
+    )
 
 
 class Rule(Section):

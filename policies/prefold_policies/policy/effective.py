@@ -16,6 +16,7 @@ class EffectivePolicy:
     priced_as: str = ""  # the name that a price list knows, where the request names a deployment
     version: str = ""  # of the whole policy
     rules: tuple[str, ...] = ()  # those that matched
+    trials: tuple[str, ...] = ()  # the rules with a share whose other conditions hold; those it is in are in `rules`
 
     @property
     def restricts(self) -> bool:

@@ -37,6 +37,11 @@ def explained(policy: Policy, effective: EffectivePolicy, model: str) -> Iterato
         yield Explained(f"model.{name}", value, origin)
 
 
+def sides(effective: EffectivePolicy, conversation: str | None) -> dict[str, str | None]:
+    """For each rule with a share that could apply, `in` or `out`; None where only a conversation would tell."""
+    return {rule: "in" if rule in effective.rules else conversation and "out" for rule in effective.trials}
+
+
 def _leaves(section: Section, path: JsonPath = ()) -> Iterator[tuple[JsonPath, Any]]:
     for name, value in section.model_dump(mode="json").items():
         inner = getattr(section, name)

@@ -9,6 +9,7 @@ from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.guards import Guards
 from prefold_policies.policy.matching import Condition, RuleSet, matches, positions, rule_set
 from prefold_policies.policy.settings import Guard, Mode, Settings
+from prefold_policies.policy.share import is_in_share
 from prefold_policies.prompt.conversation import Api, digest_of
 from prefold_policies.prompt.models import profile_of
 
@@ -40,7 +41,10 @@ class Policy:
 
         rules = document.rules
         self._rule_names = document.rule_names
-        self._restricting = rule_set(rule.set.restricts for rule in rules)
+        self._shares = {at: rule.match.share for at, rule in enumerate(rules) if rule.match.share is not None}
+        self._trials = sum(1 << position for position in self._shares)
+        # A trial closes no route: a caller can choose its side.
+        self._restricting = rule_set(rule.set.restricts and rule.match.share in (None, 1) for rule in rules)
         self._guarding = rule_set(rule.set.guards for rule in rules)
         self._enforcing = rule_set(
             "mode" in rule.set.model_fields_set and rule.set.mode != Mode.OBSERVE for rule in rules
@@ -63,13 +67,19 @@ class Policy:
         self._guards = lru_cache(REMEMBERED_OUTCOMES)(self._compile_guards)
         self._preamble = lru_cache(REMEMBERED_OUTCOMES)(self._join_preamble)
 
-    def resolve(self, tenant: str, principal: str | None, model: str, api: Api) -> EffectivePolicy:
+    def resolve(
+        self, tenant: str, principal: str | None, model: str, api: Api, conversation: str | None = None
+    ) -> EffectivePolicy:
+        """`conversation` is its id or its `name_by_opening`. With none, a request is outside every share below 1."""
         model = model[:MAX_MODEL_NAME]  # bounds the memos; a longer name is not admitted
         by_caller, by_call = self._caller_rules(tenant, principal), self._call_rules(model, api)
-        effective = self._effective(by_caller & by_call, model)
+        trials = by_caller & by_call & self._trials
+        if self._trials:
+            by_caller &= ~self._trials | self._drawn(trials, conversation)
+        effective = self._effective(by_caller & by_call, trials, model)
         if not model and effective.settings.mode is Mode.OBSERVE:
             # Hiding the model, in a batch or an unreadable body, must not shed a rule that enforces for it.
-            return self._effective(by_caller & (by_call | self._api.met_by(api, among=self._enforcing)), model)
+            return self._effective(by_caller & (by_call | self._api.met_by(api, among=self._enforcing)), trials, model)
         return effective
 
     def may_restrict(self, tenant: str, principal: str | None) -> bool:
@@ -94,6 +104,11 @@ class Policy:
             names.append(_plain(entry.like))
         return names
 
+    def _drawn(self, trials: RuleSet, conversation: str | None) -> RuleSet:
+        return sum(
+            [1 << at for at in positions(trials) if is_in_share(self._rule_names[at], self._shares[at], conversation)]
+        )
+
     def _match_model(self, model: str, patterns: tuple[str, ...]) -> bool:
         return any(matches(tuple(map(_plain, patterns)), name) for name in self._names_of(model))
 
@@ -107,7 +122,7 @@ class Policy:
             rules |= self._model.met_by(name) | self._model.met_by(name.rpartition("/")[2])
         return rules & self._api.met_by(api)
 
-    def _make_effective(self, rules: RuleSet, model: str) -> EffectivePolicy:
+    def _make_effective(self, rules: RuleSet, trials: RuleSet, model: str) -> EffectivePolicy:
         settings = self._settings(rules)
         entry = self.entry_of(model)
         known_as = self._names_of(model)[-1] if entry and entry.like else model
@@ -119,6 +134,7 @@ class Policy:
             priced_as=known_as,
             version=self.version,
             rules=tuple(self._rule_names[position] for position in positions(rules)),
+            trials=tuple(self._rule_names[position] for position in positions(trials)),
         )
 
     def _merge_settings(self, rules: RuleSet) -> Settings:

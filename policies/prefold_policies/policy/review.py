@@ -6,10 +6,12 @@ from prefold_policies.policy.document import DEFAULT_TENANT, Match, PolicyDocume
 from prefold_policies.policy.guard_schema import Schema, schema_problems, schema_warnings
 from prefold_policies.policy.matching import matches
 from prefold_policies.policy.problems import Problem, dotted, suggestion
-from prefold_policies.policy.settings import Settings
+from prefold_policies.policy.settings import Mode, Settings
 from prefold_policies.prompt.conversation import JsonPath
 from prefold_policies.prompt.models import profile_of
 from prefold_policies.section import Section
+
+_BINDING = ("guards", "allowed_models", "require_principal", "open_routes", "provider_storage")
 
 
 def all_settings(document: PolicyDocument) -> Iterator[tuple[JsonPath, Settings]]:
@@ -41,6 +43,7 @@ def errors_in(document: PolicyDocument) -> Iterator[Problem]:
         yield Problem(("tenants", DEFAULT_TENANT), "this name is taken by the unknown keys that the policy forwards")
     for path, schema in _guard_schemas(document):
         yield from schema_problems(schema, path)
+    yield from _binding_in_shares(document)
 
 
 def warnings_in(document: PolicyDocument) -> Iterator[Problem]:
@@ -58,9 +61,26 @@ def warnings_in(document: PolicyDocument) -> Iterator[Problem]:
     tenants = set(document.tenant_names)
     for index, rule in enumerate(document.rules):
         yield from _unmatchable(document, rule.match, tenants, ("rules", index, "match"))
+        if rule.match.share is not None and not rule.name:
+            yield Problem(("rules", index), "needs a `name`, or moving it in the file changes who is in its share")
     yield from _ineffective(document.rules, document.rule_names)
     for path, schema in _guard_schemas(document):
         yield from schema_warnings(schema, path)
+
+
+def _binding_in_shares(document: PolicyDocument) -> Iterator[Problem]:
+    """A caller chooses its conversation's id, and so its side. Nothing that must bind may depend on that."""
+    is_limited = any(each.guards or each.allowed_models is not None for _, each in all_settings(document))
+    for index, rule in enumerate(document.rules):
+        if rule.match.share is None:
+            continue
+        for field in _BINDING:
+            if field in rule.set.model_fields_set:
+                message = "a rule with a `share` cannot set this, since a caller could choose its side"
+                yield Problem(("rules", index, "set", field), message)
+        if is_limited and rule.set.mode is Mode.OBSERVE:
+            message = "`observe` would lift guards and model limits for this `share`; `policy_only` keeps them"
+            yield Problem(("rules", index, "set", "mode"), message)
 
 
 def _guard_schemas(document: PolicyDocument) -> Iterator[tuple[JsonPath, Schema | bool]]:

@@ -48,26 +48,33 @@ def explain(
     principal: Annotated[str | None, typer.Option(help="The request's Prefold-Principal.")] = None,
     model: Annotated[str, typer.Option(help="The model that the request names.")] = "",
     api: Annotated[Api, typer.Option(help="The API that it calls.")] = Api.CHAT,
+    conversation: Annotated[
+        str, typer.Option(help="Its conversation, for rules with a share: the client's id, or the name in its record.")
+    ] = "",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with long values in full.")] = False,
 ) -> None:
     """Show the effective policy for a request, and what set each value."""
+    from prefold.apis.conversation_ids import bounded_id
     from prefold.config.policy_file import load_policy
     from prefold.request.access import rehearse
-    from prefold_policies.policy.explain import explained
+    from prefold_policies.policy.explain import explained, sides
     from prefold_policies.policy.problems import suggestion
 
     policy = load_policy(file)
     if tenant not in (tenants := policy.document.tenant_names):
         raise StartupError(f"{file} has no tenant `{tenant}`" + (suggestion(tenant, tenants) or "; give --tenant"))
-    effective = policy.resolve(tenant, principal, model, api)
-    outcome = rehearse(policy, tenant, principal, model, api)
+    effective = policy.resolve(tenant, principal, model, api, name := bounded_id(conversation))
+    trials = sides(effective, name)
+    outcome = rehearse(policy, tenant, principal, model, api, name)
     rows = list(explained(policy, effective, model))
     if as_json:
         values = {row.field: {"value": row.value, "set_by": row.set_by} for row in rows}
         report = {"version": policy.version, "rules": effective.rules, "outcome": outcome, "values": values}
-        typer.echo(json.dumps(report, indent=2))
+        typer.echo(json.dumps(report | {"shares": trials}, indent=2))
         return
     typer.echo(f"Policy version: {policy.version}\nRules matched:  {', '.join(effective.rules) or 'none'}")
+    for rule, side in trials.items():
+        typer.echo(f"Share of {rule}: {side or 'left out here; give --conversation'}")
     typer.echo(f"Outcome:        {outcome}\n")
     table = [("FIELD", "SET BY", "VALUE"), *((row.field, row.set_by, _brief(row.value)) for row in rows)]
     field_width, origin_width = (max(len(row[column]) for row in table) for column in (0, 1))

@@ -8,7 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from prefold.apis.adapter import Outgoing
+from prefold.apis.conversation_ids import bounded_id
 from prefold.apis.routing import reply_route
 from prefold.config.policy_file import load_policy
 from prefold.engine.preparing import inputs_of, prepare
@@ -55,15 +58,21 @@ class Engine:
         model: str | None = None,
         tenant: str | None = None,
         principal: str | None = None,
+        conversation: str | None = None,
     ) -> ShapedRequest:
-        """`model` is for a request that names it in the URL, as Gemini's do. Raises Refusal where the proxy refuses."""
+        """Raises Refusal where the proxy refuses.
+
+        `model` is for a request that names it in the URL, as Gemini's do, and `conversation` for an id in a header.
+        """
         wire, report = _api_named(api), Report()
         caller, route = self._caller(tenant, principal), reply_route(wire, model or "")
+        caller = replace(caller, conversation_id=bounded_id(conversation or ""))
         opened = open_call(self._shaper, self._policy, caller, route, wire, _as_bytes(body))
         _refuse_guards(opened.call.effective.settings)
         try:
             if not (prompt := read_prompt(self._shaper, opened, report)):
                 return _result(Outgoing(opened.body), None, None, report)
+            _refuse_guards(prompt.call.effective.settings)
             if documents_in(prompt.conversation):
                 report.warn(Caution.DOCUMENTS_UNCHECKED)
             prepared = prepare(self._shaper, prompt, inputs_of(prompt, Standing()), report, ask_for_usage=False)

@@ -10,7 +10,7 @@ from prefold.apis.split import Split
 from prefold.engine.shaper import Shaper
 from prefold.errors import Refusal, not_enforced
 from prefold.request.access import admit
-from prefold.request.call import Call, resolve
+from prefold.request.call import Call, in_conversation, resolve
 from prefold.request.caller import Caller
 from prefold.request.report import Report, Step
 from prefold_policies.policy.policy import Policy
@@ -54,9 +54,12 @@ def read_prompt(shaper: Shaper, opened: Opened, report: Report) -> Prompt | None
     profile = call.effective.profile
     try:
         conversation = shaper.adapters[call.api].read(split, call.route, call.model, profile.vocabulary)
+        call = in_conversation(call, split.fields, conversation)
     except Exception as error:
         _admit_unread(opened, error, report)
         return None
+    if opened.call.observed and not call.observed:  # its share enforces what was only noted
+        admit(call, report)
     return Prompt(call, split, conversation, math.ceil(conversation.tokens * profile.token_factor))
 
 

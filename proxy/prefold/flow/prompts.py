@@ -60,6 +60,7 @@ class PromptFlow:
         exchange.call = call = opened.call
         destination = destination_of(call, services.options.upstream_for(call.api))
         if prompt := await run(partial(read_prompt, shaper, opened, exchange.report)):
+            exchange.call = call = prompt.call
             exchange.conversation, exchange.tokens_received = prompt.conversation, prompt.tokens
             services.unknown_models.note(call)
         return call, destination, prompt

@@ -5,7 +5,7 @@ from prefold.apis.registry import APIS, VENDORS, key_header_for
 from prefold.apis.routes import Purpose, Route
 from prefold.apis.routing import reply_route
 from prefold.errors import Refusal
-from prefold.request.call import Call, resolve
+from prefold.request.call import Call, named, resolve
 from prefold.request.caller import Caller, Destination
 from prefold.request.report import Report
 from prefold_policies.policy.document import Upstream
@@ -79,10 +79,10 @@ def destination_of(call: Call, default_upstream: str | None) -> Destination:
     return Destination(base_url, _NO_KEY)
 
 
-def rehearse(policy: Policy, tenant: str, principal: str | None, model: str, api: Api) -> str:
+def rehearse(policy: Policy, tenant: str, principal: str | None, model: str, api: Api, conversation: str | None) -> str:
     """In words, what would become of such a request for a reply."""
     caller = Caller(tenant, "", known=tenant in policy.document.tenants, principal=principal)
-    call = resolve(policy, caller, reply_route(api), api, model)
+    call = named(resolve(policy, caller, reply_route(api), api, model), conversation)
     try:
         chosen = _chosen(call)
         admit(call, Report())

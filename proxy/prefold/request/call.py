@@ -1,13 +1,17 @@
 """One call, once it is known who makes it and for which model."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from prefold.apis.conversation_ids import cache_key_in, id_in_body
+from prefold.apis.format import Fields
 from prefold.apis.routes import Route
 from prefold.request.caller import Caller
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.policy import MAX_MODEL_NAME, Policy
 from prefold_policies.policy.settings import Mode
-from prefold_policies.prompt.conversation import Api
+from prefold_policies.policy.share import name_by_opening
+from prefold_policies.prompt.conversation import Api, Conversation
 
 
 class Call(Struct, frozen=True):
@@ -20,6 +24,7 @@ class Call(Struct, frozen=True):
     observed: bool  # forwarded unchanged, whatever the policy would do
     body_model: str = ""
     other_models: tuple[str, ...] = ()  # those that it may fall back on, or call as a tool
+    conversation_name: str | None = None  # known once the prompt is read
 
 
 def resolve(
@@ -29,3 +34,19 @@ def resolve(
     effective = policy.resolve(caller.tenant, caller.principal, model, api)
     observed = effective.settings.mode is Mode.OBSERVE
     return Call(caller, route, api, model, policy, effective, observed, body_model, other_models)
+
+
+def in_conversation(call: Call, fields: Fields, conversation: Conversation) -> Call:
+    caller = call.caller
+    name = caller.conversation_id or id_in_body(fields)
+    if not name and not conversation.server_held:  # else the opening is with the vendor
+        name = name_by_opening(conversation.history, caller.tenant, caller.principal, cache_key_in(fields))
+    return named(call, name)
+
+
+def named(call: Call, name: str | None) -> Call:
+    """The call with its conversation's name, and under the rules whose share that conversation is in."""
+    if not call.effective.trials:
+        return replace(call, conversation_name=name)
+    effective = call.policy.resolve(call.caller.tenant, call.caller.principal, call.model, call.api, name)
+    return replace(call, conversation_name=name, effective=effective, observed=effective.settings.mode is Mode.OBSERVE)

@@ -14,6 +14,8 @@ class Caller(Struct, frozen=True):
     documents: tuple[DocumentRef, ...] = ()  # declared by header
     budget: int | None = None
     shows_prefold_key: bool = False  # an API's own auth header holds a key that is for prefold alone
+    key_id: str | None = None  # which of the tenant's keys: the start of the hash that the policy lists
+    conversation_id: str | None = None  # the client's own
 
 
 class Destination(Struct, frozen=True):

@@ -10,6 +10,7 @@ from itertools import starmap
 from msgspec.structs import replace
 from multidict import CIMultiDictProxy, MultiMapping
 
+from prefold.apis.conversation_ids import id_in_headers
 from prefold.apis.registry import KEY_HEADERS, KEY_PARAMETERS
 from prefold.errors import Refusal
 from prefold.request.caller import Caller
@@ -19,6 +20,7 @@ from prefold_policies.policy.policy import Policy
 from prefold_policies.prompt.conversation import DocumentRef
 
 KEY_PREFIX = "prefold_sk_"
+KEY_ID_DIGITS = 8
 
 _OUR_PREFIXES = ("prefold-", "x-prefold-")
 _OUR_FIELDS = ("key", "principal", "permissions", "documents", "budget")
@@ -47,6 +49,8 @@ def identify(policy: Policy, headers: CIMultiDictProxy[str], query: MultiMapping
     caller = _authenticated(policy, keys, ours.get("key", ()))
     if (query or "-method" in names) and (caller.known or policy.restricts):
         _refuse_overrides(headers, query)
+    if conversation_id := id_in_headers(headers, names):
+        caller = replace(caller, conversation_id=conversation_id)
     return _with_declarations(caller, ours) if ours else caller
 
 
@@ -71,12 +75,13 @@ def _refuse_overrides(headers: CIMultiDictProxy[str], query: MultiMapping[str]) 
 
 def _authenticated(policy: Policy, keys: set[str], prefold_keys: Sequence[str]) -> Caller:
     """`keys` came in the APIs' own headers, which may be forwarded; `Prefold-Key` never is."""
-    hashes, tenants, shows_prefold_key = [], set(), False
+    hashes, listed, tenants, shows_prefold_key = [], [], set(), False
     for key in keys.union(prefold_keys):
         hashes.append(hash_of(key))
         is_ours = KEY_PREFIX in key or key in prefold_keys
         if tenant := policy.tenant_by_key.get(hashes[-1]):
             tenants.add(tenant)
+            listed.append(hashes[-1])
             shows_prefold_key |= key in keys and (is_ours or tenant in policy.tenants_with_held_keys)
         elif is_ours:  # revoked or mistyped: not one to pass on to a provider
             raise Refusal(401, "invalid_api_key", "This prefold key belongs to no tenant in the policy.")
@@ -89,7 +94,8 @@ def _authenticated(policy: Policy, keys: set[str], prefold_keys: Sequence[str]) 
     credential = hashes[0] if len(hashes) == 1 else hash_of(" ".join(sorted(hashes)))
     if not tenants:
         return Caller(DEFAULT_TENANT, credential)
-    return Caller(tenants.pop(), credential, known=True, shows_prefold_key=shows_prefold_key)
+    key_id = min(listed)[:KEY_ID_DIGITS]
+    return Caller(tenants.pop(), credential, known=True, shows_prefold_key=shows_prefold_key, key_id=key_id)
 
 
 def _with_declarations(caller: Caller, ours: dict[str, list[str]]) -> Caller:

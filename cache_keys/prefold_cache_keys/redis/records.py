@@ -1,18 +1,15 @@
-"""Audit records, their text and the dashboard's counters in Redis."""
+"""Audit records and the dashboard's counters in Redis."""
 
 import json
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 
 from prefold_cache_keys.breaker import Breakers
-from prefold_cache_keys.epochs import new_generation
 from prefold_cache_keys.protocols import (
-    TEXT_LOW_WATER,
     TOTALS_SECONDS,
     Page,
     Record,
@@ -22,10 +19,10 @@ from prefold_cache_keys.protocols import (
     cursor_of,
 )
 from prefold_cache_keys.redis.server import Command, Server, milliseconds, script
-from prefold_cache_keys.scopes import Facet, Label, labels_of
+from prefold_cache_keys.redis.texts import RedisTexts
+from prefold_cache_keys.scopes import Label, labels_of
 
 _HOUR = 3600
-_TEXT_BATCH = 500
 _decode_record = msgspec.msgpack.Decoder(Record).decode
 
 # An index is a sorted set of "<cursor> <expiry>", ordered by its text. Each write drops some that have expired.
@@ -51,61 +48,10 @@ local surplus = math.min(length - ARGV[1], #ARGV + 100)
 return surplus > 0 and redis.call('LPOP', queue, surplus) or {}
 """
 
-# A tenant's text: a hash of its epoch, its bytes and each text's size; its keys by age; a string for each text.
-_TEXTS = """
-local tenant, ages = KEYS[1], KEYS[1] .. ':ages'
-local function drop(key)
-    redis.call('HINCRBY', tenant, 'bytes', 0 - (redis.call('HGET', tenant, 'size:' .. key) or 0))
-    redis.call('HDEL', tenant, 'size:' .. key)
-    redis.call('ZREM', ages, key)
-    return redis.call('DEL', tenant .. ':text:' .. key)
-end
-local function keep(key, ttl)
-    if redis.call('PTTL', key) < ttl then redis.call('PEXPIRE', key, ttl) end
-end
-"""
-# ARGV: now, the lifetime, the most bytes, then each key and its text.
-_PUT_TEXTS = f"""#!lua{_TEXTS}
-local ttl, limit = tonumber(ARGV[2]), tonumber(ARGV[3])
-for i = 4, #ARGV, 2 do
-    local key, text = ARGV[i], ARGV[i + 1]
-    redis.call('SET', tenant .. ':text:' .. key, text, 'NX')
-    keep(tenant .. ':text:' .. key, ttl)
-    redis.call('ZADD', ages, ARGV[1], key)
-    if redis.call('HSETNX', tenant, 'size:' .. key, #text) == 1 then redis.call('HINCRBY', tenant, 'bytes', #text) end
-end
-local cutting = false
-while true do
-    local oldest = redis.call('ZRANGE', ages, 0, 0)[1]
-    if not oldest then break end
-    if redis.call('EXISTS', tenant .. ':text:' .. oldest) == 1 then
-        if redis.call('HINCRBY', tenant, 'bytes', 0) <= (cutting and limit * {TEXT_LOW_WATER} or limit) then break end
-        cutting = true
-    end
-    drop(oldest)
-end
-if cutting then redis.call('HDEL', tenant, 'epoch') end
-keep(tenant, ttl)
-keep(ages, ttl)
-"""
-_DELETE_TEXTS = f"""#!lua flags=allow-oom{_TEXTS}
-local count = 0
-for _, key in ipairs(ARGV) do count = count + drop(key) end
-redis.call('HDEL', tenant, 'epoch')
-keep(tenant, 60000)
-return count
-"""
-_TEXT_EPOCH = f"""#!lua{_TEXTS}
-redis.call('HSETNX', tenant, 'epoch', ARGV[1])
-keep(tenant, 60000)
-return redis.call('HGET', tenant, 'epoch')
-"""
 
-
-class RedisRecords:
+class RedisRecords(RedisTexts):
     def __init__(self, server: Server, breakers: Breakers, max_records: int) -> None:
-        self._server = server
-        self._breakers = breakers
+        super().__init__(server, breakers)
         self._max_records = max_records
 
     async def add(self, records: Sequence[Record]) -> None:
@@ -113,13 +59,13 @@ class RedisRecords:
         commands: list[Command] = []
         for label, listed in _by_label(records).items():
             ttl = milliseconds(max(record.expires for record in listed) - now)
-            commands.append(script(_INDEX, self._index(label), int(now), ttl, *map(_member, listed)))
+            commands.append(script(_INDEX, [self._index(label)], int(now), ttl, *map(_member, listed)))
         for record in records:
             ttl = milliseconds(record.expires - now)
             commands.append(("SET", self._record(record.id), msgspec.msgpack.encode(record), "PX", ttl))
         ttl = milliseconds(max([record.expires for record in records], default=now) - now)
         droppable = [record.id for record in records if not record.has_text]
-        commands.append(script(_QUEUE, f"{self._server.prefix}:records:queue", self._max_records, ttl, *droppable))
+        commands.append(script(_QUEUE, [f"{self._server.prefix}:records:queue"], self._max_records, ttl, *droppable))
         if surplus := (await self._write(commands))[-1]:
             with suppress(StoreUnavailable):  # the new ones are stored, and these expire in the end
                 await self.delete(await self._get_many([request_id.decode() for request_id in surplus]))
@@ -166,39 +112,10 @@ class RedisRecords:
                 found.setdefault((hour, *map(str, labels)), {})[name] = float(value)
         return found
 
-    async def put_texts(self, tenant: str, texts: Mapping[str, bytes], expires: float, max_bytes: int) -> None:
-        now, pairs = time.time(), [half for pair in texts.items() for half in pair]
-        await self._write(
-            [script(_PUT_TEXTS, self._texts(tenant), now, milliseconds(expires - now), max_bytes, *pairs)]
-        )
-
-    async def get_texts(self, tenant: str, keys: Sequence[str]) -> list[bytes | None]:
-        return await self._admin([("GET", f"{self._texts(tenant)}:text:{key}") for key in keys])
-
-    async def delete_texts(self, tenant: str, keys: Sequence[str] | None) -> int:
-        base, total = self._texts(tenant), 0
-        if keys is None:
-            while some := (await self._admin([("ZRANGE", f"{base}:ages", 0, _TEXT_BATCH - 1)]))[0]:
-                total += sum(await self._admin([script(_DELETE_TEXTS, base, *some)]))
-        else:
-            for start in range(0, len(keys), _TEXT_BATCH):
-                total += sum(await self._admin([script(_DELETE_TEXTS, base, *keys[start : start + _TEXT_BATCH])]))
-        return total
-
-    async def text_epoch(self, tenant: str) -> str:
-        [epoch] = await self._write([script(_TEXT_EPOCH, self._texts(tenant), new_generation())])
-        return str(epoch, "ascii")
-
     async def _get_many(self, request_ids: Sequence[str]) -> list[Record]:
         stored = await self._admin([("GET", self._record(request_id)) for request_id in request_ids])
         records, now = map(_decode_record, filter(None, stored)), time.time()
         return [record for record in records if record.expires > now]
-
-    async def _write(self, commands: Sequence[Command]) -> list[Any]:
-        return await self._breakers.record_writes.call(lambda: self._server.run(commands))
-
-    async def _admin(self, commands: Sequence[Command]) -> list[Any]:
-        return await self._breakers.admin.attempt(lambda: self._server.run(commands)) if commands else []
 
     def _record(self, request_id: str) -> str:
         return f"{self._server.prefix}:record:{request_id}"
@@ -208,9 +125,6 @@ class RedisRecords:
 
     def _totals(self, hour: int) -> str:
         return f"{self._server.prefix}:totals:{hour}"
-
-    def _texts(self, tenant: str) -> str:
-        return f"{self._server.prefix}:texts:{{{Label(Facet.TENANT, tenant).digest}}}"
 
 
 def _by_label(records: Sequence[Record]) -> dict[Label | None, list[Record]]:

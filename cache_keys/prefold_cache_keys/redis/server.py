@@ -150,9 +150,9 @@ def _unsafe_settings(info: Mapping[str, Any]) -> list[str]:
     return [problem for unsafe, problem in checks if unsafe]
 
 
-def script(source: str, key: str, *arguments: str | bytes | float) -> Command:
-    """`key` routes the call. A script names its other keys by extending that one, which keeps them in its slot."""
-    return "EVAL", source, 1, key, *arguments
+def script(source: str, keys: Sequence[str], *arguments: str | bytes | float) -> Command:
+    """`keys` are all that the script touches, since some servers refuse any other. They must share a Cluster slot."""
+    return "EVAL", source, len(keys), *keys, *arguments
 
 
 def milliseconds(seconds: float) -> int:

@@ -54,7 +54,7 @@ class RedisValues:
         return total
 
     def _tagging(self, keys: Iterable[str], ttl: float, tags: Sequence[Label]) -> list[Command]:
-        return [script(_TAG, self._index(tag), milliseconds(ttl), *keys) for tag in tags]
+        return [script(_TAG, [self._index(tag)], milliseconds(ttl), *keys) for tag in tags]
 
     def _key(self, key: str) -> str:
         return f"{self._server.prefix}:value:{key}"

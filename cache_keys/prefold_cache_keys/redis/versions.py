@@ -101,7 +101,7 @@ class RedisVersions:
         return Snapshot(epoch.decode(), {label: _state(*state) for label, state in zip(labels, states, strict=True)})
 
     def _script(self, source: str, *arguments: str | bytes | int) -> Command:
-        return script(source, self._key, new_generation(), self._watch.epoch, self._watch.writes, *arguments)
+        return script(source, [self._key], new_generation(), self._watch.epoch, self._watch.writes, *arguments)
 
 
 def _fields(change: Change) -> dict[str, str]:

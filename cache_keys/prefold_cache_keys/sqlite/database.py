@@ -2,9 +2,10 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from sqlite3 import Connection
@@ -24,13 +25,21 @@ _ROWS_A_STATEMENT = 500
 log = structlog.get_logger()
 
 
-class File:
-    """One thread's connection to a file. `seed` fills a new file, in the transaction that makes its tables."""
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """What a file holds. Additions must leave it usable by a release that knows only `schema`."""
 
-    def __init__(self, path: Path, schema: str, seed: Callable[[Connection], None] | None, durable: bool) -> None:
+    schema: str
+    seed: Callable[[Connection], None] | None = None  # fills a new file, in the transaction that makes its tables
+    additions: Mapping[str, str] = field(default_factory=dict)  # a table or index, and the script that makes it
+
+
+class File:
+    """One thread's connection to a file."""
+
+    def __init__(self, path: Path, layout: Layout, durable: bool) -> None:
         self.path = path
-        self._schema = schema
-        self._seed = seed
+        self._layout = layout
         self._durable = durable
         self._connection: Connection | None = None
         self._inode: int | None = None
@@ -84,10 +93,13 @@ class File:
             PRAGMA secure_delete = ON; PRAGMA journal_size_limit = {2**24};"""
         )
         if not found:
-            db.executescript(f"BEGIN IMMEDIATE; {self._schema}; PRAGMA user_version = {FORMAT};")
-            if self._seed:
-                self._seed(db)
+            db.executescript(f"BEGIN IMMEDIATE; {self._layout.schema}; PRAGMA user_version = {FORMAT};")
+            if self._layout.seed:
+                self._layout.seed(db)
             db.commit()
+        for name, script in self._layout.additions.items():
+            if not db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchall():
+                db.executescript(f"BEGIN IMMEDIATE; {script}; COMMIT")
 
     def _set_aside(self) -> None:
         with self._alone():
@@ -106,10 +118,9 @@ class File:
 class Database:
     """Each breaker's calls get a thread and a connection, so that a read never queues behind a write."""
 
-    def __init__(self, path: Path, schema: str, seed: Callable[[Connection], None] | None = None) -> None:
+    def __init__(self, path: Path, layout: Layout) -> None:
         self._path = path
-        self._schema = schema
-        self._seed_file = seed
+        self._layout = layout
         self._lanes: dict[Breaker, tuple[ThreadPoolExecutor, File]] = {}
 
     async def __aenter__(self) -> Self:
@@ -133,7 +144,7 @@ class Database:
 
     async def _in_thread(self, breaker: Breaker, work: Callable[[Connection], T], durable: bool = False) -> T:
         if breaker not in self._lanes:
-            file = File(self._path, self._schema, self._seed_file, durable)
+            file = File(self._path, self._layout, durable)
             self._lanes[breaker] = ThreadPoolExecutor(1, self._path.stem), file
         thread, file = self._lanes[breaker]
         return await asyncio.get_running_loop().run_in_executor(thread, file.run, work)

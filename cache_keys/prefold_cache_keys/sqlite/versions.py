@@ -16,7 +16,7 @@ from prefold_cache_keys.breaker import Breakers
 from prefold_cache_keys.epochs import EpochWatch, new_generation
 from prefold_cache_keys.protocols import MINTED_SECONDS, Change, Snapshot, State, StoreUnavailable
 from prefold_cache_keys.scopes import Facet, Label
-from prefold_cache_keys.sqlite.database import SWEEP_ROWS, Database, File, insert, is_damage, transaction
+from prefold_cache_keys.sqlite.database import SWEEP_ROWS, Database, File, Layout, insert, is_damage, transaction
 
 _SCHEMA = """
 CREATE TABLE store (epoch TEXT NOT NULL, writes INTEGER NOT NULL);
@@ -43,8 +43,8 @@ _WRITTEN = "SELECT key, generation, version, revoked, denied, facet, id FROM sta
 class SqliteVersions(Database):
     def __init__(self, folder: Path, breakers: Breakers, watch: EpochWatch) -> None:
         path, copy = folder / "versions.sqlite3", folder / "versions-copy.sqlite3"
-        super().__init__(path, _SCHEMA, partial(_seed_from, copy))
-        self._copy = File(copy, _SCHEMA, partial(_seed_from, path), durable=True)
+        super().__init__(path, Layout(_SCHEMA, partial(_seed_from, copy)))
+        self._copy = File(copy, Layout(_SCHEMA, partial(_seed_from, path)), durable=True)
         self._breakers = breakers
         self._watch = watch
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from urllib.parse import unquote
 
@@ -43,6 +43,14 @@ def labels_of(tenant: str, principal: str | None, documents: Iterable[str]) -> l
     """What a request's stored data can be listed and purged by."""
     labels = [Label(Facet.TENANT, tenant), *[Label(Facet.DOCUMENT, document) for document in documents]]
     return labels if principal is None else [*labels, Label(Facet.PRINCIPAL, principal)]
+
+
+def with_parents(document: str, separator: str | None) -> Iterator[str]:
+    """The id, then that of each document which it is a chunk of: `a#1#2`, `a` and `a#1`."""
+    yield document
+    at = 0
+    while separator and (at := document.find(separator, at + 1, MAX_ID_CHARS)) > 0:
+        yield document[:at].rstrip()
 
 
 def check_id(text: str) -> None:

@@ -11,6 +11,7 @@ from aiohttp.web import Request
 
 from prefold.audit.purge import purge
 from prefold.audit.reading import read_request, read_source, summary_of
+from prefold.config.policy_file import PolicyFile
 from prefold.errors import Refusal
 from prefold_cache_keys.protocols import Record
 from prefold_cache_keys.scopes import BadId, Facet, Label, check_id
@@ -29,6 +30,7 @@ log = structlog.get_logger()
 @dataclass(frozen=True, slots=True)
 class Requests:
     stores: Stores
+    policy_file: PolicyFile
     flush: Callable[[], Awaitable[None]]
 
     async def find(self, request: Request) -> dict[str, Any]:
@@ -43,10 +45,11 @@ class Requests:
         return {"requests": [summary_of(record) for record in page.records], "next": page.next}
 
     async def show(self, request: Request) -> dict[str, Any]:
-        return await read_request(self.stores, await self._record(request), request.remote)
+        return await read_request(self.stores, self._separators(), await self._record(request), request.remote)
 
     async def source(self, request: Request) -> dict[str, Any]:
-        return await read_source(self.stores, await self._record(request), request.match_info["source"], request.remote)
+        record, source = await self._record(request), request.match_info["source"]
+        return await read_source(self.stores, self._separators(), record, source, request.remote)
 
     async def purge(self, request: Request) -> dict[str, Any]:
         label = _filter_in(request)
@@ -54,9 +57,15 @@ class Requests:
             raise _bad_query("Say what to purge: give `principal`, `document` or `tenant`.")
         await asyncio.sleep(SETTLE_SECONDS)
         await self.flush()
-        counts = await purge(self.stores, label)
+        counts = await purge(self.stores, self._separators(), label)
         log.info("purged", facet=label.facet.value, digest=label.digest, by=request.remote, **counts)
         return {"purged": counts}
+
+    def _separators(self) -> set[str]:
+        """Of every rule, since ids belong to the whole organisation."""
+        document = self.policy_file.current.document
+        sections = [document.defaults, *(rule.set for rule in document.rules)]
+        return {separator for settings in sections if (separator := settings.documents.chunk_separator)}
 
     async def _record(self, request: Request) -> Record:
         request_id = request.match_info["id"]

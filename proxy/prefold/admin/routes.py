@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from prefold.admin.invalidation import Invalidation
 from prefold.admin.requests import Requests
 from prefold.admin.tokens import Tokens
+from prefold.config.policy_file import PolicyFile
 from prefold.errors import Refusal
 from prefold_cache_keys.stores import Stores, StoreUnavailable
 
@@ -17,9 +18,13 @@ _ANY_ID = r"{id:[\s\S]*}"  # slashes too; the handler says what is wrong with a 
 
 
 def admin_routes(
-    stores: Stores, tokens: Tokens, flush: Callable[[], Awaitable[None]], on_invalidation: Callable[[str, int], None]
+    stores: Stores,
+    policy_file: PolicyFile,
+    tokens: Tokens,
+    flush: Callable[[], Awaitable[None]],
+    on_invalidation: Callable[[str, int], None],
 ) -> list[web.RouteDef]:
-    versions, requests = Invalidation(stores, on_invalidation), Requests(stores, flush)
+    versions, requests = Invalidation(stores, on_invalidation), Requests(stores, policy_file, flush)
     admin, invalidator = tokens.require_admin, tokens.require_invalidator
     table: list[tuple[str, str, Callable[[web.Request], None], Callable[[web.Request], Awaitable[object]]]] = [
         ("GET", f"documents/{_ANY_ID}", invalidator, versions.get_document),

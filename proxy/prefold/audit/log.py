@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from prefold.audit.formats import FORMAT, PAGE_TURNS, DocumentUse, Passage, Payload, StoredText, Turn
 from prefold.request.exchange import Exchange
-from prefold.request.versions import MAX_DOCUMENTS, subjects_of, unmarked
+from prefold.request.versions import MAX_DOCUMENTS, MAX_PARENTS, subjects_of, unmarked
 from prefold_cache_keys.keys import framed
 from prefold_cache_keys.protocols import Record, RecordStore
-from prefold_cache_keys.scopes import MAX_ID_CHARS
+from prefold_cache_keys.scopes import MAX_ID_CHARS, with_parents
 from prefold_policies.compact.ledger import WrittenLedger
 from prefold_policies.enforce.withhold import dependants
 from prefold_policies.memo import Memo
@@ -144,9 +144,11 @@ def _record(exchange: Exchange, settings: AuditSettings, payload: Payload) -> Re
 
 
 def _document_ids(exchange: Exchange) -> tuple[str, ...]:
-    """Within the limits, which a request that was refused for its ids may have passed."""
-    ids = {document.id[:MAX_ID_CHARS] for document in islice(exchange.documents, MAX_DOCUMENTS)}
-    return tuple(sorted(ids))
+    """With their parents, and within the limits, which a request that was refused for its ids may have passed."""
+    separator = exchange.policy.settings.documents.chunk_separator if exchange.policy else None
+    declared = (document.id[:MAX_ID_CHARS] for document in islice(exchange.documents, MAX_DOCUMENTS))
+    ids = (name for document in declared for name in with_parents(document, separator))
+    return tuple(sorted(set(islice(ids, MAX_DOCUMENTS + MAX_PARENTS))))
 
 
 def _key(kind: str, digest: bytes, withheld: frozenset[DocumentRef]) -> str:

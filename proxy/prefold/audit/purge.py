@@ -1,32 +1,56 @@
 """Deletes all that is stored for a principal, a document or a tenant."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Sequence, Set
 
 import msgspec
 
 from prefold.audit.formats import payload_of
 from prefold_cache_keys.protocols import Record, RecordStore
-from prefold_cache_keys.scopes import Facet, Label
+from prefold_cache_keys.scopes import Facet, Label, with_parents
 from prefold_cache_keys.stores import Stores
 
 BATCH = 500
 
 
-async def purge(stores: Stores, label: Label) -> dict[str, int]:
+async def purge(stores: Stores, separators: Set[str], label: Label) -> dict[str, int]:
     """How much went. Whatever leads to a thing is deleted after it, so a purge that fails midway can be repeated."""
+    counts = Counter(await _purge(stores, label))
+    if label.facet is Facet.DOCUMENT and separators:
+        for chunk in await _chunks_left(stores.records, separators, label.id):
+            counts.update(await _purge(stores, Label(Facet.DOCUMENT, chunk)))
+    return dict(counts)
+
+
+async def _purge(stores: Stores, label: Label) -> dict[str, int]:
     records = stores.records
     counts = {"requests": 0, "texts": 0, "cached_values": await stores.values.purge(label)}
-    cursor = None
-    while True:
-        page = await records.find(label, BATCH, cursor)
-        counts["texts"] += await _delete_texts(records, page.records)
-        counts["requests"] += await records.delete(page.records)
-        if not (cursor := page.next):
-            break
+    async for page in _pages(records, label):
+        counts["texts"] += await _delete_texts(records, page)
+        counts["requests"] += await records.delete(page)
     if label.facet is Facet.TENANT:  # and the text that has outlived its records
         counts["texts"] += await records.delete_texts(label.id, None)
     return counts
+
+
+async def _chunks_left(store: RecordStore, separators: Set[str], parent: str) -> set[str]:
+    """A record from before the separator was set is filed under its chunks alone, so only a scan finds it."""
+    return {
+        name
+        async for page in _pages(store, None)
+        for record in page
+        for name in record.documents
+        if name.startswith(parent) and any(parent in with_parents(name, separator) for separator in separators)
+    }
+
+
+async def _pages(store: RecordStore, label: Label | None) -> AsyncIterator[list[Record]]:
+    cursor = None
+    while True:
+        page = await store.find(label, BATCH, cursor)
+        yield page.records
+        if not (cursor := page.next):
+            return
 
 
 async def _delete_texts(store: RecordStore, records: Sequence[Record]) -> int:

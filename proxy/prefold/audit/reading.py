@@ -1,6 +1,7 @@
 """Reads the audit trail as today's revocations and denials allow."""
 
 import re
+from collections.abc import Set
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ from prefold.errors import Refusal
 from prefold.request.versions import labels_to_read, standing_of
 from prefold_cache_keys.protocols import Record
 from prefold_cache_keys.stores import Stores
-from prefold_policies.prompt.conversation import source_id
+from prefold_policies.prompt.conversation import DocumentRef, source_id
 
 _SOURCE_ID = re.compile(r"m([1-9]\d{0,8})", re.ASCII)
 
@@ -23,11 +24,11 @@ def summary_of(record: Record) -> dict[str, Any]:
     return {"id": record.id, **payload_of(record).fields}
 
 
-async def read_request(stores: Stores, record: Record, reader: str | None) -> dict[str, Any]:
+async def read_request(stores: Stores, separators: Set[str], record: Record, reader: str | None) -> dict[str, Any]:
     found, text = summary_of(record), payload_of(record).text
     if text is None:
         return found
-    withheld, ledger = await _withheld(stores, text), None
+    withheld, ledger = await _withheld(stores, separators, text), None
     if text.ledger and all(use.positions is not None for use in withheld):
         [stored] = await stores.records.get_texts(record.tenant, [text.ledger])
         if stored:
@@ -38,14 +39,16 @@ async def read_request(stores: Stores, record: Record, reader: str | None) -> di
     return {**found, "ledger": ledger, "sources": text.turns, "withheld_documents": names}
 
 
-async def read_source(stores: Stores, record: Record, source: str, reader: str | None) -> dict[str, Any]:
+async def read_source(
+    stores: Stores, separators: Set[str], record: Record, source: str, reader: str | None
+) -> dict[str, Any]:
     text = payload_of(record).text
     if text is None:
         raise Refusal(404, "text_not_stored", "No text was stored for this request. `audit.store_text` turns that on.")
     number = _SOURCE_ID.fullmatch(source)
     if not number or int(number[1]) > text.turns:
         raise Refusal(404, "source_not_found", f"{source[:80]!r} is not one of this request's {text.turns} sources.")
-    position, withheld = int(number[1]) - 1, await _withheld(stores, text)
+    position, withheld = int(number[1]) - 1, await _withheld(stores, separators, text)
     for use in withheld:
         if use.positions is None:
             message = f"Document {use.document.id!r} was revoked or denied, and no marker shows which turns hold it."
@@ -63,12 +66,15 @@ async def read_source(stores: Stores, record: Record, source: str, reader: str |
     }
 
 
-async def _withheld(stores: Stores, text: StoredText) -> list[DocumentUse]:
+async def _withheld(stores: Stores, separators: Set[str], text: StoredText) -> list[DocumentUse]:
     if not text.documents:
         return []
     documents = [use.document for use in text.documents]
-    standing = standing_of(documents, await stores.versions.read(labels_to_read(documents, text.subjects)))
-    return [use for use in text.documents if use.document in standing.withheld]
+    withheld: set[DocumentRef] = set()
+    for separator in separators or [None]:
+        snapshot = await stores.versions.read(labels_to_read(documents, text.subjects, separator))
+        withheld |= standing_of(documents, snapshot, separator).withheld
+    return [use for use in text.documents if use.document in withheld]
 
 
 async def _turn(stores: Stores, record: Record, text: StoredText, position: int) -> Turn:

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from prefold.request.call import Call
 from prefold.request.caller import Destination
-from prefold.request.versions import labels_to_read, scope_of, subjects_of
+from prefold.request.versions import labels_to_read, scope_of, subjects_of, tags_of
 from prefold_cache_keys.keys import key_of
 from prefold_cache_keys.protocols import Snapshot
-from prefold_cache_keys.scopes import Label, labels_of
+from prefold_cache_keys.scopes import Label
 from prefold_policies.compact.ledger import GENERATOR_VERSION
 from prefold_policies.prompt.conversation import DocumentRef
 from prefold_policies.proposals import PROPOSALS_VERSION
@@ -50,8 +50,7 @@ class FindingKeys(Struct, frozen=True):
 
     @property
     def tags(self) -> list[Label]:
-        caller = self.call.caller
-        return labels_of(caller.tenant, caller.principal, {document.id for document in self.documents})
+        return tags_of(self.call, self.documents)
 
     def _key(self, kind: str, length: int, *inputs: object) -> str:
         """For a result that follows from `inputs` and the history's first `length` items.
@@ -61,7 +60,8 @@ class FindingKeys(Struct, frozen=True):
         caller, policy, history = self.call.caller, self.plan.policy, self.plan.original.history
         documents = {document for at in history.notable if at < length for document in history.items[at].documents}
         documents.update(caller.documents)
-        states = {label: self.snapshot.states[label] for label in labels_to_read(documents, subjects_of(caller))}
+        labels = labels_to_read(documents, subjects_of(caller), policy.settings.documents.chunk_separator)
+        states = {label: self.snapshot.states[label] for label in labels}
         snapshot, generator = Snapshot(self.snapshot.epoch, states), f"{GENERATOR_VERSION} {PROPOSALS_VERSION}"
         scope = scope_of(self.call, self.destination, documents, snapshot, generator)
         scope = replace(scope, policy_version=policy.settings.fingerprint.hex())

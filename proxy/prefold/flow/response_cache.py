@@ -16,10 +16,10 @@ from prefold.apis.usage import Usage
 from prefold.engine.reading import Prompt
 from prefold.request.caller import Destination
 from prefold.request.exchange import CacheOutcome, CacheResult
-from prefold.request.versions import Checked, scope_of
+from prefold.request.versions import Checked, scope_of, tags_of
 from prefold_cache_keys.keys import Field, key_of
 from prefold_cache_keys.protocols import StoreUnavailable, ValueStore
-from prefold_cache_keys.scopes import Label, labels_of
+from prefold_cache_keys.scopes import Label
 from prefold_policies.compact.ledger import GENERATOR_VERSION
 from prefold_policies.policy.settings import ResponseCacheSettings
 
@@ -97,8 +97,7 @@ class ResponseCache:
         digest = _sha256(body) if len(body) < THREAD_BYTES else await asyncio.to_thread(_sha256, body)
         scope = scope_of(call, destination, checked.documents, checked.snapshot, self._generator)
         key = key_of(REPLY_FORMAT, scope, *_envelope(request), str(caller.budget), destination.held_key, digest)
-        tags = labels_of(caller.tenant, caller.principal, {document.id for document in checked.documents})
-        slot = Slot(key, tags, call.effective.settings.response_cache)
+        slot = Slot(key, tags_of(call, checked.documents), call.effective.settings.response_cache)
         if "no-cache" in control:
             return _bypass(Reason.NO_CACHE, slot)
         return await self._fetch(slot, _MAX_AGE.search(control))

@@ -10,13 +10,14 @@ from prefold.request.caller import Caller, Destination
 from prefold.request.report import Report
 from prefold_cache_keys.keys import Scope
 from prefold_cache_keys.protocols import Snapshot, StoreUnavailable, VersionStore
-from prefold_cache_keys.scopes import BadId, Facet, Label, check_id
+from prefold_cache_keys.scopes import BadId, Facet, Label, check_id, labels_of, with_parents
 from prefold_policies.enforce.withhold import Standing
 from prefold_policies.policy.settings import Mode
 from prefold_policies.prompt.conversation import DocumentRef
 from prefold_policies.shaping.outcomes import Caution
 
 MAX_DOCUMENTS = 10_000  # for one request, by header and marker together
+MAX_PARENTS = 100_000  # of those documents, counted once for each chunk
 
 _MARKER_ADVICE = ' Write id="..." and version="..." in straight quotes, or &lt;prefold- to only mention a marker.'
 
@@ -39,17 +40,19 @@ async def check_versions(store: VersionStore, call: Call, marked: frozenset[Docu
 async def _check(store: VersionStore, call: Call, marked: frozenset[DocumentRef], report: Report) -> Checked:
     caller, settings = call.caller, call.effective.settings
     documents = marked.union(caller.documents)
+    separator = settings.documents.chunk_separator
     _check_ids(documents)
+    _check_parents(documents, separator)
     caches = settings.mode is Mode.ENFORCE and (settings.response_cache.enabled or bool(settings.extraction.model))
     try:
-        snapshot = await store.read(labels_to_read(documents, subjects_of(caller)), mint=caches)
+        snapshot = await store.read(labels_to_read(documents, subjects_of(caller), separator), mint=caches)
     except StoreUnavailable:
         if documents and settings.documents.on_store_failure == "refuse":
             message = "The request declares documents, and prefold cannot reach its store to see if they were revoked."
             raise Refusal(503, "store_unavailable", message) from None
         report.warn(Caution.DOCUMENTS_UNCHECKED if documents else Caution.STORE_UNAVAILABLE)
         return Checked(documents)
-    standing = _enforced(standing_of(documents, snapshot), call, marked, report) if documents else Standing()
+    standing = _enforced(standing_of(documents, snapshot, separator), call, marked, report) if documents else Standing()
     return Checked(
         documents, standing, snapshot if all(state.generation for state in snapshot.states.values()) else None
     )
@@ -72,6 +75,13 @@ def scope_of(
     )
 
 
+def tags_of(call: Call, documents: Iterable[DocumentRef]) -> list[Label]:
+    """What a purge finds this request's cached values by."""
+    separator = call.effective.settings.documents.chunk_separator
+    names = {name for document in documents for name in with_parents(document.id, separator)}
+    return labels_of(call.caller.tenant, call.caller.principal, names)
+
+
 def subjects_of(caller: Caller) -> list[str]:
     subjects = [name for subject, version in caller.permissions for name in readings(subject, version)]
     return subjects if caller.principal is None else [caller.principal, *subjects]
@@ -84,22 +94,25 @@ def readings(name: str, version: str | None) -> Iterator[str]:
         yield f"{name}@{version}"
 
 
-def labels_to_read(documents: Iterable[DocumentRef], subjects: Iterable[str]) -> list[Label]:
-    names = {name for document in documents for name in readings(document.id, document.version)}
+def names_of(document: DocumentRef, separator: str | None) -> set[str]:
+    """Every id under which the document can be revoked or denied."""
+    return {name for whole in readings(document.id, document.version) for name in with_parents(whole, separator)}
+
+
+def labels_to_read(documents: Iterable[DocumentRef], subjects: Iterable[str], separator: str | None) -> list[Label]:
+    names = {name for document in documents for name in names_of(document, separator)}
     return [*(Label(Facet.DOCUMENT, name) for name in names), *(Label(Facet.SUBJECT, name) for name in set(subjects))]
 
 
-def standing_of(documents: Iterable[DocumentRef], snapshot: Snapshot) -> Standing:
+def standing_of(documents: Iterable[DocumentRef], snapshot: Snapshot, separator: str | None) -> Standing:
     """Withheld: revoked, or denied to any subject in the snapshot. Outdated: declared with another version."""
     states = snapshot.states
-    denials = [state.denied for state in states.values() if state.denied]
+    barred = {label.id for label, state in states.items() if state.revoked}
+    barred.update(*(state.denied for state in states.values()))
     withheld, outdated = set(), set()
     for document in documents:
         current = states[Label(Facet.DOCUMENT, document.id)].version
-        if any(
-            states[Label(Facet.DOCUMENT, name)].revoked or any(name in denied for denied in denials)
-            for name in readings(document.id, document.version)
-        ):
+        if barred and not barred.isdisjoint(names_of(document, separator)):
             withheld.add(document)
         elif current is not None and document.version not in (None, current):
             outdated.add(document)
@@ -126,6 +139,12 @@ def _check_ids(documents: frozenset[DocumentRef]) -> None:
             except BadId as error:
                 message = f"In a <prefold-document> marker, the {attribute} {error}.{'' if value else _MARKER_ADVICE}"
                 raise Refusal(400, "invalid_document_marker", message) from None
+
+
+def _check_parents(documents: frozenset[DocumentRef], separator: str | None) -> None:
+    if separator and sum(f"{each.id}@{each.version}".count(separator) for each in documents) > MAX_PARENTS:
+        message = f"The documents of one request may hold the chunk separator at most {MAX_PARENTS} times."
+        raise Refusal(400, "too_many_documents", message)
 
 
 def _enforced(standing: Standing, call: Call, marked: frozenset[DocumentRef], report: Report) -> Standing:

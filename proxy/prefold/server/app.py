@@ -95,7 +95,7 @@ def _application(services: Services, gateway: Gateway, tokens: Tokens) -> web.Ap
 
     accountant = services.accountant
     own_routes = [
-        *admin_routes(services.stores, tokens, accountant.flush, accountant.count_invalidation),
+        *admin_routes(services.stores, services.policy_file, tokens, accountant.flush, accountant.count_invalidation),
         *dashboard_routes(services.stores, tokens, accountant.flush),
         web.get("/healthz", alive),
         web.get("/readyz", ready),

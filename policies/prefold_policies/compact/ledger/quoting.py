@@ -33,20 +33,25 @@ def line(position: int, item: Item, clauses: Iterable[Clause], tools: Mapping[st
         pieces.append(clause.text)
         origin, end = clause.origin, clause.start + len(clause.text)
     text = escaped("".join(pieces))
-    label = f"{source_id(position)} {speaker(origin, item, tools)}{f' ({note})' if note else ''}"
+    return attributed(position, origin, tool_of(origin, item, tools) or "", text, note)
+
+
+def attributed(position: int, origin: Origin, tool: str, text: str, note: str = "") -> str:
+    """`text` is escaped already. `tool` names the tool of a call or a result."""
+    label = f"{source_id(position)} {speaker(origin, tool)}{f' ({note})' if note else ''}"
     return f"{label}: «{text}»" if origin.voice in QUOTED else f"{label}: {text}"
 
 
-def speaker(origin: Origin, item: Item, tools: Mapping[str, str]) -> str:
-    if origin.voice not in QUOTED:
-        return origin.voice
-    words: list[str | None] = [origin.voice]
+def speaker(origin: Origin, tool: str) -> str:
+    words = [origin.voice, tool if origin.voice in (Voice.CALL, Voice.TOOL) else origin.name]
     if origin.document:
-        words += [origin.document.id, origin.document.version]
-    elif origin.voice is not Voice.DOCUMENT:
-        words.append(tool_of(origin, item, tools))
-    label = " ".join([_UNFIT_FOR_LABEL.sub("_", word[:MAX_LABEL_CHARS]) for word in words if word])
+        words += [origin.document.id, origin.document.version or ""]
+    label = " ".join([as_label(word) for word in words if word])
     return f"{label} (outdated)" if origin.outdated else label
+
+
+def as_label(word: str) -> str:
+    return _UNFIT_FOR_LABEL.sub("_", word[:MAX_LABEL_CHARS])
 
 
 def tool_of(origin: Origin, item: Item, tools: Mapping[str, str]) -> str | None:

@@ -34,7 +34,15 @@ def tool_sort_key(tool: Any) -> tuple[bool, str]:
         return False, ""
     definition = tool.get("function") or tool.get("custom") or tool
     name = definition.get("name") if isinstance(definition, dict) else None
-    return bool(tool.get("defer_loading")), str(name or tool.get("type") or min(tool, default=""))
+    return is_deferred(tool), str(name or tool.get("type") or min(tool, default=""))
+
+
+def is_deferred(tool: Any) -> bool:
+    """The model sees it only once a search has loaded it. A toolset is deferred if any of its tools is."""
+    if not isinstance(tool, dict):
+        return False
+    overrides = configs.values() if isinstance(configs := tool.get("configs"), dict) else ()
+    return bool(tool.get("defer_loading")) or any(map(is_deferred, (tool.get("default_config"), *overrides)))
 
 
 def _canonical_member(key: str, value: Any) -> Any:

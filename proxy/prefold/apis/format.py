@@ -109,8 +109,14 @@ class PromptFormat(ABC):
         return array_of(self.blocks(first) + self.blocks(second))
 
     def with_tail(self, item: Item, text: str) -> list[bytes]:
-        message = self.user_message(text)
-        return self.joined(item.raw, message) if item.role is Role.USER else [item.raw, message]
+        """It joins a tool's result too: as a user's message it would end the turn, and its reasoning with it."""
+        joins = item.role in (Role.USER, Role.TOOL)
+        return [self.with_text_added(item.raw, text)] if joins else [item.raw, self.user_message(text)]
+
+    def with_text_added(self, raw: bytes, text: str) -> bytes:
+        """At the end of an object's `content`."""
+        values = members(raw)
+        return object_of(values | {"content": self.joined_content(values.get("content", b"null"), dumps(text))})
 
     @abstractmethod
     def with_preamble(self, first: Item | None, text: str) -> list[tuple[bytes, str]]:

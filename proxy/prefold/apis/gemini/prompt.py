@@ -25,9 +25,10 @@ _SYSTEM = ("systemInstruction", "system_instruction")
 _CALL = ("functionCall", "function_call")
 _RESPONSE = ("functionResponse", "function_response")
 _MEDIA = ("inlineData", "inline_data", "fileData", "file_data")
-_SERVER_TOOLS = (
+_SERVER_PARTS = (
     *("executableCode", "executable_code", "codeExecutionResult", "code_execution_result"),
     *("toolCall", "tool_call", "toolResponse", "tool_response"),
+    *("audioTranscription", "audio_transcription"),
 )
 _MEDIA_TOKENS = {"image": parts.IMAGE, "audio": parts.AUDIO}
 
@@ -153,9 +154,9 @@ def _read_parts(
             found += _read_response(as_dict(part[key]), (*path, key), closes[-1])
         elif key := _key_in(part, _MEDIA):
             found.append(_read_media(as_dict(part[key])))
-        elif not signature or _key_in(part, _SERVER_TOOLS):
+        elif not signature or _key_in(part, _SERVER_PARTS):
             found.append(opaque_part(value))
-            unknown = unknown or not _key_in(part, _SERVER_TOOLS)
+            unknown = unknown or not _key_in(part, _SERVER_PARTS)
     return tuple(found), tuple(opens), tuple(closes), unknown
 
 

@@ -9,6 +9,7 @@ SIGNED_TYPES = ("thinking", "redacted_thinking")
 
 _ATTRIBUTION = "x-anthropic-billing-header"  # Claude Code's first system block, which must arrive unchanged
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_ORDINARY = (*SIGNED_TYPES, *_SERVER_CALLS, "text", "browser_state")
 
 
 def read_message(raw: bytes, role: Role, key: str, content: Any, *, field: str = "", positional: bool = False) -> Item:
@@ -80,7 +81,7 @@ class _Blocks:
             self.holds.append(as_text(block.get("id")))
         elif block_type.endswith("_tool_result"):
             self.closes.append(as_text(block.get("tool_use_id")))
-        leaves = block_type in (*SIGNED_TYPES, *_SERVER_CALLS, "text") or block_type.endswith("_tool_result")
+        leaves = block_type in _ORDINARY or block_type.endswith("_tool_result")
         if block_type == "compaction":
             if block.get("content") is not None or block.get("encrypted_content"):  # else the compaction failed
                 self.survival = Survival.FREEZES

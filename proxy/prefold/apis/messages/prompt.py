@@ -17,6 +17,7 @@ from prefold.apis.rawjson import (
     with_members,
 )
 from prefold.apis.routes import Purpose, Route
+from prefold_policies.order.tools import is_deferred
 from prefold_policies.prompt.conversation import Api, Item, Kind, Role, Traits
 from prefold_policies.shaping.outcomes import Action
 
@@ -81,6 +82,10 @@ class MessagesFormat(PromptFormat):
         return array_of(self.blocks(first) + self.blocks(second))
 
     def with_tail(self, item: Item, text: str) -> list[bytes]:
+        """Text after a result ends the model's turn on some servers, so it joins the result unless that is marked."""
+        blocks = self.blocks(members(item.raw).get("content", b"null"))
+        if blocks and not item.marks and _is_plain_result(as_dict(loads(blocks[-1]))):
+            return [edited(item.raw, ("content", len(blocks) - 1), lambda result: self.with_text_added(result, text))]
         return self.joined(item.raw, self.user_message(text))
 
     def with_preamble(self, first: Item | None, text: str) -> list[tuple[bytes, str]]:
@@ -96,18 +101,14 @@ class MessagesFormat(PromptFormat):
         message, key = members(item.raw), item.field or "content"
         blocks = self.blocks(message.get(key, b"null"))
         last = as_dict(loads(blocks[-1])) if blocks else {}
-        if as_text(last.get("type")) not in _MARKABLE or (
-            last["type"] == "text" and not as_text(last.get("text")).strip()
-        ):
+        is_blank = last.get("type") == "text" and not as_text(last.get("text")).strip()
+        if as_text(last.get("type")) not in _MARKABLE or is_blank or "clear_at" in message:
             return None
         return object_of(message | {key: array_of([*blocks[:-1], _marked(blocks[-1], lifetime)])})
 
     def tools_with_mark(self, tools: bytes, lifetime: str) -> bytes | None:
-        loaded = [
-            at
-            for at, tool in enumerate(as_list(loads(tools or b"[]")))
-            if as_dict(tool) and not tool.get("defer_loading")
-        ]
+        listed = as_list(loads(tools or b"[]"))
+        loaded = [at for at, tool in enumerate(listed) if as_dict(tool) and not is_deferred(tool)]
         return edited(tools, (loaded[-1],), lambda tool: _marked(tool, lifetime)) if loaded else None
 
     def without_reasoning(self, raw: bytes) -> bytes:
@@ -116,6 +117,12 @@ class MessagesFormat(PromptFormat):
             return array_of(kept or self.blocks(b'"(thinking omitted)"'))
 
         return edited(raw, ("content",), unsigned)
+
+
+def _is_plain_result(block: dict[str, Any]) -> bool:
+    """Search results and references to tools may not be mixed with text."""
+    inner = (as_dict(each).get("type") for each in as_list(block.get("content")))
+    return block.get("type") == "tool_result" and all(kind in ("text", "image") for kind in inner)
 
 
 def _marked(block: bytes, lifetime: str) -> bytes:

@@ -13,11 +13,11 @@ from prefold_policies.shaping.outcomes import Action
 COMPACTION_MINIMUM = 1000
 
 _READABLE_CALLS = {"function_call": "arguments", "custom_tool_call": "input"}
-_CLIENT_CALLS = {
+_PAIRED_CALLS = {
     *("computer_call", "shell_call", "local_shell_call", "apply_patch_call", "clock_call", "program"),
-    *("video_metadata_call", "video_read_call"),
+    *("video_metadata_call", "video_read_call", "multi_agent_call"),
 }
-_OUTPUTS = {f"{call}_output" for call in (*_READABLE_CALLS, *_CLIENT_CALLS)}
+_OUTPUTS = {f"{call}_output" for call in (*_READABLE_CALLS, *_PAIRED_CALLS)}
 _SERVER_CALLS = {"web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call"}
 
 
@@ -47,6 +47,8 @@ class ResponsesFormat(OpenAIFormat):
             return Item(raw, Role.ASSISTANT, (call,), opens=(call_id,), survival=survival, continues=True)
         if item_type in _OUTPUTS:
             return _output(raw, value, call_id or as_text(value.get("id")))
+        if item_type == "agent_message":
+            return _agent_message(raw, value)
         return _opaque(raw, value, item_type, call_id)
 
     def read_system(self, raw: bytes, name: str, value: Any) -> Item:
@@ -106,6 +108,14 @@ def _message(raw: bytes, role: Role, content: Any) -> Item:
     return Item(raw, role, tuple(parts), survival=survival, continues=role is Role.ASSISTANT, marks=marks)
 
 
+def _agent_message(raw: bytes, value: dict[str, Any]) -> Item:
+    """Another agent's words, which have no more authority than a tool's."""
+    content = value.get("content")
+    addresses = opaque_part([value.get("author"), value.get("recipient")])
+    parts = read_content(content, ("content",), Kind.DOCUMENT)[0]
+    return Item(raw, Role.TOOL, (*parts, addresses), marks=marks_in(*as_list(content)))
+
+
 def _output(raw: bytes, value: dict[str, Any], call_id: str) -> Item:
     output = value.get("output")
     if value["type"] == "shell_call_output":
@@ -129,7 +139,7 @@ def _opaque(raw: bytes, value: dict[str, Any], item_type: str, call_id: str) -> 
         return Item(raw, Role.ASSISTANT, parts, continues=True)
     if item_type == "program":
         return Item(raw, Role.ASSISTANT, parts, holds=ids, continues=True)
-    if item_type in _CLIENT_CALLS:
+    if item_type in _PAIRED_CALLS:
         return Item(raw, Role.ASSISTANT, parts, opens=ids, continues=True)
     if item_type == "mcp_approval_request":
         return Item(raw, Role.ASSISTANT, parts, opens=(as_text(value.get("id")),), continues=True)

@@ -1,47 +1,105 @@
-"""A least-recently-used memo, bounded in bytes and safe to share between threads."""
+"""A memo that is bounded in bytes, safe to share between threads, and still of use when it is too small."""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
-ENTRY_BYTES = 300  # the key, the tuple and the table's own slot
+ENTRY_BYTES = 300  # the key, the entry and the table's own slot
+DOORWAY_SHARE = 8  # new entries have an eighth of the bytes
+GHOSTS = 16_384
+PATIENCE = 2  # a resident is given up once it has been idle for this many times the usual wait
+SMOOTHING = 16
+
+
+class _Entry:
+    __slots__ = ("size", "used", "value")
+
+    def __init__(self, value: object, size: int, used: int) -> None:
+        self.value, self.size, self.used = value, size, used
 
 
 class Memo:
-    """Holds only results of pure functions, so losing an entry costs time and changes nothing."""
+    """Holds only results of pure functions, so losing an entry costs time and changes nothing.
+
+    Conversations take turns. With room for 90 of 100, dropping the least recently used would drop each just before
+    its turn, and nothing would ever be found. So a new entry waits in a doorway, and on leaving it displaces only
+    residents that are overdue. Then 90 stay and are found, until they end and others take their place.
+
+    What is overdue is learnt from how long entries wait to be asked for again, dropped ones (ghosts) included. Time
+    is counted in lookups.
+    """
 
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
-        self.held_bytes = 0
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self.held_bytes = self.hits = self.misses = 0
+        self._doorway: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._residents: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._ghosts: OrderedDict[int, int] = OrderedDict()  # the hash of a key, and when it was last used
+        self._doorway_bytes = self._now = 0
+        self._usual_wait = 0.0
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> Any:
         """The value, or None."""
         with self._lock:
-            entry = self._entries.get(key)
-            if entry is None:
+            self._now += 1
+            if entry := self._doorway.get(key):
+                self._doorway.move_to_end(key)
+            elif entry := self._residents.get(key):
+                self._residents.move_to_end(key)
+                self._learn(entry.used)
+            else:
+                if self._ghosts and (used := self._ghosts.pop(hash(key), None)) is not None:
+                    self._learn(used)
+                self.misses += 1
                 return None
-            self._entries.move_to_end(key)
-            return entry[0]
+            self.hits += 1
+            entry.used = self._now
+            return entry.value
 
-    def put(self, key: Hashable, value: object, size: int = 0) -> None:
-        """`size` is what the key and value keep alive, in bytes."""
+    def put(self, key: Hashable, value: object, size: int = 0, *, succeeds: Hashable = None) -> None:
+        """`size` is what the key and value keep alive, in bytes. An entry takes the seat of one that it `succeeds`."""
         size += ENTRY_BYTES
         if size > self.max_bytes:
             return
         with self._lock:
+            is_resident = succeeds in self._residents
+            self._discard(succeeds)
             self._discard(key)
-            self._entries[key] = (value, size)
+            (self._residents if is_resident else self._doorway)[key] = _Entry(value, size, self._now)
+            self._doorway_bytes += 0 if is_resident else size
             self.held_bytes += size
-            while self.held_bytes > self.max_bytes:
-                self.held_bytes -= self._entries.popitem(last=False)[1][1]
+            while self._doorway_bytes > self.max_bytes // DOORWAY_SHARE and len(self._doorway) > 1:
+                self._leave_doorway()
+            while self.held_bytes > self.max_bytes:  # residents have grown, or one entry is larger than the doorway
+                self._drop(*self._residents.popitem(last=False))
 
-    def discard(self, key: Hashable) -> None:
-        with self._lock:
-            self._discard(key)
+    def _leave_doorway(self) -> None:
+        key, entry = self._doorway.popitem(last=False)
+        self._doorway_bytes -= entry.size
+        overdue = self._now - PATIENCE * self._usual_wait
+        while self._is_full() and self._residents and next(iter(self._residents.values())).used <= overdue:
+            self._drop(*self._residents.popitem(last=False))
+        if self._is_full():
+            self._drop(key, entry)
+        else:
+            self._residents[key] = entry
+
+    def _is_full(self) -> bool:
+        return self.held_bytes - self._doorway_bytes > self.max_bytes - self.max_bytes // DOORWAY_SHARE
+
+    def _learn(self, used: int) -> None:
+        self._usual_wait += (self._now - used - self._usual_wait) / SMOOTHING
+
+    def _drop(self, key: Hashable, entry: _Entry) -> None:
+        self.held_bytes -= entry.size
+        self._ghosts[hash(key)] = entry.used
+        if len(self._ghosts) > GHOSTS:
+            self._ghosts.popitem(last=False)
 
     def _discard(self, key: Hashable) -> None:
-        if entry := self._entries.pop(key, None):
-            self.held_bytes -= entry[1]
+        if entry := self._doorway.pop(key, None):
+            self._doorway_bytes -= entry.size
+        if entry := entry or self._residents.pop(key, None):
+            self.held_bytes -= entry.size

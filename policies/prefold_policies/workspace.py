@@ -39,12 +39,25 @@ class Editor(Protocol):
         """The item less its signed reasoning, where the API lets that go."""
 
 
+class Memos(Struct, frozen=True):
+    """Apart, so that a flood of what is cheap to make again cannot push out what is dear."""
+
+    conversations: Memo  # what each needs on every request: its outline, its folds and its ledger
+    hints: Memo  # where a known beginning may end
+    items: Memo  # as read, and as edited
+    readings: Memo  # what the steps have made of an item, which only a fold needs
+    counts: Memo
+
+    @classmethod
+    def within(cls, total_bytes: int) -> "Memos":
+        return cls(*(Memo(total_bytes * percent // 100) for percent in (50, 2, 25, 15, 8)))
+
+
 class Workspace(Struct, frozen=True):
     settings: Settings
     tokenizer: Tokenizer
     editor: Editor
-    memo: Memo
-    folds: Memo | None = None  # apart, where there is one: making a fold again would push out the others
+    memos: Memos
 
     def memoised(
         self,
@@ -57,7 +70,7 @@ class Workspace(Struct, frozen=True):
     ) -> T:
         """`key` must cover all that `compute` depends on, except the vocabulary. `size` is in bytes."""
         key = (self.tokenizer.vocabulary, key)
-        memo = (of_fold and self.folds) or self.memo
+        memo = self.memos.conversations if of_fold else self.memos.readings
         value: T | None = memo.get(key)
         if value is None:
             spend(effort)

@@ -6,6 +6,7 @@ from itertools import accumulate
 from msgspec import Struct
 
 from prefold_policies.prompt.conversation import Item, Role, Tools
+from prefold_policies.prompt.items import Items
 from prefold_policies.workspace import Editor
 
 TOOLS = -1  # the position of the tool list, which precedes every item
@@ -19,23 +20,26 @@ class Slots(Struct, frozen=True, gc=False):
 
 
 def marked(
-    tools: Tools, items: Sequence[Item], wanted: Sequence[int], frozen: range, slots: Slots, editor: Editor
-) -> tuple[bytes, list[Item]]:
+    tools: Tools, items: Items, wanted: Sequence[int], frozen: range, slots: Slots, editor: Editor
+) -> tuple[bytes, dict[int, Item]]:
     """Put a mark at or just before each position in `wanted`, most valuable first, while slots last.
+
+    Returns the tools, and the items that got a mark. Those that have one already must be at hand.
 
     A mark makes the provider cache all that precedes it, and a later request reads an entry only if it has a mark at
     or shortly after the same place. So the prompt's end is marked to write, and the last request's end to read. Marks
     after the system text and the ledger are what a fold, or another conversation with the same head, falls back on.
     """
-    lifetimes = {at: item.marks for at, item in enumerate(items) if item.marks}
+    lifetimes = {at: item.marks for at, item in items.at_hand() if item.marks}
     lifetimes[TOOLS] = tools.marks
     lifetimes[len(items)] = () if slots.final_mark is None else (slots.final_mark,)
     free = slots.limit - sum(map(len, lifetimes.values()))
-    ends = list(accumulate([item.tokens for item in items], initial=tools.tokens))
-    raw_tools, result = tools.raw, list(items)
+    ends = enumerate(accumulate(items.sizes(), initial=tools.tokens), TOOLS)
+    cacheable = next((at for at, end in ends if end >= slots.minimum_tokens), len(items))
+    raw_tools, result = tools.raw, {}
     for position in wanted:
         for at in range(position, max(position - REACH, TOOLS - 1), -1):
-            if free <= 0 or at in frozen or lifetimes.get(at) or ends[at + 1] < slots.minimum_tokens:
+            if free <= 0 or at in frozen or lifetimes.get(at) or at < cacheable:
                 break
             # Longer lifetimes must come first, so ours copies that of the next mark. It costs nothing extra.
             lifetime = next((marks[0] for later, marks in sorted(lifetimes.items()) if later > at and marks), "")

@@ -1,24 +1,30 @@
 """A request as every policy sees it, whichever API carried it."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, StrEnum, auto
+from itertools import accumulate, pairwise
 from typing import NewType, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from prefold_policies.effort import spend
+from prefold_policies.prompt.items import Items
 
 Digest = NewType("Digest", bytes)
 JsonPath = tuple[str | int, ...]
 
+DIGEST_BYTES = 16
 NO_DIGEST = Digest(b"")
 LINK_EFFORT = 30
 _NO_CALLS: frozenset[str] = frozenset()
 
 
 def digest_of(data: bytes) -> Digest:
-    return Digest(hashlib.blake2b(data, digest_size=16).digest())
+    return Digest(hashlib.blake2b(data, digest_size=DIGEST_BYTES).digest())
 
 
 class Api(StrEnum):
@@ -33,6 +39,9 @@ class Role(StrEnum):
     USER = "user"
     ASSISTANT = "assistant"
     TOOL = "tool"  # any item that returns tool results, even where the wire calls it a user message
+
+
+_ROLES = {ord(role[0]): role for role in Role}
 
 
 class Kind(StrEnum):
@@ -91,51 +100,111 @@ class Item(Struct, frozen=True, gc=False):
     def text(self) -> str:
         return "\n".join(part.text for part in self.parts if part.text)
 
+    @property
+    def is_notable(self) -> bool:
+        """Some step has to know of it on every request."""
+        return bool(self.marks or self.documents or self.unseen or self.survival is Survival.FREEZES)
+
+    @property
+    def note(self) -> Self:
+        return replace(self, raw=b"", parts=())
+
+
+class Chain(Struct, frozen=True, gc=False):
+    """`chain[n]` is a digest of the first n items."""
+
+    links: bytes = bytes(DIGEST_BYTES)  # of the items as the client sent them
+    edited: tuple[int, ...] = ()  # positions of those that have been replaced since, in order
+    edits: tuple[Digest, ...] = ()  # for each, a digest of its new form and of all the edits before it
+
+    def __getitem__(self, length: int) -> Digest:
+        if length < 0:
+            length += len(self.links) // DIGEST_BYTES
+        link = Digest(self.links[length * DIGEST_BYTES : (length + 1) * DIGEST_BYTES])
+        count = self.edited and bisect_left(self.edited, length)
+        return digest_of(link + self.edits[count - 1]) if count else link
+
+    def with_edits(self, forms: Mapping[int, Item]) -> Self:
+        earlier, edit, edits = dict(zip(self.edited, self.edits, strict=True)), NO_DIGEST, []
+        for at in (edited := tuple(sorted({*earlier, *forms}))):
+            form = forms[at].digest if at in forms else NO_DIGEST
+            edits.append(edit := digest_of(b"%d:%b%b%b" % (at, edit, earlier.get(at, b""), form)))
+        return type(self)(self.links, edited, tuple(edits))
+
 
 class History(Struct, frozen=True, gc=False):
     """The turns after the system text, with running totals, so that a longer history costs only its new items.
 
-    `chain`, `ends` and `settled` have one more entry than `items`: entry n describes the first n items.
+    `chain`, `ends` and `settled` have one more entry than `items`: entry n describes the first n items. All but
+    `items` is kept from one request to the next for every live conversation, so it is packed.
     """
 
-    items: tuple[Item, ...] = ()
-    chain: tuple[Digest, ...] = (NO_DIGEST,)
-    ends: tuple[int, ...] = (0,)  # tokens
-    settled: tuple[bool, ...] = (True,)  # every tool call has its answer
+    items: Items = Items()
+    chain: Chain = Chain()
+    ends: "array[int]" = array("I", [0])  # tokens
+    roles: bytes = b""  # the initial of each item's; see `role`
+    settled: bytes = b"\1"  # true where every tool call has its answer
     waiting: frozenset[str] = _NO_CALLS
     held: frozenset[str] = _NO_CALLS
-    user_turns: tuple[int, ...] = ()  # positions of the user's messages
-    notable: tuple[int, ...] = ()  # positions of the few items that are marked, frozen, unseen or hold documents
+    user_turns: "array[int]" = array("i")  # positions of the user's messages
+    notable: tuple[int, ...] = ()  # positions of the few items for which `Item.is_notable`
+    notes: tuple[Item, ...] = ()  # those items, without their bytes and parts
 
     def extended(self, items: Sequence[Item]) -> Self:
         spend(LINK_EFFORT * len(items))
-        link, end, waiting, held = self.chain[-1], self.ends[-1], self.waiting, self.held
-        speaker = self.items[-1].role if self.items else None
-        chain, ends, settled, notable = [], [], [], []
+        link, end = self.chain.links[-DIGEST_BYTES:], self.ends[-1]
+        waiting, held, speaker = self.waiting, self.held, self.role(-1) if self.roles else None
+        links, ends, settled, user_turns = [self.chain.links], self.ends[:], [], self.user_turns[:]
+        notes = {}
         for position, item in enumerate(items, len(self.items)):
-            link, end = digest_of(link + item.digest), end + item.tokens
             if waiting or held or item.opens or item.holds:
                 waiting, held = _open_calls(item, speaker, waiting, held)
-            speaker = item.role
-            if item.marks or item.documents or item.unseen or item.survival is Survival.FREEZES:
-                notable.append(position)
-            chain.append(link)
-            ends.append(end)
+            if (speaker := item.role) is Role.USER:
+                user_turns.append(position)
+            if item.is_notable:
+                notes[position] = item.note
+            links.append(link := digest_of(link + item.digest))
+            ends.append(end := end + item.tokens)
             settled.append(not (waiting or held))
         return type(self)(
-            self.items + tuple(items),
-            self.chain + tuple(chain),
-            self.ends + tuple(ends),
-            self.settled + tuple(settled),
+            self.items + items,
+            Chain(b"".join(links), self.chain.edited, self.chain.edits),
+            ends,
+            self.roles + "".join([item.role[0] for item in items]).encode(),
+            self.settled + bytes(settled),
             waiting,
             held,
-            self.user_turns + tuple([at for at, item in enumerate(items, len(self.items)) if item.role is Role.USER]),
-            self.notable + tuple(notable),
+            user_turns,
+            self.notable + tuple(notes),
+            self.notes + tuple(notes.values()),
         )
 
     def replaced(self, forms: Mapping[int, Item]) -> Self:
         """With other forms of the items at these positions. A form opens and closes the same calls as its original."""
-        return type(self)().extended([forms.get(at, item) for at, item in enumerate(self.items)]) if forms else self
+        if not forms:
+            return self
+        spend(LINK_EFFORT * len(forms) + len(self.items))
+        items, sizes = self.items[:], [end - start for start, end in pairwise(self.ends)]
+        notes = {at: note for at, note in self.noted() if at not in forms}
+        for position, form in forms.items():
+            items[position], sizes[position] = form, form.tokens
+            if form.is_notable:
+                notes[position] = form.note
+        return replace(
+            self,
+            items=items,
+            chain=self.chain.with_edits(forms),
+            ends=array("I", accumulate(sizes, initial=0)),
+            notable=tuple(sorted(notes)),
+            notes=tuple([notes[at] for at in sorted(notes)]),
+        )
+
+    def role(self, position: int) -> Role:
+        """Without reading the item."""
+        return _ROLES[self.roles[position]]
+
+    def noted(self) -> Iterator[tuple[int, Item]]:
+        return zip(self.notable, self.notes, strict=True)
 
     def tokens(self, start: int = 0, end: int = -1) -> int:
         return self.ends[end] - self.ends[start]
@@ -186,12 +255,12 @@ class Conversation(Struct, frozen=True, gc=False):
     @property
     def server_held(self) -> bool:
         """Part of the history is with the vendor."""
-        return self.traits.server_held or any(self.history.items[at].unseen for at in self.history.notable)
+        return self.traits.server_held or any(note.unseen for note in self.history.notes)
 
     @property
     def marks(self) -> list[str]:
         """The lifetime of each cache mark that the client set."""
-        items = (*self.system, *(self.history.items[at] for at in self.history.notable))
+        items = (*self.system, *self.history.notes)
         return [*self.tools.marks, *(mark for item in items for mark in item.marks)]
 
     @property

@@ -20,13 +20,14 @@ FRAME_TOKENS = 3  # what a provider adds around a message or a block
 SLICE_CHARS = 8192  # tiktoken panics on a very long run of one character
 MEMO_FROM_CHARS = 200  # shorter text is counted faster than it is looked up
 
-# Each vocabulary is valid only with its own splitting pattern; a test compares these with tiktoken's.
+# Each vocabulary is valid only with its own splitting pattern; a test compares these with tiktoken's. The group changes
+# no match: it lets the regex engine try all that needs no look-ahead in one go, which is a fifth quicker.
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _LEAD, _SUFFIX = r"[^\r\n\p{L}\p{N}]?", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 PATTERNS: dict[Vocabulary, str] = {
     "o200k_base": (
-        rf"{_LEAD}{_UPPER}*{_LOWER}+{_SUFFIX}|{_LEAD}{_UPPER}+{_LOWER}*{_SUFFIX}"
-        r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+        rf"(?:{_LEAD}{_UPPER}*{_LOWER}+{_SUFFIX}|{_LEAD}{_UPPER}+{_LOWER}*{_SUFFIX}"
+        r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+)|\s+(?!\S)|\s+"
     ),
     "cl100k_base": (
         r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+"

@@ -1,6 +1,7 @@
 """The first half of shaping: withhold, order, and find the cut."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -18,7 +19,7 @@ from prefold_policies.shaping.cutting import find_cut
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.workspace import Workspace
 
-ITEM_EFFORT = 16  # planning and rendering copy and walk the list of items a few times
+ITEM_EFFORT = 4  # planning and rendering copy and walk the list of items a few times
 
 
 class Plan(Struct):
@@ -74,7 +75,7 @@ def plan_prompt(
         standing=standing,
         budget=budget_for(conversation, policy, asked_budget),
         bound=conversation.traits.reasons and conversation.api in policy.profile.binds_reasoning_on,
-        frozen=max([at + 1 for at in history.notable if history.items[at].survival is Survival.FREEZES], default=0),
+        frozen=max([at + 1 for at, note in history.noted() if note.survival is Survival.FREEZES], default=0),
         system=conversation.system,
         tools=conversation.tools.raw,
         history=history,
@@ -135,20 +136,18 @@ def _instruct(plan: Plan, workspace: Workspace) -> None:
 
 
 def _cap_results(plan: Plan, workspace: Workspace) -> None:
-    settings, items = plan.policy.settings, plan.history.items
+    settings, history = plan.policy.settings, plan.history
     if (cap := settings.trim.max_result_tokens) is None:
         return
-    names, cap = tool_names(items), plan.budget.counted(cap)
-
-    def capped(item: Item) -> Item:
-        oversized = item.closes and item.tokens > cap and not is_protected(item, names, settings.protect)
-        return shortened(item, cap, workspace) if oversized else item
-
-    forms = (*items[: plan.frozen], *map(capped, items[plan.frozen :]))
-    if forms != items:
-        plan.history = History().extended(forms)
+    cap, forms = plan.budget.counted(cap), {}
+    names = tool_names(history.items) if settings.protect.tools else {}
+    for at, tokens in enumerate(history.items[plan.frozen :].sizes(), plan.frozen):
+        if tokens > cap and (item := history.items[at]).closes and not is_protected(item, names, settings.protect):
+            forms[at] = shortened(item, cap, workspace)
+    if forms := {at: form for at, form in forms.items() if form != history.items[at]}:
+        plan.history = history.replaced(forms)
         plan.actions += (Action.CAP_RESULTS,)
 
 
-def user_turns_after(history: History, position: int) -> tuple[int, ...]:
+def user_turns_after(history: History, position: int) -> Sequence[int]:
     return history.user_turns[bisect_left(history.user_turns, position) :]

@@ -9,6 +9,7 @@ from prefold_policies.compact.recall import recall
 from prefold_policies.order.breakpoints import Slots, marked, request_ends
 from prefold_policies.policy.settings import Mode
 from prefold_policies.prompt.conversation import Item, Kind, Role, digest_of, total_tokens
+from prefold_policies.prompt.items import Items
 from prefold_policies.shaping.outcomes import Action, Caution
 from prefold_policies.shaping.plan import Plan, user_turns_after
 from prefold_policies.shaping.shaped import Layout, Shaped
@@ -50,7 +51,7 @@ class _Rendering:
         self.items = items = plan.history.items
         self.start, self.cut = (plan.room.start, plan.fold.cut) if plan.room and plan.fold else (0, 0)
         self.system, self.tools = list(plan.system), plan.tools
-        self.head, self.recent = list(items[: self.start]), list(items[self.cut :])
+        self.head, self.recent = list(items[: self.start]), items[self.cut :]
         self.bridge = [self.editor.user_message(ledger.text)] if ledger else []
         self.tails: dict[int, str] = {}  # by index into `recent`
         self.actions, self.warnings = list(plan.actions), list[Caution]()
@@ -144,7 +145,9 @@ class _Rendering:
         if not until:
             return
         frozen = max(plan.frozen - self.cut, 0)
-        for items, start, end in ((self.bridge, 0, len(self.bridge)), (self.recent, frozen, until - self.cut)):
+        stretches: list[tuple[list[Item] | Items, int, int]]
+        stretches = [(self.bridge, 0, len(self.bridge)), (self.recent, frozen, until - self.cut)]
+        for items, start, end in stretches:
             for index, item in enumerate(items[start : max(end, 0)], start):
                 if any(part.kind is Kind.SIGNED for part in item.parts):
                     items[index] = self.editor.without_reasoning(item)
@@ -155,7 +158,10 @@ class _Rendering:
         wanted = settings.order.breakpoints and settings.mode is not Mode.POLICY_ONLY
         if not wanted or conversation.api not in profile.marks_on or conversation.server_held:
             return
-        items = [*self.system, *self.head, *self.bridge, *self.recent]
+        for position, note in plan.history.noted():
+            if note.marks and position >= self.cut:
+                self.recent[position - self.cut] = self.recent[position - self.cut]  # read, so that its marks show
+        items = Items([*self.system, *self.head, *self.bridge]) + self.recent
         system, head = len(self.system), len(self.system) + len(self.head)
         recent = len(items) - len(self.recent)
         ends = list(islice(request_ends(items), 2))
@@ -172,12 +178,12 @@ class _Rendering:
         # Nothing is added to a frozen region, not even a mark.
         frozen = range(sum(bool(item.field) for item in self.system), system + plan.frozen if plan.frozen else 0)
         slots = Slots(profile.max_marks, plan.budget.counted(profile.cache_minimum), traits.final_mark)
-        tools, result = marked(
-            replace(conversation.tools, raw=self.tools), items, positions, frozen, slots, self.editor
-        )
-        if tools is not self.tools or result != items:
-            self.tools, self.system, self.head = tools, result[:system], result[system:head]
-            self.bridge, self.recent = result[head:recent], result[recent:]
+        tools, forms = marked(replace(conversation.tools, raw=self.tools), items, positions, frozen, slots, self.editor)
+        if tools is not self.tools or forms:
+            for index, form in forms.items():
+                items[index] = form
+            self.tools, self.system, self.head = tools, list(items[:system]), list(items[system:head])
+            self.bridge, self.recent = list(items[head:recent]), items[recent:]
             self.actions.append(Action.MARK)
 
     def _attach_tails(self) -> int:
@@ -187,26 +193,26 @@ class _Rendering:
             host = [item for item in self.recent[index : index + 1] if item.role is not Role.SYSTEM]
             extended = self.editor.with_tail(host[0], text) if host else (self.editor.user_message(text),)
             added += total_tokens(extended) - total_tokens(host)
-            self.recent[index : index + len(host)] = extended
+            self.recent.splice(index, index + len(host), extended)
         return added
 
-    def _assembled(self) -> tuple[Item, ...]:
+    def _assembled(self) -> Items:
         """User messages that the fold made neighbours are joined, so that speakers still alternate."""
         if self.cut == self.start:
-            return (*self.head, *self.recent)
+            return Items(self.head) + self.recent
         items = self.head.copy()
         for item in (*self.bridge, *self.recent[:1]):
             if len(items) > self.plan.frozen and items[-1].role is item.role is Role.USER:
                 items[-1:] = self.editor.joined(items[-1], item)
             else:
                 items.append(item)
-        return (*items, *self.recent[1:])
+        return Items(items) + self.recent[1:]
 
-    def _report(self, items: tuple[Item, ...], tail: int, rewritten: bool) -> Shaped:
+    def _report(self, items: Items, tail: int, rewritten: bool) -> Shaped:
         plan, budget, conversation = self.plan, self.plan.budget, self.plan.original
         outside = conversation.tools.tokens + conversation.schema_tokens + total_tokens(self.system)
         untouched = not self.actions
-        total = outside + (plan.history.tokens() if untouched else total_tokens(items))
+        total = outside + (plan.history.tokens() if untouched else sum(items.sizes()))
         head, ledger = outside + total_tokens(self.head), self.ledger.tokens if self.ledger else 0
         head, ledger, tail = (budget.estimate(tokens) for tokens in (head, ledger, tail))
         overflows = self._judge(total)

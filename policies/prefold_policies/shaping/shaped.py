@@ -5,6 +5,7 @@ from msgspec import Struct
 from prefold_policies.compact.ledger import WrittenLedger
 from prefold_policies.enforce.withhold import Standing
 from prefold_policies.prompt.conversation import Digest, Item
+from prefold_policies.prompt.items import Items
 from prefold_policies.shaping.outcomes import Action, Caution
 
 
@@ -24,7 +25,7 @@ class Layout(Struct, frozen=True, gc=False):
 class Shaped(Struct, frozen=True):
     system: tuple[Item, ...]
     tools: bytes
-    items: tuple[Item, ...]
+    items: Items
     changed: bool  # False: forward the client's bytes
     layout: Layout
     budget: int | None  # in force for this request, whether explicit or taken from the model's window

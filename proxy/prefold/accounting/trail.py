@@ -11,7 +11,16 @@ from prefold.request.exchange import Exchange
 from prefold_policies.enforce.withhold import Standing
 from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
-from prefold_policies.prompt.conversation import Conversation, DocumentRef, History, Item, Role, digest_of, total_tokens
+from prefold_policies.prompt.conversation import (
+    DIGEST_BYTES,
+    Conversation,
+    DocumentRef,
+    History,
+    Item,
+    Role,
+    digest_of,
+    total_tokens,
+)
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.shaped import Layout, Shaped
 
@@ -105,7 +114,7 @@ def trail_of(
         lifetime=max(profile.cache_seconds, *marks.values()) if marks else profile.cache_seconds,
         model=crc32(exchange.model.encode(errors="replace")),
         length=len(history.items),
-        links=b"".join(history.chain[1 : MAX_LINKS + 1])[::8],
+        links=history.chain.links[DIGEST_BYTES : (MAX_LINKS + 1) * DIGEST_BYTES : DIGEST_BYTES // 2],
         landmarks=landmarks_of(history, len(history.items)),
         tokens=tokens,
         marks=None if marks is None else tuple(marks),
@@ -124,10 +133,10 @@ def trail_of(
 
 def previous_end(history: History) -> int:
     """The history's length in the request before this one: where the model's last reply begins. 0 if it has none."""
-    items, in_reply = history.items, False
-    for position in range(len(items) - 1, max(-1, len(items) - 1 - MAX_TURN_ITEMS), -1):
-        if items[position].role is Role.ASSISTANT:
-            in_reply = in_reply or position < len(items) - 1  # a final assistant message is a prefill
+    length, in_reply = len(history.items), False
+    for position in range(length - 1, max(-1, length - 1 - MAX_TURN_ITEMS), -1):
+        if history.role(position) is Role.ASSISTANT:
+            in_reply = in_reply or position < length - 1  # a final assistant message is a prefill
         elif in_reply:
             return position + 1
     return 0
@@ -169,7 +178,8 @@ def _marks(conversation: Conversation, tokens: int, factor: float) -> dict[int, 
     for item in conversation.system:
         found.append((end := end + item.tokens, item.marks))
     start = conversation.tokens - history.tokens()
-    found += [(start + history.ends[at + 1], history.items[at].marks) for at in history.notable[-MAX_NOTABLE:]]
+    last_notes = zip(history.notable[-MAX_NOTABLE:], history.notes[-MAX_NOTABLE:], strict=True)
+    found += [(start + history.ends[at + 1], note.marks) for at, note in last_notes]
     marks = {math.ceil(end * factor): _MARK_SECONDS.get(lifetimes[0], 0) for end, lifetimes in found if lifetimes}
     if conversation.traits.final_mark is not None:
         marks[tokens] = _MARK_SECONDS.get(conversation.traits.final_mark, 0)
@@ -184,5 +194,5 @@ def _withheld(conversation: Conversation, standing: Standing) -> tuple[tuple[int
         return [(each.id, each.version, each in standing.withheld) for each in unfit]
 
     history = conversation.history
-    items = [*((-1, item) for item in conversation.system), *((at, history.items[at]) for at in history.notable)]
+    items = [*((-1, item) for item in conversation.system), *history.noted()]
     return tuple([(at, crc32(ascii(found).encode())) for at, item in items if (found := affected(item.documents))])

@@ -99,7 +99,7 @@ def object_of(values: Mapping[str, bytes]) -> bytes:
     return b"".join([b"{", *pieces[1:], b"}"])
 
 
-def array_of(values: Iterable[bytes]) -> bytes:
+def array_of(values: Iterable[bytes | memoryview]) -> bytes:
     return b"[%b]" % b",".join(values)
 
 

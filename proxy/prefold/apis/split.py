@@ -1,45 +1,30 @@
-"""Splits a request into its fields and history items, skipping the history that an earlier request already brought.
-
-A client resends its whole history each turn. Comparing those bytes is some fifty times cheaper than parsing them, so a
-known beginning is cut out of the body, and only the rest is parsed.
-"""
+"""Splits a request into its fields and history items. A known beginning is cut out, and only the rest is parsed."""
 
 import re
 import secrets
-from collections.abc import Hashable
+from array import array
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from prefold.apis.beginnings import STRIDE, Beginnings, Match
 from prefold.apis.format import Fields, PromptFormat
 from prefold.apis.rawjson import Unreadable, element_spans, member_spans, members
 from prefold.errors import Refusal
-from prefold_policies.memo import Memo
-from prefold_policies.prompt.conversation import History, Item
+from prefold_policies.effort import spend
 
 MAX_ITEMS = 200_000
 MAX_COMMAS = 5_000_000  # bounds the number of JSON values, and so the memory that parsing takes
-
-STRIDE = 4096  # a known beginning is filed under its last whole block of this size
-MAX_PROBES = 256
-UNSETTLED_ITEMS = 4  # clients move their cache marks, and edit or retry the newest messages
-
-
-class Beginning(Struct, frozen=True):
-    """The start of a history array, up to the end of an item, with what was read from it."""
-
-    key: Hashable
-    raw: memoryview
-    vocabulary: str
-    leading: tuple[Item, ...]  # system messages
-    history: History
+SEARCHES_PER_COUNT = 64  # how many bytes are searched in the time that counting one takes
 
 
 class Split(Struct, frozen=True):
     body: bytes
-    fields: Fields  # with a beginning, the history field lacks it
-    items: list[bytes]  # those after the beginning
-    beginning: Beginning | None = None
-    settled: memoryview | None = None  # the array up to its last few items, if that is worth remembering
+    fields: Fields  # with a match, the history field lacks its beginning
+    history: memoryview  # the whole array
+    starts: "array[int]"  # of each item in it
+    stops: "array[int]"
+    match: Match | None = None
     envelope: tuple[Fields, str] | None = None  # the outer request, and its field that holds `body`
     outer_body: bytes = b""
 
@@ -49,69 +34,46 @@ class Split(Struct, frozen=True):
 
 
 class Splitter:
-    def __init__(self, format: PromptFormat, memo: Memo) -> None:
-        self._format, self._memo = format, memo
+    def __init__(self, format: PromptFormat, beginnings: Beginnings) -> None:
+        self._format, self._beginnings = format, beginnings
         self._array = re.compile(rb'"%b"\s*:\s*\[' % format.history_field.encode())
         # Stands in for a beginning. No client can guess it, so finding it in the history proves where the cut was.
-        self._placeholder = b'"%b"' % secrets.token_hex(16).encode()
+        self._placeholder = b'["%b"' % secrets.token_hex(16).encode()
         self._names = {name.lower(): name for name in ("model", "tools", "stream", "store", format.history_field)}
         self._names |= {name.lower(): name for name in format.system_fields}
 
-    def find_beginning(self, body: bytes) -> tuple[Beginning, int] | None:
-        """The longest known beginning of this body's history, and where it starts."""
-        if len(body) < 2 * STRIDE or not (opening := self._array.search(body)):
-            return None
-        start = opening.end() - 1
-        for length in range((len(body) - start) // STRIDE * STRIDE, 0, -STRIDE)[:MAX_PROBES]:
-            beginning = self._memo.get(self._key(body[start + length - STRIDE : start + length], length))
-            if beginning and body.startswith(beginning.raw, start):
-                return beginning, start
-        return None
+    def split(self, body: bytes) -> Split:
+        spend(len(body) // SEARCHES_PER_COUNT)
+        opening = self._array.search(body) if len(body) > STRIDE else None
+        match = self._beginnings.find(body, opening.end() - 1) if opening else None
+        return (match and self._after(match, body)) or self._whole(body)
 
-    def split(self, body: bytes, found: tuple[Beginning, int] | None) -> Split:
-        beginning, start = found or (None, 0)
-        rest = (
-            b"".join([body[:start], b"[", self._placeholder, body[start + len(beginning.raw) :]]) if beginning else body
-        )
-        if len(rest) > 2 * MAX_COMMAS and rest.count(b",") > MAX_COMMAS:
-            raise Refusal(413, "too_many_values", f"A request may hold at most {MAX_COMMAS:,} JSON values.")
-        spans = member_spans(rest)
-        fields = Fields({name: rest[first:last] for name, (first, last) in spans.items()})
-        self._check_spelling(fields)
+    def _after(self, match: Match, body: bytes) -> Split | None:
+        """None if the match was in some nested object."""
+        known, start = match.beginning, match.start
+        rest = b"".join([body[:start], self._placeholder, body[start + known.stops[-1] :]])
+        fields = self._fields(rest)
+        if not (shortened := fields.get(self._format.history_field, b"")).startswith(self._placeholder):
+            return None
+        shift = known.stops[-1] - len(self._placeholder)
+        starts, stops = _places(shortened, len(known.starts), skip=1, shift=shift)
+        history = memoryview(body)[start : start + len(shortened) + shift]
+        return Split(body, fields, history, known.starts + starts, known.stops + stops, match)
+
+    def _whole(self, body: bytes) -> Split:
+        fields = self._fields(body)
         for name in self._format.envelope:
             if name in fields:
-                inner = self.split(members(body)[name], None)
-                return Split(
-                    inner.body, inner.fields, inner.items, envelope=(Fields(members(body)), name), outer_body=body
-                )
+                return replace(self._whole(fields[name]), envelope=(Fields(members(body)), name), outer_body=body)
+        history = self._format.as_array(fields.get(self._format.history_field, b"[]"))
+        return Split(body, fields, memoryview(history), *_places(history))
 
-        field = self._format.history_field
-        array = self._format.as_array(fields.get(field, b"[]"))
-        places = element_spans(array)
-        if len(places) + (len(beginning.history.items) if beginning else 0) > MAX_ITEMS:
-            raise Refusal(413, "too_many_items", f"A request may hold at most {MAX_ITEMS:,} messages or items.")
-        items = [array[first:last] for first, last in places]
-        if beginning and items[:1] != [self._placeholder]:  # the match was in some nested object
-            return self.split(body, None)
-
-        settled = None
-        if len(items) > UNSETTLED_ITEMS + bool(beginning) and array is fields[field]:
-            first, length = spans[field][0], places[-UNSETTLED_ITEMS - 1][1] + len(body) - len(rest)
-            settled = memoryview(body)[first : first + length] if length >= STRIDE else None
-        return Split(body, fields, items[1:] if beginning else items, beginning, settled)
-
-    def remember(self, split: Split, vocabulary: str, leading: tuple[Item, ...], history: History) -> None:
-        """Takes the place of the beginning that this one extends."""
-        assert split.settled
-        length = len(split.settled) // STRIDE * STRIDE
-        key = self._key(bytes(split.settled[length - STRIDE : length]), length)
-        if split.beginning:
-            self._memo.discard(split.beginning.key)
-        size = 3 * len(split.body) + 500 * len(history.items)  # the body, each item's bytes, and its text
-        self._memo.put(key, Beginning(key, split.settled, vocabulary, leading, history), size)
-
-    def _key(self, sample: bytes, length: int) -> Hashable:
-        return self._format.api, length, sample
+    def _fields(self, body: bytes) -> Fields:
+        if len(body) > 2 * MAX_COMMAS and body.count(b",") > MAX_COMMAS:
+            raise Refusal(413, "too_many_values", f"A request may hold at most {MAX_COMMAS:,} JSON values.")
+        fields = Fields({name: body[first:last] for name, (first, last) in member_spans(body).items()})
+        self._check_spelling(fields)
+        return fields
 
     def _check_spelling(self, fields: Fields) -> None:
         """Some servers match keys in any letter case. None may read a field that we had not."""
@@ -124,3 +86,10 @@ class Splitter:
             systems = [name for name in (*format.envelope, *format.system_fields) if name in fields]
             if len(prompts) > 1 or len(systems) > 1:
                 raise Unreadable("it holds the prompt or the system text twice")
+
+
+def _places(history: bytes, known: int = 0, skip: int = 0, shift: int = 0) -> "tuple[array[int], array[int]]":
+    spans = element_spans(history)[skip:]
+    if known + len(spans) > MAX_ITEMS:
+        raise Refusal(413, "too_many_items", f"A request may hold at most {MAX_ITEMS:,} messages or items.")
+    return array("I", [start + shift for start, _ in spans]), array("I", [stop + shift for _, stop in spans])

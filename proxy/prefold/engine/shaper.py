@@ -6,7 +6,6 @@ from prefold.apis.adapter import Adapter
 from prefold.apis.registry import APIS
 from prefold.apis.routing import reply_route
 from prefold_policies.enforce.withhold import Standing
-from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.prompt.conversation import Api, Conversation
 from prefold_policies.proposals.findings import Findings, ledger_with
@@ -14,7 +13,7 @@ from prefold_policies.shaping.plan import Plan, plan_prompt
 from prefold_policies.shaping.render import render_prompt
 from prefold_policies.shaping.shaped import Shaped
 from prefold_policies.shaping.untouched import untouched
-from prefold_policies.workspace import Workspace
+from prefold_policies.workspace import Memos, Workspace
 
 DEFAULT_MEMO_BYTES = 128 * 2**20
 
@@ -33,10 +32,8 @@ class Shaper:
     """Safe to share between threads."""
 
     def __init__(self, memo_bytes: int = DEFAULT_MEMO_BYTES) -> None:
-        # Apart, so that a flood of items, which are cheap to read again, cannot push out counts and folds.
-        items, counts = Memo(memo_bytes * 3 // 8), Memo(memo_bytes // 8)
-        self._extractions, self._folds = Memo(memo_bytes * 3 // 8), Memo(memo_bytes // 8)
-        self.adapters = {api: Adapter(wire.format, items, counts) for api, wire in APIS.items()}
+        self.memos = Memos.within(memo_bytes)
+        self.adapters = {api: Adapter(wire.format, self.memos) for api, wire in APIS.items()}
 
     def read(self, api: Api, body: bytes, model: str, policy: EffectivePolicy) -> Conversation:
         """For tools that play a request which nobody has to admit."""
@@ -45,7 +42,7 @@ class Shaper:
 
     def workspace(self, api: Api, policy: EffectivePolicy) -> Workspace:
         reader = self.adapters[api].reader(policy.profile.vocabulary)
-        return Workspace(policy.settings, reader.tokenizer, reader, self._extractions, self._folds)
+        return Workspace(policy.settings, reader.tokenizer, reader, self.memos)
 
     def plan(self, inputs: Inputs) -> Plan:
         """A model extractor needs this first, to know which turns leave."""

@@ -7,17 +7,18 @@ the system text, the tools, the first task and the newest exchange, and never pa
 
 from bisect import bisect_left, bisect_right
 
-from prefold_policies.prompt.conversation import Conversation, History, Item, Role
+from prefold_policies.prompt.conversation import Conversation, History, Role
+from prefold_policies.prompt.items import Items
 
 
-def sliding_window(conversation: Conversation, budget: int) -> tuple[Item, ...]:
+def sliding_window(conversation: Conversation, budget: int) -> Items:
     """The newest turns that fit."""
     history = conversation.history
     start, room = _room(conversation, budget)
     return history.items[:start] + history.items[_cut(history, start, len(history.items), room) :]
 
 
-def drop_half(conversation: Conversation, budget: int) -> tuple[Item, ...]:
+def drop_half(conversation: Conversation, budget: int) -> Items:
     """Each time that the history outgrows its room, turns are dropped until it fills half of it."""
     history = conversation.history
     start, room = _room(conversation, budget)
@@ -46,4 +47,5 @@ def _cut(history: History, start: int, end: int, room: int) -> int:
 
 def _is_boundary(history: History, at: int) -> bool:
     before, item = history.items[at - 1], history.items[at]
-    return history.settled[at] and item.role is not Role.TOOL and not (item.continues and before.role is Role.ASSISTANT)
+    continues = item.continues and before.role is Role.ASSISTANT
+    return bool(history.settled[at]) and item.role is not Role.TOOL and not continues

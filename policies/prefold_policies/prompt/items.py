@@ -1,0 +1,93 @@
+"""A list of items, most of which need never be read.
+
+A client resends its whole history, and nearly all of it is forwarded or folded unseen. So an item that an earlier
+request has brought is only a number here, and is parsed from the body again if some step looks at it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NoReturn, Protocol, overload
+
+if TYPE_CHECKING:
+    from prefold_policies.prompt.conversation import Item
+
+
+class Source(Protocol):
+    """One request's body, with its items numbered."""
+
+    def item(self, number: int) -> Item: ...
+
+    def raw(self, number: int) -> memoryview: ...
+
+    def tokens(self, number: int) -> int: ...
+
+
+class _NoSource:
+    def item(self, number: int) -> NoReturn:
+        raise LookupError(number)
+
+    raw = tokens = item
+
+
+_NO_SOURCE: Source = _NoSource()
+
+
+class Items(Sequence["Item"]):
+    """Indexing, iterating and adding to a tuple read items. The rest does not."""
+
+    __slots__ = ("_slots", "_source")
+
+    def __init__(self, slots: Iterable[Item | int] = (), source: Source = _NO_SOURCE) -> None:
+        self._slots, self._source = list(slots), source
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    @overload
+    def __getitem__(self, index: int) -> Item: ...
+    @overload
+    def __getitem__(self, index: slice) -> Items: ...
+    def __getitem__(self, index: int | slice) -> Item | Items:
+        if isinstance(index, slice):
+            return Items(self._slots[index], self._source)
+        slot = self._slots[index]
+        return self._source.item(slot) if isinstance(slot, int) else slot
+
+    def __iter__(self) -> Iterator[Item]:
+        return (self._source.item(slot) if isinstance(slot, int) else slot for slot in self._slots)
+
+    def __add__(self, others: Sequence[Item]) -> Items:
+        """Unread items on both sides must come from one body."""
+        if not isinstance(others, Items):
+            return Items([*self._slots, *others], self._source)
+        return Items(self._slots + others._slots, others._source if self._source is _NO_SOURCE else self._source)
+
+    def __radd__(self, others: tuple[Item, ...]) -> tuple[Item, ...]:
+        return (*others, *self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"Items({self._slots})"
+
+    def __setitem__(self, index: int, item: Item) -> None:
+        """For a slice or a sum, which is a copy. A history's own items never change."""
+        self._slots[index] = item
+
+    def splice(self, start: int, stop: int, items: Iterable[Item]) -> None:
+        self._slots[start:stop] = items
+
+    def at_hand(self) -> list[tuple[int, Item]]:
+        """The items that are more than a number, with their indexes."""
+        return [(index, slot) for index, slot in enumerate(self._slots) if not isinstance(slot, int)]
+
+    def sizes(self) -> Iterator[int]:
+        """In tokens."""
+        tokens = self._source.tokens
+        return (tokens(slot) if isinstance(slot, int) else slot.tokens for slot in self._slots)
+
+    def spelled(self) -> list[bytes | memoryview]:
+        raw = self._source.raw
+        return [raw(slot) if isinstance(slot, int) else slot.raw for slot in self._slots]

@@ -1,0 +1,68 @@
+"""Reads a request's history: only its new items, where an earlier request has brought the others."""
+
+from bisect import bisect_left
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from prefold.apis.beginnings import STRIDE, Beginning, Beginnings
+from prefold.apis.reader import ItemReader
+from prefold.apis.split import Split
+from prefold_policies.prompt.conversation import History, Item, Role
+from prefold_policies.prompt.items import Items
+
+UNSETTLED_ITEMS = 4  # clients move their cache marks, and edit or retry the newest messages
+
+Leading = tuple[Item, ...]  # the system messages before all else
+
+_NO_HISTORY = History()
+
+
+class _KnownItems:
+    """The `Source` of a beginning's items, for one request."""
+
+    def __init__(self, beginning: Beginning, history: memoryview, reader: ItemReader) -> None:
+        self._starts, self._stops, self._ends = beginning.starts, beginning.stops, beginning.history.ends
+        self._leading, self._history, self._reader = beginning.leading, history, reader
+        self._read: dict[int, Item] = {}
+
+    def item(self, number: int) -> Item:
+        if (item := self._read.get(number)) is None:
+            item = self._read[number] = self._reader.item(bytes(self.raw(number)))
+        return item
+
+    def raw(self, number: int) -> memoryview:
+        return self._history[self._starts[number] : self._stops[number]]
+
+    def tokens(self, number: int) -> int:
+        position = number - self._leading
+        return self._ends[position + 1] - self._ends[position]
+
+
+def read_history(split: Split, reader: ItemReader, beginnings: Beginnings) -> tuple[Leading, History]:
+    vocabulary, starts, stops, match = reader.tokenizer.vocabulary, split.starts, split.stops, split.match
+    leading: Leading = ()
+    history, known = _NO_HISTORY, 0
+    if match and (beginning := match.beginning).vocabulary == vocabulary:
+        source, known = _KnownItems(beginning, split.history, reader), len(beginning.starts)
+        leading = tuple(map(source.item, range(beginning.leading)))
+        history = replace(beginning.history, items=Items(range(beginning.leading, known), source))
+    items = [reader.item(bytes(split.history[starts[at] : stops[at]])) for at in range(known, len(starts))]
+
+    length = starts[-UNSETTLED_ITEMS] // STRIDE * STRIDE if len(starts) > UNSETTLED_ITEMS else 0
+    # Only items that end before `length` are settled by the bytes up to there.
+    if length and (settled := bisect_left(stops, length)) > known:
+        leading, history = _extended(leading, history, items[: settled - known])
+        del items[: settled - known]
+        outline = replace(history, items=Items())
+        beginning = Beginning(starts[:settled], stops[:settled], vocabulary, len(leading), outline)
+        beginnings.remember(split.history, length, beginning, match if known else None)
+    return _extended(leading, history, items)
+
+
+def _extended(leading: Leading, history: History, items: list[Item]) -> tuple[Leading, History]:
+    """System messages count as the head only while nothing else has come."""
+    if history.items:
+        return leading, history.extended(items)
+    system = tuple(takewhile(lambda item: item.role is Role.SYSTEM, items))
+    return leading + system, history.extended(items[len(system) :])

@@ -1,4 +1,4 @@
-"""Runs Codex CLI and opencode against a base URL, and scripts the model that they talk to."""
+"""Runs Claude Code, Codex CLI and opencode against a base URL, and scripts the model that they talk to."""
 
 import json
 import subprocess
@@ -12,6 +12,7 @@ from tests.support.packages import Npm, offline_environment
 from tests.support.replies import reply_body, reply_events, responses_events
 from tests.support.wire import prose
 
+CLAUDE_CODE = Npm(("@anthropic-ai/claude-code@2.1.358",))
 CODEX = Npm(("@openai/codex@0.177.3",))
 OPENCODE = Npm(("opencode-ai@1.19.5",))
 
@@ -40,6 +41,13 @@ def write_notes(folder, count):
     return folder
 
 
+def run_claude_code(url, folder, home, *options):
+    environment = offline_environment(
+        home, ANTHROPIC_BASE_URL=url, ANTHROPIC_API_KEY="sk-test", CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1"
+    )
+    return _run([CLAUDE_CODE.program("claude"), *options, "--print", TASK], folder, environment)
+
+
 def run_codex(settings, folder, home):
     """`settings` is TOML. Returns the last thing that the agent said."""
     (home / ".codex").mkdir(parents=True)
@@ -59,7 +67,7 @@ def _run(command, folder, environment):
     run = subprocess.run(
         command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=240
     )
-    assert run.returncode == 0, run.stderr
+    assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout.strip().splitlines()[-1]
 
 
@@ -91,8 +99,8 @@ class NoteReader:
             tool, arguments = self._call(f"note_{number}.txt")
             text = arguments if isinstance(arguments, str) else json.dumps(arguments)
             reply |= {"text": f"Next is note {number}.", "calls": [(f"call_{number}", tool, text)]}
-        if api is not Api.RESPONSES:
-            return reply_events(api, **reply)
+        if api is not Api.RESPONSES:  # Claude Code takes replies that share an id for one
+            return [event.replace(b'"msg_1"', b'"msg_%d"' % number) for event in reply_events(api, **reply)]
         response = reply_body(api, **reply)
         for item in response["output"]:
             item["id"] += f"_{number}"  # Codex takes an id that it has seen before for a repeat

@@ -5,11 +5,12 @@ from itertools import pairwise
 import pytest
 
 from prefold.apis.routing import route_of
-from tests.integration.agents import DONE, TASK, NoteReader, run_codex, run_opencode, write_notes
+from tests.integration.agents import DONE, TASK, NoteReader, run_claude_code, run_codex, run_opencode, write_notes
 from tests.support.wire import HISTORY, check_structure, without_marks
 
 NOTES = 18
 BUDGET = 24_000
+CLAUDE_CODE_BUDGET = 40_000  # its tools and system text take half
 
 
 def in_javascript(name):
@@ -29,13 +30,13 @@ def notes(tmp_path):
     return write_notes(tmp_path / "notes", NOTES)
 
 
-def check_the_loop(tap, upstream):
+def check_the_loop(tap, upstream, budget=BUDGET):
     sent = [request for request in tap.requests if request.method == "POST"]
-    api = route_of("POST", upstream.last.path).api
+    api = route_of("POST", upstream.last.path.partition("?")[0]).api
     assert len(sent) == len(upstream.requests) == NOTES + 1
     assert not tap.reported("Prefold-Warnings")
-    assert max(map(int, tap.reported("Prefold-Tokens-Received"))) > BUDGET
-    assert max(map(int, tap.reported("Prefold-Tokens-Sent"))) <= BUDGET
+    assert max(map(int, tap.reported("Prefold-Tokens-Received"))) > budget
+    assert max(map(int, tap.reported("Prefold-Tokens-Sent"))) <= budget
 
     for number, request in enumerate(upstream.requests):
         check_structure(api, request.json)
@@ -50,6 +51,15 @@ def check_the_loop(tap, upstream):
     assert 1 <= len(breaks) <= 4, "only a fold may break the prefix"
     for field in ("system", "instructions", "tools"):
         assert all(request.json.get(field) == upstream.last.json.get(field) for request in upstream.requests)
+
+
+def test_claude_code(tapped, upstream, notes, tmp_path):
+    tap = tapped(budget=CLAUDE_CODE_BUDGET)
+    upstream.handler = NoteReader(NOTES, lambda name: ("Read", {"file_path": str(notes / name)}))
+
+    assert run_claude_code(tap.url, notes, tmp_path / "home") == DONE
+
+    check_the_loop(tap, upstream, CLAUDE_CODE_BUDGET)
 
 
 def test_codex_with_its_built_in_provider_falls_back_from_the_websocket(tapped, upstream, notes, tmp_path):

@@ -20,6 +20,7 @@ from msgspec import Struct
 
 from prefold_policies.compact.ledger import Demand, allowance_for, demand_of
 from prefold_policies.compact.protect import is_protected, survival_of
+from prefold_policies.compact.running import Running
 from prefold_policies.compact.trim import shortened, trimmed, without_repeats
 from prefold_policies.prompt.conversation import History, Item, Role, Survival, tool_names, total_tokens
 from prefold_policies.workspace import Workspace
@@ -56,6 +57,7 @@ class Fold(Struct, frozen=True, gc=False):
     trims: tuple[tuple[int, dict[int, str]], ...] = ()
 
     surviving_tokens: int = 0
+    running: Running = Running()
 
     def size(self, history: History, length: int) -> int:
         return self.tokens + history.tokens(self.trigger, length)
@@ -66,7 +68,7 @@ def find_fold(history: History, room: Room, workspace: Workspace, *, until: int)
     fold = Fold(0, room.start, room.start)
     while trigger := _next_trigger(history, room, fold, until):
         fold = fold_again(history, room, fold, trigger, workspace)
-        if fold.surviving_tokens > room.limit:  # they never leave, so no further fold can help
+        if fold.surviving_tokens > room.limit and not fold.running.calls:  # they never leave: no fold can help
             break
     return fold
 
@@ -119,7 +121,7 @@ class _Folding:
         self.sparing = self._cuts_that_spare_the_turn()
 
     def fold(self) -> Fold:
-        cut, demand, survivors = self._move_cut()
+        cut, demand, survivors, running = self._move_cut()
         older = [self._trimmed(at) for at in range(cut, self.newest)]
         if self.settings.trim.enabled:
             lean = without_repeats(older, self.workspace)
@@ -134,18 +136,17 @@ class _Folding:
         forms = [*((at, self._trimmed(at)) for at in survivors), *enumerate(older + newest, cut)]
         trims = tuple((at, texts) for at, form in forms if (texts := self._edits(at, form)))
         tokens = fixed + allowance + total_tokens(newest)
-        return Fold(
-            self.last.number + 1, cut, self.trigger, tokens, allowance, demand, tuple(survivors), trims, surviving
-        )
+        number = self.last.number + 1
+        return Fold(number, cut, self.trigger, tokens, allowance, demand, tuple(survivors), trims, surviving, running)
 
-    def _move_cut(self) -> tuple[int, Demand, list[int]]:
+    def _move_cut(self) -> tuple[int, Demand, list[int], Running]:
         """Moves on from the last cut, a round at a time, until what is left is small enough.
 
         Each step shrinks the recent turns but may grow the rest: the round adds to the ledger's demand, and any of
         its items that must survive stay at full size. So the sum is tried afresh at every possible cut.
         """
         cut, demand, survivors = self.last.cut, self.last.demand, list(self.last.survivors)
-        surviving = self.last.surviving_tokens
+        surviving, running = self.last.surviving_tokens, self.last.running
         recent = self._recent_tokens(self.ceiling if self.sparing else self.room.target)
         for start, end in pairwise(self._possible_cuts()):
             size = surviving + LEDGER_FRAME + recent.get(start, self.limit + 1)
@@ -154,12 +155,14 @@ class _Folding:
             staying = self._staying(start, end)
             if end > self.newest and self._ends_badly_before_user(staying or survivors, end):
                 break
-            survivors += staying
-            surviving += self._surviving_tokens(staying)
-            for at in sorted(set(range(start, end)).difference(staying)):
+            waited, running = running.positions, running.past(self.items, range(start, end), staying)
+            staying, ended = sorted([*staying, *running.positions - waited]), waited - running.positions
+            survivors = [at for at in (*survivors, *staying) if at not in ended]
+            surviving += self._surviving_tokens(staying) - self._surviving_tokens(list(ended))
+            for at in sorted(ended.union(range(start, end)).difference(staying)):
                 demand += demand_of(self.items[at], self.workspace)
             cut = end
-        return cut, demand, survivors
+        return cut, demand, survivors, running
 
     def _is_far_enough(self, cut: int, size: int, demand: Demand) -> bool:
         """`size` is without the ledger. Some cuts are worth stopping at even above the target."""

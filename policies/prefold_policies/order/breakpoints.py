@@ -1,7 +1,7 @@
 """Adds cache marks for models that cache only at them, within the client's own marks, their limit and their order."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from msgspec import Struct
 
@@ -38,7 +38,7 @@ def marked(
     cacheable = next((at for at, end in ends if end >= slots.minimum_tokens), len(items))
     raw_tools, result = tools.raw, {}
     for position in wanted:
-        for at in range(position, max(position - REACH, TOOLS - 1), -1):
+        for at in islice(_places_back_from(position, items), REACH):
             if free <= 0 or at in frozen or lifetimes.get(at) or at < cacheable:
                 break
             # Longer lifetimes must come first, so ours copies that of the next mark. It costs nothing extra.
@@ -52,6 +52,15 @@ def marked(
             lifetimes[at], free = (lifetime,), free - 1
             break
     return raw_tools, result
+
+
+def _places_back_from(position: int, items: Items) -> Iterator[int]:
+    """A call made from code, and its result, are never shown to the model, and the API refuses a mark on them."""
+    for at in range(position, TOOLS, -1):
+        item = items[at]
+        if not (item.from_code or (item.closes and at and items[at - 1].from_code)):
+            yield at
+    yield TOOLS
 
 
 def request_ends(items: Sequence[Item]) -> Iterator[int]:

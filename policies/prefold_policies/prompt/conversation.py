@@ -89,6 +89,10 @@ class Item(Struct, frozen=True, gc=False):
     opens: tuple[str, ...] = ()  # ids of the tool calls that it makes
     holds: tuple[str, ...] = ()  # ids of calls that the vendor runs, which may stay open over many rounds
     closes: tuple[str, ...] = ()  # ids of the tool calls that it answers
+    running: tuple[str, ...] = ()  # those of them for which more results may follow
+    from_code: bool = False  # code that the vendor runs made one of its calls, and not the model
+    loads: tuple[str, ...] = ()  # names of the deferred tools that it brings into the prompt
+    loaded_tokens: int = 0  # of their definitions, which `tokens` includes
     survival: Survival = Survival.LEAVES
     continues: bool = False  # forms one reply with an assistant item just before it
     unseen: bool = False  # stands for content that the vendor holds
@@ -103,7 +107,7 @@ class Item(Struct, frozen=True, gc=False):
     @property
     def is_notable(self) -> bool:
         """Some step has to know of it on every request."""
-        return bool(self.marks or self.documents or self.unseen or self.survival is Survival.FREEZES)
+        return bool(self.marks or self.documents or self.unseen or self.loads or self.survival is Survival.FREEZES)
 
     @property
     def note(self) -> Self:
@@ -225,8 +229,9 @@ def _open_calls(
 class Tools(Struct, frozen=True, gc=False):
     raw: bytes = b""
     canonical: bytes = b""  # equal to `raw` when that is already in order
-    tokens: int = 0
+    tokens: int = 0  # without the deferred ones
     marks: tuple[str, ...] = ()
+    deferred: Mapping[str, int] = {}  # the tokens that each takes once it is loaded, by name
 
 
 class Traits(Struct, frozen=True, gc=False):
@@ -235,6 +240,7 @@ class Traits(Struct, frozen=True, gc=False):
     output_limit: int = 0
     reasons: bool = False  # signed reasoning is on
     drops_stale_reasoning: bool = True  # the vendor can discard, rather than refuse, what no longer matches its prefix
+    must_ask_to_drop: bool = False  # but only under a setting that the client has not made
     server_held: bool = False
     starts_thread: bool = False  # the vendor will hold the history from here on, under this reply's id
     asks_compaction: bool = False

@@ -49,8 +49,17 @@ class Plan(Struct):
         if settings.mode is not Mode.POLICY_ONLY:
             return False
         enforced = budget_for(conversation, self.policy, None, in_any_mode=True).fold_at
-        outgrown = enforced is not None and conversation.tokens > enforced * settings.fold.trigger
-        return outgrown or conversation.tools.canonical != conversation.tools.raw
+        return enforced is not None and conversation.tokens > enforced * settings.fold.trigger
+
+    @property
+    def may_sort_tools(self) -> bool:
+        """A conversation may have begun without us, so sorting makes bound reasoning stale.
+
+        That is worth a new setting in the request only where the policy's instructions need it anyway.
+        """
+        traits = self.original.traits
+        needs_setting = traits.must_ask_to_drop and not self.policy.preamble
+        return not self.bound or (traits.drops_stale_reasoning and not needs_setting)
 
     @property
     def folded(self) -> list[int]:
@@ -104,8 +113,7 @@ def _withhold(plan: Plan, workspace: Workspace) -> None:
 def _order(plan: Plan, workspace: Workspace) -> bool:
     """Returns whether the tail needs room for blocks, and not only for lines."""
     order, tools = plan.policy.settings.order, plan.original.tools
-    # A conversation may have begun without us. Sorting its tools is safe only if stale reasoning can be dropped.
-    if order.tools and tools.canonical != tools.raw and (plan.original.traits.drops_stale_reasoning or not plan.bound):
+    if order.tools and tools.canonical != tools.raw and plan.may_sort_tools:
         plan.tools = tools.canonical
         plan.actions += (Action.ORDER_TOOLS,)
     if not order.volatile:

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from prefold.apis.deferred import set_aside, with_loaded
 from prefold.apis.format import Fields, PromptFormat
 from prefold.apis.parts import as_dict, marks_in
 from prefold.apis.rawjson import array_of, dumps, edited, elements, loads, object_of
@@ -51,14 +52,14 @@ class ItemReader:
         )
 
     def with_texts(self, item: Item, texts: Mapping[int, str]) -> Item:
-        def edit() -> Item:
+        def edit() -> list[bytes]:
             raw = item.raw
             for index, text in texts.items():
                 spelled = self.format.spelled(path := item.parts[index].path, text)
                 raw = edited(raw, path, lambda _, spelled=spelled: spelled)  # type: ignore[misc]
-            return self.item(raw, item.field)
+            return [raw]
 
-        return self._edit(("texts", *texts.items()), item, edit)
+        return self._edit(("texts", *texts.items()), item, edit)[0]
 
     def user_message(self, text: str) -> Item:
         return self._memoised(("message", text), lambda: self.item(self.format.user_message(text)), 3 * len(text))
@@ -71,9 +72,7 @@ class ItemReader:
         )
 
     def with_tail(self, item: Item, text: str) -> tuple[Item, ...]:
-        return self._edit(
-            ("tail", text), item, lambda: tuple(map(self.item, self.format.with_tail(item, text))), len(text)
-        )
+        return self._edit(("tail", text), item, lambda: self.format.with_tail(item, text), len(text))
 
     def with_preamble(self, system: tuple[Item, ...], text: str) -> tuple[Item, ...]:
         first = system[0] if system else None
@@ -85,18 +84,17 @@ class ItemReader:
         return (*leading, *system[1:])
 
     def with_mark(self, item: Item, lifetime: str) -> Item | None:
-        def edit() -> tuple[Item | None]:
-            raw = self.format.with_mark(item, lifetime)
-            return (self.item(raw, item.field) if raw else None,)
+        def edit() -> list[bytes]:
+            return [raw] if (raw := self.format.with_mark(item, lifetime)) else []
 
-        return self._edit(("mark", lifetime), item, edit)[0]
+        return next(iter(self._edit(("mark", lifetime), item, edit)), None)
 
     def tools_with_mark(self, tools: bytes, lifetime: str) -> bytes | None:
         key = ("tool mark", tools, lifetime)
         return self._memoised(key, lambda: self.format.tools_with_mark(tools, lifetime) or b"", 2 * len(tools)) or None
 
     def without_reasoning(self, item: Item) -> Item:
-        return self._edit("unsigned", item, lambda: self.item(self.format.without_reasoning(item.raw)))
+        return self._edit("unsigned", item, lambda: [self.format.without_reasoning(item.raw)])[0]
 
     def _counted(self, item: Item) -> Item:
         count, parts, documents = self.tokenizer.count, [], []
@@ -109,7 +107,7 @@ class ItemReader:
         return replace(
             item,
             parts=tuple(parts),
-            digest=digest_of(dumps(meaning)),
+            digest=digest_of(dumps((*meaning, *item.running))),
             tokens=sum([part.tokens for part in parts]) + FRAME_TOKENS * max(len(parts), 1),
             documents=tuple(dict.fromkeys(documents)),
         )
@@ -120,18 +118,29 @@ class ItemReader:
             return Tools(raw, raw)
         listed = raw.startswith(b"[")
         spelled = zip(values, elements(raw), strict=True) if listed else [(values, raw)]
-        tools = sorted((_tidied(value, tool) for value, tool in spelled), key=lambda tool: tool[:2])
+        tools = sorted((_tidied(value, tool) for value, tool in spelled), key=lambda tool: tool[0])
         marks = marks_in(*values) if listed else ()
         canonical = [tool for _, _, tool in tools]
         # Sorting could put two marked tools in an order that their lifetimes forbid.
         in_order = not listed or canonical == elements(raw) or len(set(marks)) > 1
-        tokens = self.tokenizer.count(array_of(compact for _, compact, _ in tools).decode())
-        return Tools(
-            raw, raw if in_order else array_of(canonical), tokens + FRAME_TOKENS + self.format.tool_prompt_tokens, marks
-        )
+        shown, deferred = set_aside([definition for _, definition, _ in tools])
+        tokens = self._count_json(shown) + FRAME_TOKENS + self.format.tool_prompt_tokens
+        sizes = {name: self._count_json(definition) for name, definition in deferred.items()}
+        return Tools(raw, raw if in_order else array_of(canonical), tokens, marks, sizes)
 
-    def _edit(self, what: Hashable, item: Item, compute: Callable[[], T], extra_bytes: int = 0) -> T:
-        return self._memoised((what, item.raw, item.field), compute, 3 * (len(item.raw) + extra_bytes))
+    def _count_json(self, value: object) -> int:
+        return self.tokenizer.count(dumps(value).decode())
+
+    def _edit(
+        self, what: Hashable, item: Item, edit: Callable[[], list[bytes]], extra_bytes: int = 0
+    ) -> tuple[Item, ...]:
+        """`edit` spells the item's new form, if it has one, and any that follow it."""
+        forms = self._memoised(
+            (what, item.raw, item.field),
+            lambda: tuple(self.item(raw, item.field) for raw in edit()),
+            3 * (len(item.raw) + extra_bytes),
+        )
+        return (with_loaded(forms[0], item.loaded_tokens), *forms[1:]) if item.loaded_tokens and forms else forms
 
     def _memoised(self, key: Hashable, compute: Callable[[], T], size: int) -> T:
         value: T | None = self._memo.get((self, key))
@@ -140,8 +149,8 @@ class ItemReader:
         return value
 
 
-def _tidied(value: object, raw: bytes) -> tuple[tuple[bool, str], bytes, bytes]:
-    """A tool's place in the order, its compact canonical JSON, and what to send: the client's bytes if they will do."""
+def _tidied(value: object, raw: bytes) -> tuple[tuple[object, ...], object, bytes]:
+    """A tool's place in the order, its canonical form, and what to send: the client's bytes if they will do."""
     canonical = canonical_tool(value)
     compact = dumps(canonical)
-    return tool_sort_key(canonical), compact, raw if compact == dumps(value) else compact
+    return (*tool_sort_key(canonical), compact), canonical, raw if compact == dumps(value) else compact

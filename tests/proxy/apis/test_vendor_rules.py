@@ -1,10 +1,13 @@
 """Rules that a provider enforces with a 400. The upstream here enforces them too, and no test may need a retry."""
 
+import random
+
 import pytest
 from aiohttp import web
 
 from prefold_policies.prompt.conversation import Api
 from tests.support import wire
+from tests.support.shaping import Shaping
 
 CLOCK = "Be brief.\nCurrent time: 2026-03-01T09:00:07"
 
@@ -86,3 +89,74 @@ def test_a_tail_after_a_result_is_not_a_user_s_turn(send, upstream, api):
     last = upstream.last.json[wire.HISTORY[Api(api)]][-1]
     assert "09:00:07" in str(last)
     assert last["role"] != "user" or [block["type"] for block in last["content"]] == ["tool_result"]
+
+
+def test_calls_from_code_and_their_results_get_no_mark(send, upstream):
+    def objection(body):
+        marked = [block for block in blocks_of(body) if "cache_control" in block]
+        from_code = any(block.get("id", block.get("tool_use_id", "")).startswith("code_") for block in marked)
+        return from_code and "Tool calls made by code execution are never rendered, and cannot have cache_control"
+
+    turns = [*wire.agent_run(1, words=1500)]
+    program = [{"type": "server_tool_use", "id": "srv_1", "name": "code_execution", "input": {"code": "sweep()"}}]
+    for step in range(5):
+        caller = {"type": "code_execution_20260120", "tool_id": "srv_1"}
+        call = {"type": "tool_use", "id": f"code_{step}", "name": "read", "input": {}, "caller": caller}
+        turns += [{"role": "assistant", "content": [*program, call]}, wire.results((call["id"], "read", "ok"))]
+        program = []
+        send("messages", turns, objection)
+        assert "cache_control" in upstream.last.json["messages"][2]["content"][-1]  # the last place that may have one
+
+
+def report(*results):
+    blocks = [{"type": "tool_result", "tool_use_id": id, "content": "...", "status": status} for id, status in results]
+    return {"role": "user", "content": blocks}
+
+
+def orphans_in(body):
+    calls = {block["id"] for block in blocks_of(body) if block["type"] == "tool_use"}
+    orphans = {block["tool_use_id"] for block in blocks_of(body) if block["type"] == "tool_result"} - calls
+    return orphans and f"unexpected `tool_use_id` found in `tool_result` blocks: {orphans}"
+
+
+def test_a_running_call_outlives_folds_until_it_ends(send, upstream):
+    turns = [wire.user("Deploy it."), wire.assistant(calls=[("deploy", "bash", {})]), report(("deploy", "running"))]
+    for step in range(90):
+        if step % 10 == 9 and step < 50:
+            status = "running" if step < 49 else "completed"
+            turns += [wire.assistant(calls=[(f"wait_{step}", "wait", {})])]
+            turns += [report((f"wait_{step}", "completed"), ("deploy", status))]
+        else:
+            turns += wire.tool_round(step, words=200)
+        send("messages", turns, orphans_in)
+    assert not any(block.get("id") == "deploy" for block in blocks_of(upstream.last.json))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_overlapping_running_calls_are_never_orphaned_and_do_not_pile_up(seed):
+    chooser, shaping = random.Random(seed), Shaping(6000)
+    turns, running = [wire.user("Run the jobs.")], []
+    for step in range(120):
+        ended = [running.pop(chooser.randrange(len(running)))] if running and chooser.random() < 0.4 else []
+        status = "running" if chooser.random() < 0.25 else "completed"
+        running += [f"job_{step}"] * (status == "running")
+        results = report((f"job_{step}", status), *((id, "completed") for id in ended))
+        turns += [wire.assistant(wire.prose(100, step), [(f"job_{step}", "bash", {})]), results]
+        assert not orphans_in(shaping.send("messages", wire.request("messages", turns)))
+        assert not shaping.shaped.overflows
+    assert shaping.shaped.folds > 2
+
+
+@pytest.mark.parametrize(
+    ("binding", "defaults", "sorts"),
+    [
+        ({}, {}, False),
+        ({"block_binding": {"prefix_mismatch_behavior": "drop_block"}}, {}, True),
+        ({}, {"instructions": "Be brief."}, True),
+    ],
+)
+def test_sorting_tools_is_never_the_only_reason_for_block_binding(binding, defaults, sorts):
+    settings = {"model": "claude-opus-5-6", "thinking": {"type": "adaptive", **binding}}
+    body = wire.request("messages", wire.agent_run(2, signature="c2ln"), tools=["write", "read"], **settings)
+    sent = Shaping(**defaults).send("messages", body)
+    assert (sent["tools"][0]["name"] == "read", "block_binding" in sent["thinking"]) == (sorts, sorts)

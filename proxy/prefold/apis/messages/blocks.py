@@ -22,6 +22,9 @@ def read_message(raw: bytes, role: Role, key: str, content: Any, *, field: str =
         opens=tuple(blocks.opens),
         holds=tuple(blocks.holds),
         closes=tuple(blocks.closes),
+        running=tuple(blocks.running),
+        from_code=blocks.from_code,
+        loads=tuple(blocks.loads),
         survival=blocks.survival,
         continues=role is Role.ASSISTANT,  # the API merges neighbours that have one role
         marks=blocks.marks,
@@ -36,6 +39,9 @@ class _Blocks:
         self.opens: list[str] = []
         self.holds: list[str] = []
         self.closes: list[str] = []
+        self.running: list[str] = []
+        self.loads: list[str] = []
+        self.from_code = False
         self.marks: tuple[str, ...] = ()
 
     def read(self, content: Any, path: JsonPath, kind: Kind, ref: str = "") -> None:
@@ -55,9 +61,12 @@ class _Blocks:
                 )
             case "tool_use":
                 self.opens.append(call_id := as_text(block.get("id")))
+                self.from_code |= as_dict(block.get("caller")).get("type", "direct") != "direct"
                 self.parts.append(text_part(Kind.CALL, block.get("input"), (), as_text(block.get("name")), call_id))
             case "tool_result":
                 self.closes.append(call_id := as_text(block.get("tool_use_id")))
+                if block.get("status") == "running":
+                    self.running.append(call_id)
                 self.read(block.get("content"), (*path, "content"), Kind.RESULT, call_id)
             case "search_result":
                 self.read(block.get("content"), (*path, "content"), Kind.DOCUMENT)
@@ -77,6 +86,7 @@ class _Blocks:
 
     def _read_opaque(self, block: dict[str, Any], block_type: str) -> None:
         self.parts.append(opaque_part(block, kind=Kind.SIGNED if block_type in SIGNED_TYPES else Kind.OPAQUE))
+        self.loads += _tools_loaded_by(block)
         if block_type in _SERVER_CALLS:
             self.holds.append(as_text(block.get("id")))
         elif block_type.endswith("_tool_result"):
@@ -87,3 +97,14 @@ class _Blocks:
                 self.survival = Survival.FREEZES
         elif (not leaves or block_type == "tool_search_tool_result") and self.survival is Survival.LEAVES:
             self.survival = Survival.STAYS_WITH_ROUND  # it loads a tool, or we do not know what it does
+
+
+def _tools_loaded_by(block: dict[str, Any]) -> list[str]:
+    match block:
+        case {"type": "tool_reference", "tool_name": str(name)}:
+            return [name]
+        case {"type": "tool_addition", "tool": {"name": str(name)} | {"server_name": str(name)}}:
+            return [name]
+        case {"type": "tool_search_tool_result", "content": {"tool_references": list(references)}}:
+            return [name for reference in references for name in _tools_loaded_by(as_dict(reference))]
+    return []

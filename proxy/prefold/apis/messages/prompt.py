@@ -45,12 +45,14 @@ class MessagesFormat(PromptFormat):
         return read_message(raw, Role.SYSTEM, name, value, field=name)
 
     def traits(self, fields: Fields, route: Route, last: Item | None) -> Traits:
-        thinking = as_dict(fields.value("thinking")).get("type")
+        settings = as_dict(fields.value("thinking"))
+        thinking, binding = settings.get("type"), as_dict(settings.get("block_binding"))
         thread = as_dict(fields.value("thread")).get("type")
         return Traits(
             output_limit=as_count(fields.value("max_tokens")),
             reasons=thinking != "disabled",
             drops_stale_reasoning=thinking not in ("disabled", "between_tools"),
+            must_ask_to_drop=binding.get("prefix_mismatch_behavior") != "drop_block",
             server_held=thread == "continue",
             starts_thread=thread == "create",
             asks_compaction=bool(fields.value("compaction")),

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from functools import cache
@@ -22,6 +23,12 @@ if TYPE_CHECKING:
     from prefold_policies.policy.settings import Guard
 
 MAX_DEPTH = 64
+
+# Open models leak their chat template into a name, and clients strip that off again:
+# `functions.issue_refund:0`, `default_api:issue_refund`, `issue_refund<|channel|>commentary`.
+_QUALIFIER_END = re.compile(r"[.:/=]")
+_NAME_END = re.compile(r"<|\(|:\d+\s*$")
+_MAX_QUALIFIERS = 4
 
 _UNPARSED = "its arguments are not one complete, unambiguous JSON object"
 
@@ -45,8 +52,8 @@ class Guards:
 
     def may_cover(self, start: str) -> bool:
         """Whether a name that has arrived this far could still turn out to be guarded."""
-        start = start.strip().lower()
-        return any(rule.stem.startswith(start) or start.startswith(rule.stem) for rule in self._rules)
+        starts = _readings(start.strip().lower())
+        return any(rule.stem.startswith(each) or each.startswith(rule.stem) for rule in self._rules for each in starts)
 
     def objection(self, call: Call) -> str | None:
         """Why the call is blocked, if it is. The words come from the policy, never from the arguments."""
@@ -64,7 +71,9 @@ class _Rule:
         self._takes_text = isinstance(guard.arguments, dict) and guard.arguments.get("type") == "string"
 
     def covers(self, tool: str, namespace: str) -> bool:
-        names = (tool, f"{namespace}.{tool.strip()}") if namespace else (tool,)
+        names = _readings(tool)
+        if namespace:
+            names += [f"{namespace}.{name.strip()}" for name in names]
         return any(matches_tool(self._patterns, name) for name in names)
 
     def objection(self, call: Call) -> str | None:
@@ -81,6 +90,13 @@ class _Rule:
             return "the call is not allowed"
         bound = f" ({error.validator_value})" if type(error.validator_value) in (int, float) else ""
         return f"its arguments break the rule {'.'.join(map(str, error.schema_path))}{bound}"
+
+
+def _readings(tool: str) -> list[str]:
+    """Each name that a client may take this one for."""
+    name = _NAME_END.split(tool, maxsplit=1)[0] or tool
+    ends = [separator.end() for separator in _QUALIFIER_END.finditer(name)]
+    return [tool, *(name[start:] for start in (0, *ends[-_MAX_QUALIFIERS:]))]
 
 
 class _Ambiguous(dict[str, Any]):

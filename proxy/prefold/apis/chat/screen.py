@@ -3,9 +3,10 @@
 from collections import deque
 from collections.abc import Hashable
 
+from prefold.apis.chat.assembly import Assembly
 from prefold.apis.replies.events import Event, Json, write_event
-from prefold.apis.replies.screening import Checkpoint, unreadable
-from prefold_policies.policy.guards import Call, as_object
+from prefold.apis.replies.screening import Checkpoint, checked_index, refuse_unread, unreadable
+from prefold_policies.policy.guards import as_object
 
 _LEGACY = "function_call"  # the single call of the API before `tool_calls`
 _CALL_ENDS = ("tool_calls", _LEGACY)
@@ -26,7 +27,7 @@ class ChatScreen:
     def event(self, event: Event, body: Json) -> bytes:
         if event.is_done:
             return self._settle_unfinished() + event.raw
-        choices = body.get("choices") or []
+        choices = _choices_in(body)
         if not any([self._screen(choice) for choice in choices]):  # noqa: C419 (every choice must be screened)
             return event.raw
         self._envelope = {field: body[field] for field in _ENVELOPE if field in body}
@@ -34,11 +35,13 @@ class ChatScreen:
         return event.rewritten(body) if says_something or body.get("usage") or body.get("error") else b""
 
     def whole(self, body: Json) -> None:
-        for choice in body.get("choices") or ():
+        for choice in _choices_in(body):
+            if _calls_in(choice.get("delta") or {}):
+                raise unreadable("a whole reply holds a piece of a streamed call")
             self._screen_message(choice)
 
     def _screen(self, choice: Json) -> bool:
-        index = choice.get("index") or 0
+        index = checked_index(choice.get("index")) or 0
         state = self._choices[index] = self._choices.get(index) or _Choice(self._checkpoint)
         changed = self._screen_message(choice) | state.screen(choice)
         if state.waiting:
@@ -59,7 +62,7 @@ class ChatScreen:
         if not message:
             return False
         calls, cut_off = _calls_in(message), choice.get("finish_reason") == "length"
-        notices = [self._checkpoint.notice_for(_Assembly(call).as_call(cut_off=cut_off)) for call in calls]
+        notices = [self._checkpoint.notice_for(Assembly(call).as_call(cut_off=cut_off)) for call in calls]
         if not any(notices):
             return False
         kept = [call for call, notice in zip(calls, notices, strict=True) if not notice]
@@ -72,53 +75,13 @@ class ChatScreen:
         return True
 
 
-class _Assembly:
-    """One call, put together from its fragments."""
-
-    def __init__(self, first: Json) -> None:
-        self.id = first.get("id")
-        self.name = ""
-        self.arguments: list[str] = []
-        self.position: int | None = None  # its index for the client, once sent
-        self.checked = False
-        self._kind, self._field = ("custom", "input") if first.get("custom") else ("function", "arguments")
-        self._fields: Json = {}
-        self.add(first)
-
-    def add(self, fragment: Json) -> None:
-        part = self.part_of(fragment)
-        if (piece := part.get("name") or "") != self.name:  # some servers repeat the whole name
-            self.name += piece
-        if arguments := part.get(self._field):
-            self.arguments.append(arguments)
-        self._fields |= {key: value for key, value in fragment.items() if not self._fields.get(key)}
-
-    def part_of(self, fragment: Json) -> Json:
-        if fragment.get("function" if self._kind == "custom" else "custom"):
-            raise unreadable("a tool call is of two kinds at once")
-        return fragment.get(self._kind) or {}
-
-    def value(self) -> object:
-        """Text, but for the servers that send a whole object."""
-        return self.arguments[0] if len(self.arguments) == 1 else "".join(self.arguments)
-
-    def as_call(self, *, cut_off: bool) -> Call:
-        if self._kind == "custom":
-            return Call(self.name, None if cut_off else self.value(), free_text=True)
-        return Call(self.name, self.value() or (None if cut_off else {}))
-
-    def as_fragment(self) -> Json:
-        """All of it at once, so that the client cannot assemble anything but what was checked."""
-        return {**self._fields, self._kind: {"name": self.name, self._field: self.value()}}
-
-
 class _Choice:
     """One choice of a stream. Its calls keep their order, and are numbered again to leave no gap."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self.waiting: deque[_Assembly] = deque()
-        self._calls: dict[Hashable, _Assembly] = {}  # by the upstream's index
+        self.waiting: deque[Assembly] = deque()
+        self._calls: dict[Hashable, Assembly] = {}  # by the upstream's index
         self._sent = 0
         self._blocked = False
         self._has_text = False
@@ -149,10 +112,10 @@ class _Choice:
     def _take(self, fragment: Json) -> None:
         index = fragment.get("index")
         call = self._calls.get(index)
-        if call is None or _begins_another(call, fragment):
+        if call is None or call.is_followed_by(fragment):
             if len(self.waiting) == 1 and as_object(self.waiting[0].value()) is not None:
                 self._settle(cut_off=False)
-            call = self._calls[index] = _Assembly(fragment)
+            call = self._calls[index] = Assembly(fragment)
             self.waiting.append(call)
             if len(self.waiting) == 1 and self._is_unguarded(call):
                 self._send(self.waiting.popleft(), fragment)
@@ -163,7 +126,7 @@ class _Choice:
             while self.waiting and self._is_unguarded(self.waiting[0]):
                 self._settle(cut_off=False)
 
-    def _is_unguarded(self, call: _Assembly) -> bool:
+    def _is_unguarded(self, call: Assembly) -> bool:
         """A name may arrive in pieces: it is whole once the arguments begin."""
         guards = self._checkpoint.guards
         return bool(call.name) and not (guards.covers(call.name) if call.arguments else guards.may_cover(call.name))
@@ -180,13 +143,13 @@ class _Choice:
         else:
             self._send(call, fragment)
 
-    def _send(self, call: _Assembly, fragment: Json) -> None:
+    def _send(self, call: Assembly, fragment: Json) -> None:
         call.position = self._sent
         self._ready.append(_at({**self._signature, **fragment}, call.position))
         self._sent += 1
         self._signature = {}
 
-    def _continue(self, call: _Assembly, fragment: Json) -> None:
+    def _continue(self, call: Assembly, fragment: Json) -> None:
         """More of a call that has been sent or blocked."""
         if call.position is None:
             return
@@ -205,18 +168,20 @@ class _Choice:
         self._ready.append(_at(fragment, call.position))
 
 
-def _begins_another(call: _Assembly, fragment: Json) -> bool:
-    """Some servers give every call the same index, or none."""
-    is_named = (fragment.get("function") or fragment.get("custom") or {}).get("name")
-    is_other = fragment.get("index") is None or fragment.get("id") not in (None, "", call.id)
-    return bool(is_named and call.arguments and is_other)
-
-
 def _at(fragment: Json, position: int) -> Json:
     return fragment if fragment.get("index") == _LEGACY else {**fragment, "index": position}
 
 
+def _choices_in(body: Json) -> list[Json]:
+    refuse_unread(body, ("choices",))
+    choices: list[Json] = body.get("choices") or []
+    for choice in choices:
+        refuse_unread(choice, ("message", "delta"))
+    return choices
+
+
 def _calls_in(message: Json) -> list[Json]:
+    refuse_unread(message, ("content", "tool_calls", _LEGACY))
     calls: list[Json] = message.get("tool_calls") or []
     return [*calls, {"index": _LEGACY, "function": message[_LEGACY]}] if message.get(_LEGACY) else calls
 

@@ -5,10 +5,11 @@ from collections.abc import Hashable
 from typing import Any
 
 from prefold.apis.replies.events import Event, Json
-from prefold.apis.replies.screening import Checkpoint, unreadable
+from prefold.apis.replies.screening import Checkpoint, checked_index, refuse_unread, unreadable
 from prefold_policies.policy.guards import MAX_DEPTH, Call
 
 _SIGNATURE = "thoughtSignature"
+_CALL_FIELDS = ("functionCall", "function_call")
 _PATH_STEP = re.compile(r"""\.([^.\[\]\\*]+)|\['([^'\\]*)'\]|\["([^"\\]*)"\]|\[(\d{1,9})\]""")
 _PATH = re.compile(rf"\$(?:{_PATH_STEP.pattern}){{1,{MAX_DEPTH}}}")
 
@@ -35,11 +36,14 @@ class GeminiScreen:
         self._screen(body)
 
     def _screen(self, body: Json) -> bool:
+        refuse_unread(body, ("candidates",))
         edited = False
         for position, candidate in enumerate(body.get("candidates") or ()):
-            index = candidate.get("index", position)
+            index = checked_index(candidate.get("index", position))
             state = self._candidates[index] = self._candidates.get(index) or _Candidate(self._checkpoint)
             content = candidate.get("content") or {"role": "model"}
+            refuse_unread(candidate, ("content",))
+            refuse_unread(content, ("parts",))
             parts = content.get("parts") or []
             screened = state.screen(parts, ends=bool(candidate.get("finishReason")))
             if screened != parts:
@@ -54,6 +58,7 @@ class _Candidate:
         self._checkpoint = checkpoint
         self.held: list[Json] = []  # the parts so far of a guarded call
         self._flowing = False  # inside an unguarded call whose arguments are streamed
+        self._call_id: object = None  # of the newest call
         self._has_call = False
         self._has_text = False
         self._signature: Json = {}  # of a blocked first call: the API wants it on whichever call is first
@@ -77,7 +82,9 @@ class _Candidate:
         if name := call.get("name"):
             if self.held:
                 self._settle()
-            self._flowing = not self._checkpoint.guards.covers(name)
+            self._flowing, self._call_id = not self._checkpoint.guards.covers(name), call.get("id")
+        elif call.get("id") not in (None, "", self._call_id):
+            raise unreadable("the parts of two tool calls are mixed")
         elif not (self.held or self._flowing):
             if call.get("partialArgs") or call.get("args"):
                 raise unreadable("arguments arrived without their tool call")
@@ -110,8 +117,12 @@ class _Candidate:
 
 
 def _call_in(part: Json) -> Json | None:
-    call: Json | None = part.get("functionCall", part.get("function_call"))
-    return call
+    """Google's SDKs take each field in two spellings, and a null as no value."""
+    refuse_unread(part, _CALL_FIELDS)
+    calls: list[Json] = [call for call in map(part.get, _CALL_FIELDS) if call is not None]
+    if len(calls) > 1 or any(call.get("partial_args") or call.get("will_continue") for call in calls):
+        raise unreadable("a tool call is spelled in a way that clients read differently")
+    return calls[0] if calls else None
 
 
 def _arguments(calls: list[Json]) -> object:

@@ -1,19 +1,29 @@
 """Guards on Anthropic Messages. A text block takes a blocked call's place, so indexes hold."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from prefold.apis.replies.events import Event, Json, write_event
-from prefold.apis.replies.screening import Checkpoint, Lanes, unreadable
+from prefold.apis.replies.screening import Checkpoint, Lanes, checked_index, kind_of, refuse_unread, unreadable
 from prefold_policies.policy.guards import Call
 
 _CALL_BLOCKS = ("tool_use", "incomplete_tool_use")
 _WHOLE_ENDS = ("tool_use", "end_turn", None)  # any other stop reason may have cut the last block short
+_CONTENT = ("content", "incomplete_content")
+_FIELDS = {  # those that each kind of event is read for
+    "message_start": ("message",),
+    "content_block_start": ("content_block",),
+    "content_block_delta": ("delta",),
+    "message_delta": ("delta",),
+    "content_block_stop": (),
+    "message_stop": (),
+}
 
 
 class MessagesScreen:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, checkpoint: Checkpoint, write: Callable[[Json, str], bytes] = write_event) -> None:
+        self._checkpoint, self._write = checkpoint, write
+        self._order = _Order()
         self._lanes = Lanes[bytes]()
         self._blocks: dict[Hashable, Json] = {}  # the guarded ones
         self._arguments: defaultdict[Hashable, list[str]] = defaultdict(list)
@@ -25,7 +35,11 @@ class MessagesScreen:
         return bool(self._lanes.held)
 
     def event(self, event: Event, body: Json) -> bytes:
-        kind = body.get("type") or event.name
+        kind = kind_of(event, body)
+        refuse_unread(body, _FIELDS.get(kind, _CONTENT))
+        self._order.follow(kind, event.name, body)
+        if self._order.is_doubtful and (self._blocks or self._is_guarded(body.get("content_block") or {})):
+            raise unreadable("its blocks are not numbered, or not named, in order")
         if kind.startswith("content_block_"):
             return b"".join(self._settle_bare(cut_off=False) + self._route(kind, body, event.raw))
         if kind in ("message_delta", "message_stop"):
@@ -50,8 +64,11 @@ class MessagesScreen:
         free = self._lanes.add(index, raw)
         if index not in self._blocks:
             return free
-        if piece := (body.get("delta") or {}).get("partial_json"):
-            self._arguments[index].append(piece)
+        if kind == "content_block_delta":
+            if body["delta"].get("type") != "input_json_delta":
+                raise unreadable("a tool call has a delta of another type")
+            if piece := body["delta"].get("partial_json"):
+                self._arguments[index].append(piece)
         if kind == "content_block_stop":
             if index in self._arguments or body.get("incomplete"):
                 return self._settle(index, cut_off=bool(body.get("incomplete")))
@@ -59,11 +76,14 @@ class MessagesScreen:
         return free
 
     def _open(self, index: Hashable, block: Json) -> None:
-        call = _call_in(block)
-        self._calls += call is not None
-        if call and self._checkpoint.guards.covers(call.tool, call.namespace):
+        self._calls += _call_in(block) is not None
+        if self._is_guarded(block):
             self._blocks[index] = block
         self._lanes.open(index, hold=index in self._blocks)
+
+    def _is_guarded(self, block: Json) -> bool:
+        call = _call_in(block)
+        return call is not None and self._checkpoint.guards.covers(call.tool, call.namespace)
 
     def _settle_bare(self, *, cut_off: bool) -> list[bytes]:
         index, self._bare = self._bare, None
@@ -75,13 +95,23 @@ class MessagesScreen:
         spellings = [each for each in (streamed, block.get("input")) if each] or [{}]
         calls = [_call(block, None if cut_off else arguments) for arguments in spellings]
         notice = self._checkpoint.notice_for(*calls)
-        return self._lanes.release(index, _text_events(index, notice) if notice else self._lanes.entries(index))
+        events = self._text_events(index, notice) if notice else self._lanes.entries(index)
+        return self._lanes.release(index, events)
+
+    def _text_events(self, index: Hashable, text: str) -> list[bytes]:
+        events: list[tuple[str, Json]] = [
+            ("content_block_start", {"content_block": {"type": "text", "text": ""}}),
+            ("content_block_delta", {"delta": {"type": "text_delta", "text": text}}),
+            ("content_block_stop", {}),
+        ]
+        return [self._write({"type": kind, "index": index, **fields}, kind) for kind, fields in events]
 
     def _screen_message(self, message: Json) -> bool:
+        refuse_unread(message, _CONTENT)
         notices: list[Json] = []
         stopped_early = message.get("stop_reason") not in _WHOLE_ENDS and not message.get("incomplete_content")
         cut_off = (message.get("content") or [None])[-1] if stopped_early else None
-        for field in ("content", "incomplete_content"):
+        for field in _CONTENT:
             if message.get(field):
                 message[field] = [block for block in message[field] if self._passes(block, block is cut_off, notices)]
         if not notices:
@@ -108,18 +138,43 @@ class MessagesScreen:
         return True
 
 
+class _Order:
+    """Whether every client would put a stream's deltas into the blocks that we do.
+
+    Anthropic's SDKs append each block as it starts, whatever its index, and skip an event that has no name.
+    """
+
+    def __init__(self) -> None:
+        self.is_doubtful = False
+        self._next = 0
+        self._started: set[int | None] = set()
+        self._named: set[bool] = set()
+
+    def follow(self, kind: str, name: str, body: Json) -> None:
+        if kind == "message_start":
+            self.is_doubtful |= bool(self._started)
+            self._next = len(body["message"].get("content") or ())
+        if not kind.startswith("content_block_"):
+            return
+        index = checked_index(body["index"])
+        self._named.add(bool(name))
+        self.is_doubtful |= len(self._named) > 1
+        if kind == "content_block_start":
+            self.is_doubtful |= index != self._next
+            self._started.add(index)
+            self._next += 1
+        elif index not in self._started and "partial_json" in (body.get("delta") or ()):
+            raise unreadable("arguments arrived before their tool call")
+        elif body.get("incomplete"):  # the client discards the block
+            self._next -= 1
+
+
 def _call_in(block: Json) -> Call | None:
-    return _call(block, block.get("input")) if block.get("type") in _CALL_BLOCKS else None
+    if block.get("type") in _CALL_BLOCKS:
+        return _call(block, block.get("input"))
+    refuse_unread(block, ("content",))
+    return None
 
 
 def _call(block: Json, arguments: object) -> Call:
     return Call(block["name"], arguments, block.get("toolset_name") or "")
-
-
-def _text_events(index: Hashable, text: str) -> list[bytes]:
-    events: list[tuple[str, Json]] = [
-        ("content_block_start", {"content_block": {"type": "text", "text": ""}}),
-        ("content_block_delta", {"delta": {"type": "text_delta", "text": text}}),
-        ("content_block_stop", {}),
-    ]
-    return [write_event({"type": kind, "index": index, **fields}, kind) for kind, fields in events]

@@ -1,13 +1,19 @@
 """What the four APIs' screens share: the verdict on a call, and the queue behind a held one."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from typing import Generic, TypeVar
 
+from prefold.apis.replies.events import Event, Json
 from prefold.errors import Refusal
 from prefold_policies.policy.guards import Call, Guards
 
 _MAX_NAME_CHARS = 128
+# The fields in which some API has a call, or something that may hold one.
+_HOLDERS = frozenset(
+    {"choices", "message", "delta", "tool_calls", "function_call", "function", "candidates", "parts", "functionCall"}
+    | {"response", "output", "item", "content", "content_block", "incomplete_content"}
+)
 
 Entry = TypeVar("Entry")
 
@@ -31,6 +37,28 @@ class Checkpoint:
 
 def unreadable(why: str) -> Refusal:
     return Refusal(502, "unreadable_reply", f"The upstream's reply could not be checked against the guards: {why}.")
+
+
+def refuse_unread(value: Json, read: Container[str]) -> None:
+    """A call where this API has none, as in another API's shape, would pass unchecked, and some client may run it."""
+    for name in _HOLDERS.intersection(value):
+        if name not in read and value[name] and isinstance(value[name], dict | list):
+            raise unreadable(f"this API has no `{name}` at that place")
+
+
+def kind_of(event: Event, body: Json) -> str:
+    """Some clients go by an event's name, and others by the type in its data."""
+    kind: str = body.get("type") or event.name
+    if event.name not in (kind, "", "message", "error"):
+        raise unreadable("an event's name and type differ")
+    return kind
+
+
+def checked_index(index: object) -> int | None:
+    """Clients differ on whether "0", 0.0 and -1 are the same place as 0."""
+    if index is None or (type(index) is int and index >= 0):
+        return index
+    raise unreadable("an index is not a whole number")
 
 
 class Lanes(Generic[Entry]):

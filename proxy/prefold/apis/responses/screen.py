@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefold.apis.replies.events import Event, Json, write_event, write_json
-from prefold.apis.replies.screening import Checkpoint, Lanes, unreadable
+from prefold.apis.replies.screening import Checkpoint, Lanes, checked_index, kind_of, refuse_unread, unreadable
 from prefold_policies.policy.guards import Call, as_object
 
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
@@ -53,6 +53,7 @@ class ResponsesScreen:
         self._flowing: set[Hashable] = set()  # the lanes of unguarded items
         self._settled: set[Hashable] = set()
         self._stand_ins: dict[Hashable, Json] = {}  # by call id
+        self._lane_by_item: dict[Hashable, Hashable] = {}
         self._next_number: int | None = None
 
     @property
@@ -60,10 +61,14 @@ class ResponsesScreen:
         return bool(self._lanes.held)
 
     def event(self, event: Event, body: Json) -> bytes:
-        kind, step = body.get("type") or event.name, _Step(body, event)
+        kind, step = kind_of(event, body), _Step(body, event)
         response = body.get("response") or body
+        if response is not body:
+            refuse_unread(body, ("response",))
         if "output" not in response and kind not in _ENDINGS:
+            refuse_unread(response, ("item", "delta") if response is body and kind.startswith("response.") else ())
             return self._write(self._route(kind, step))
+        refuse_unread(response, ("output",))
         if kind in _ENDINGS or response is body:
             steps = self._settle_unclosed(response)
             step.edited = self._replace_blocked(response)
@@ -72,12 +77,14 @@ class ResponsesScreen:
         return self._write([step])
 
     def whole(self, body: Json) -> None:
+        refuse_unread(body, ("output",))
         if body.get("object") != "response.compaction":  # whose output is history, not new calls
             self._replace_blocked(body)
 
     def _route(self, kind: str, step: _Step) -> list[_Step]:
         item = step.body.get("item") or {}
         lane = step.body.get("output_index", step.body.get("item_id") or item.get("id") or item.get("call_id"))
+        checked_index(step.body.get("output_index"))
         if lane is None and not item and not kind.startswith(_ARGUMENT_EVENTS):
             return [step]
         if lane in self._settled or (lane in self._flowing and self._is_guarded(item)):
@@ -87,8 +94,18 @@ class ResponsesScreen:
                 self._open(lane, item)
             elif kind.startswith(_ARGUMENT_EVENTS):
                 raise unreadable("arguments arrived before their tool call")
+        if kind.startswith(_ARGUMENT_EVENTS) or lane in self._lanes.held:
+            self._check_owner(lane, step.body)
         free = self._lanes.add(lane, step)
         return self._settle(lane, item) if kind == _DONE and lane in self._lanes.held else free
+
+    def _check_owner(self, lane: Hashable, event: Json) -> None:
+        """A client may tell whose arguments these are by the index, the item's id or the tool's name."""
+        item_id = event.get("item_id") or (event.get("item") or {}).get("id")
+        if item_id and self._lane_by_item.setdefault(item_id, lane) != lane:
+            raise unreadable("the events of two tool calls are mixed")
+        if lane in self._flowing and event.get("name") and self._checkpoint.guards.covers(event["name"]):
+            raise unreadable("a tool call changed after it was sent")
 
     def _open(self, lane: Hashable, item: Json) -> None:
         guarded = self._is_guarded(item)
@@ -97,8 +114,16 @@ class ResponsesScreen:
             self._flowing.add(lane)
 
     def _is_guarded(self, item: Json) -> bool:
-        call = call_in(item)
+        call = self._checked_call(item)
         return call is not None and (not call.tool or self._checkpoint.guards.covers(call.tool, call.namespace))
+
+    def _checked_call(self, item: Json) -> Call | None:
+        refuse_unread(item, ("content", "output"))
+        call, name = call_in(item), item.get("name")
+        has_run = item.get("type") == "mcp_call" or "output" in item
+        if call is None and name and not has_run and self._checkpoint.guards.covers(name):
+            raise unreadable("an item of an unknown type names a guarded tool")
+        return call
 
     def _settle(self, lane: Hashable, item: Json) -> list[_Step]:
         self._settled.add(lane)
@@ -122,7 +147,7 @@ class ResponsesScreen:
     def _replace_blocked(self, response: Json) -> bool:
         output, edited = response.get("output") or [], False
         for index, item in enumerate(output):
-            if call := call_in(item):
+            if call := self._checked_call(item):
                 stand_in = self._stand_ins.get(_id_of(item))
                 if not stand_in and (notice := self._checkpoint.notice_for(call)):
                     stand_in = _message(item, notice)
@@ -161,7 +186,7 @@ def _versions(item: Json, steps: list[_Step]) -> list[Call]:
     events = [step.body for step in steps if step.body.get("type", "").startswith(_ARGUMENT_EVENTS[:2])]
     texts: list[object] = ["".join(event.get("delta") or "" for event in events), as_object(begun.get("arguments"))]
     texts += [event.get("arguments") or event.get("input") for event in events]
-    names = dict.fromkeys([final.tool, begun.get("name") or final.tool])
+    names = dict.fromkeys(each.get("name") or final.tool for each in (item, begun, *events))
     spellings = [final.arguments, *(text for text in texts if text and text != final.arguments)]
     return [replace(final, tool=name, arguments=arguments) for name in names for arguments in spellings]
 

@@ -1,0 +1,56 @@
+"""One tool call of a Chat Completions reply, put together from its fragments."""
+
+from prefold.apis.replies.events import Json
+from prefold.apis.replies.screening import unreadable
+from prefold_policies.policy.guards import Call
+
+
+class Assembly:
+    def __init__(self, first: Json) -> None:
+        self.id = first.get("id")
+        self.name = ""
+        self.arguments: list[str] = []
+        self.position: int | None = None  # its index for the client, once sent
+        self.checked = False
+        self._kind, self._field = ("custom", "input") if first.get("custom") else ("function", "arguments")
+        self._fields: Json = {}
+        self.add(first)
+
+    def add(self, fragment: Json) -> None:
+        part = self.part_of(fragment)
+        if (piece := part.get("name") or "") != self.name:  # some servers repeat the whole name
+            if piece and self.name and self.arguments:
+                raise unreadable("a tool's name arrived after its arguments")
+            self.name += piece
+        if arguments := part.get(self._field):
+            self.arguments.append(arguments)
+        self._fields |= {key: value for key, value in fragment.items() if not self._fields.get(key)}
+
+    def is_followed_by(self, fragment: Json) -> bool:
+        """Whether this begins another call. Some servers give every call the same index, or none."""
+        name = (fragment.get("function") or fragment.get("custom") or {}).get("name")
+        if not name:
+            return False
+        if fragment.get("id") not in (None, "", self.id):
+            return bool(self.arguments) or self.name not in ("", name)
+        return bool(self.arguments) and fragment.get("index") is None
+
+    def part_of(self, fragment: Json) -> Json:
+        if fragment.get("function" if self._kind == "custom" else "custom"):
+            raise unreadable("a tool call is of two kinds at once")
+        return fragment.get(self._kind) or {}
+
+    def value(self) -> object:
+        """Text, but for the servers that send a whole object."""
+        return self.arguments[0] if len(self.arguments) == 1 else "".join(self.arguments)
+
+    def as_call(self, *, cut_off: bool) -> Call:
+        if not self.name:
+            raise unreadable("a tool call has no name")
+        if self._kind == "custom":
+            return Call(self.name, None if cut_off else self.value(), free_text=True)
+        return Call(self.name, self.value() or (None if cut_off else {}))
+
+    def as_fragment(self) -> Json:
+        """All of it at once, so that the client cannot assemble anything but what was checked."""
+        return {**self._fields, self._kind: {"name": self.name, self._field: self.value()}}

@@ -1,20 +1,24 @@
 """What differs between models, from the table in models.toml."""
 
+import json
 import re
 import tomllib
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
 from prefold_policies.prompt.conversation import Api
+from prefold_policies.prompt.model_names import bare_name, name_key
 from prefold_policies.prompt.tokens import Vocabulary
 from prefold_policies.section import Section
 
-# Gateways and clouds put their own name in front: "openai/gpt-5.6", "us.anthropic.claude-opus-5-6".
-_ROUTING_PREFIX = re.compile(r"^.*/|^(?:[a-z]+\.)+(?=[a-z])")
+MarkField = Literal["prompt_cache_breakpoint", "cache_control"]
+
+# A date, a tuning or a number format, at the end of a name.
+_VARIANT = re.compile(r"-(?:\d{4,8}|instruct|it|preview|(?:b?fp?|int|nvfp|mxfp)\d+|awq|gptq|gguf|cloud)$")
 
 
 class Price(Section):
@@ -33,8 +37,12 @@ class ModelProfile(Section):
     cache_minimum: int = Field(1024, ge=0, description="The shortest prefix that the provider caches, in tokens.")
     cache_seconds: int = Field(300, gt=0, description="How long an unused cache entry lasts.")
     marks_on: tuple[Api, ...] = Field((), description="The APIs on which it caches only at marks.")
+    chat_mark: MarkField = Field("prompt_cache_breakpoint", description="The field of a mark on Chat Completions.")
     max_marks: int = Field(4, ge=0, description="How many cache marks one request may hold.")
     binds_reasoning_on: tuple[Api, ...] = Field((), description="The APIs on which reasoning is bound to its prefix.")
+    drops_past_reasoning_on: tuple[Api, ...] = Field(
+        (), description="The APIs on which reasoning from before the last user message is ignored."
+    )
     compacts_on: tuple[Api, ...] = Field((), description="The APIs on which the vendor offers compaction.")
     signs_current_turn: bool = Field(False, description="A fold avoids the turn in progress unless it has no choice.")
     price: Price | None = Field(None, description="Replaces the price in the bundled price list.")
@@ -46,13 +54,31 @@ def _table() -> list[dict[str, Any]]:
     return rows
 
 
+@cache
+def _windows() -> dict[str, int]:
+    """Written by scripts/update-prices."""
+    windows: dict[str, int] = json.loads(files(__package__).joinpath("windows.json").read_bytes())
+    return windows
+
+
+def _listed_window(model: str) -> int | None:
+    windows, key = _windows(), name_key(model)
+    if key.endswith("-latest"):  # the list may lag behind the alias, and a newer model seldom has less room
+        editions = re.compile(re.escape(key.removesuffix("-latest")) + r"(?:-latest|(?:-\d+)*)")
+        return max((window for name, window in windows.items() if editions.fullmatch(name)), default=None)
+    while key not in windows and _VARIANT.search(key):
+        key = key.rpartition("-")[0]
+    return windows.get(key)
+
+
 @lru_cache(maxsize=1024)
 def profile_of(model: str) -> ModelProfile:
-    """A model that the table does not know gets the defaults: no window, no marks, no binding."""
-    name = _ROUTING_PREFIX.sub("", model.lower())
+    """A model that is in neither list gets the defaults: no window, no marks, no binding."""
+    names = {"names": bare_name(model), "hosted_names": model.lower()}
     fields: dict[str, Any] = {}
     for row in _table():
-        if any(fnmatchcase(name, pattern) for pattern in row["names"]):
-            fields |= row
-    fields.pop("names", None)
+        if any(fnmatchcase(name, pattern) for key, name in names.items() for pattern in row.get(key, ())):
+            fields |= {key: value for key, value in row.items() if key not in names}
+    if "window" not in fields:
+        fields["window"] = _listed_window(model)
     return ModelProfile(**fields)

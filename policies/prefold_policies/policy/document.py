@@ -98,10 +98,17 @@ class Upstream(Section):
     api_key_header: KeyHeader | None = Field(
         None, description="The header that carries that key. If unset, the API's usual one, or `api-key` for Azure."
     )
+    credentials: Literal["aws", "google"] | None = Field(
+        None, description="In place of a key, sign with the identity that prefold's environment has in this cloud."
+    )
     apis: OneOrMore[Api] | None = Field(None, description="The APIs that it serves; all if unset.")
     models: OneOrMore[NamePattern] | None = Field(
         None, description="The models that it serves; all if unset. `*` matches."
     )
+
+    @property
+    def holds_credentials(self) -> bool:
+        return bool(self.api_key_env or self.credentials)
 
 
 class Tenant(Section):

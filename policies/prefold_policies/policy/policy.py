@@ -11,6 +11,7 @@ from prefold_policies.policy.matching import Condition, RuleSet, matches, positi
 from prefold_policies.policy.settings import Guard, Mode, Settings
 from prefold_policies.policy.share import is_in_share
 from prefold_policies.prompt.conversation import Api, digest_of
+from prefold_policies.prompt.model_names import bare_name
 from prefold_policies.prompt.models import profile_of
 
 MAX_MODEL_NAME = 512
@@ -34,7 +35,7 @@ class Policy:
         self.version = _version(document, self.references)
         self.admits_unknown_keys = document.admits_unknown_keys
         self.tenant_by_key = {key: name for name, tenant in document.tenants.items() for key in tenant.key_sha256}
-        holding = {name for name, upstream in document.upstreams.items() if upstream.api_key_env}
+        holding = {name for name, upstream in document.upstreams.items() if upstream.holds_credentials}
         self.tenants_with_held_keys = {
             name for name, tenant in document.tenants.items() if holding.intersection(tenant.upstream)
         }
@@ -118,8 +119,9 @@ class Policy:
     def _match_call(self, model: str, api: Api) -> RuleSet:
         rules = 0
         for name in self._names_of(model):
-            # Writing "openai/gpt-5.6" to a gateway must not shed the rules for "gpt-*".
-            rules |= self._model.met_by(name) | self._model.met_by(name.rpartition("/")[2])
+            # A host's name, such as "openai/gpt-5.6", must not shed the rules for "gpt-*".
+            for spelling in (name, name.rpartition("/")[2], bare_name(name)):
+                rules |= self._model.met_by(spelling)
         return rules & self._api.met_by(api)
 
     def _make_effective(self, rules: RuleSet, trials: RuleSet, model: str) -> EffectivePolicy:

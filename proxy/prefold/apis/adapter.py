@@ -1,6 +1,7 @@
 """One API, both ways: a request's bytes to a conversation, and a shaped prompt back to bytes."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from prefold.apis.beginnings import Beginnings
 from prefold.apis.format import Draft, PromptFormat
@@ -33,6 +34,10 @@ class Adapter:
         self._beginnings = Beginnings(format.api, memos.conversations, memos.hints)
         self.split = Splitter(format, self._beginnings).split
         self._readers: dict[Vocabulary, ItemReader] = {}
+
+    def split_on(self, route: Route, body: bytes) -> Split:
+        request = self.format.unpacked(route, body)
+        return self.split(body) if request is body else replace(self.split(request), outer_body=body)
 
     def reader(self, vocabulary: Vocabulary) -> ItemReader:
         if vocabulary not in self._readers:
@@ -76,6 +81,7 @@ class Adapter:
             body = object_of(outer | {name: body}) if draft.changes else object_of(outer)
         elif name := self.format.envelope_for(draft) or "":
             body = object_of({name: self._body(split, draft)})
+        body = self.format.repacked(route, split.whole_body, body)
         return Outgoing(body, tuple(draft.headers), tuple(draft.actions), draft.hides_usage)
 
     def _write_prompt(self, draft: Draft) -> None:

@@ -13,6 +13,7 @@ from prefold.apis.routes import Route
 from prefold.errors import Refusal
 from prefold_policies.policy.settings import Settings
 from prefold_policies.prompt.conversation import Api, Conversation, Item, JsonPath, Role, Traits
+from prefold_policies.prompt.models import ModelProfile
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.shaped import Shaped
 
@@ -77,6 +78,17 @@ class PromptFormat(ABC):
     @abstractmethod
     def amend(self, draft: Draft) -> None:
         """Change the request's settings as the shaped prompt and the policy require, or raise a Refusal."""
+
+    def for_model(self, profile: ModelProfile) -> "PromptFormat":
+        """The API as this model takes it."""
+        return self
+
+    def unpacked(self, route: Route, body: bytes) -> bytes:
+        """The request itself, where a route takes it in an encoded form."""
+        return body
+
+    def repacked(self, route: Route, original: bytes, body: bytes) -> bytes:
+        return body
 
     def as_array(self, history: bytes) -> bytes:
         """The history field, where the API has a shorthand for a single item."""

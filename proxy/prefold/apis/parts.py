@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from prefold.apis.rawjson import dumps
+from prefold.apis.rawjson import dumps, with_members
 from prefold_policies.prompt.conversation import JsonPath, Kind, Part, digest_of
 from prefold_policies.prompt.markers import marked_documents
 
@@ -53,6 +53,11 @@ def opaque_part(value: Any, tokens: int | None = None, kind: Kind = Kind.OPAQUE)
         tokens=sum(map(_estimate, _strings(value))) if tokens is None else tokens,
         enclosed=tuple(marked.document for text in texts for marked in marked_documents(text)),
     )
+
+
+def with_cache_control(block: bytes, lifetime: str) -> bytes:
+    mark = {"type": "ephemeral", "ttl": lifetime} if lifetime else {"type": "ephemeral"}
+    return with_members(block, {"cache_control": dumps(mark)})
 
 
 def marks_in(*blocks: Any) -> tuple[str, ...]:

@@ -5,10 +5,10 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 from prefold.apis.description import NAME
-from prefold.apis.registry import APIS
+from prefold.apis.registry import WIRES
 from prefold.apis.routes import Purpose, Route
 
-_PLAIN_ROUTES = "|".join(wire.plain_routes for wire in APIS.values())
+_PLAIN_ROUTES = "|".join(wire.plain_routes for wire in WIRES)
 _INFERENCE = re.compile(
     rf"""
     (?: /api | /openai | /anthropic )? (?: /v\d\w* )? (?: /openai )?
@@ -39,7 +39,8 @@ _CANCEL = re.compile(r"/\w+/cancel$")
 def is_plainly_spelled(route: Route) -> bool:
     """Whether every upstream reads the raw path as `route.path`: no dot segment, path parameter or hidden slash."""
     segments = [unquote(segment) for segment in route.raw_path.split("/") if segment]
-    if route.purpose is not Purpose.LIST_MODELS and any("/" in segment for segment in segments):
+    model = route.model if route.cloud else None
+    if route.purpose is not Purpose.LIST_MODELS and any("/" in segment and segment != model for segment in segments):
         return False  # SDKs encode the slash in a model's id, and nowhere else
     return "/" + "/".join(segments) == route.path and not _CHANGES_MEANING.search(route.path)
 
@@ -59,6 +60,12 @@ def is_inference(route: Route) -> bool:
 def carries_prompts(route: Route) -> bool:
     """For a route that prefold does not read."""
     return bool(_SESSION.search(route.path) or (_is_write(route) and _CARRIES_PROMPTS.search(route.path)))
+
+
+def why_unshaped(route: Route) -> str:
+    """For a route that users may expect prefold to read; empty for any other."""
+    reasons = (each for wire in WIRES for each in wire.unshaped.items())
+    return next((reason for pattern, reason in reasons if re.search(pattern + "$", route.path, re.IGNORECASE)), "")
 
 
 def returns_replies(route: Route) -> bool:

@@ -1,20 +1,47 @@
 """The APIs that prefold speaks, and what holds for all of them together."""
 
+import re
+from functools import lru_cache
+
+from prefold.apis.bedrock.api import BEDROCK
 from prefold.apis.chat.api import CHAT
+from prefold.apis.description import WireApi
 from prefold.apis.gemini.api import GEMINI
 from prefold.apis.messages.api import MESSAGES
 from prefold.apis.openai import AZURE_KEY_HEADER, OPENAI, is_azure
 from prefold.apis.responses.api import RESPONSES
+from prefold.apis.routes import Route
+from prefold.apis.vertex.api import VERTEX
 from prefold_policies.prompt.conversation import Api
 
 APIS = {wire.format.api: wire for wire in (CHAT, RESPONSES, MESSAGES, GEMINI)}
+HOSTED = {wire.cloud.name: wire for wire in (VERTEX, BEDROCK) if wire.cloud}
+WIRES = (*APIS.values(), *HOSTED.values())
+CLOUDS = tuple(wire.cloud for wire in WIRES if wire.cloud)
 VENDORS = tuple(dict.fromkeys(wire.vendor for wire in APIS.values()))
 
 KEY_HEADERS = frozenset({AZURE_KEY_HEADER, *(vendor.key_header for vendor in VENDORS)})
 KEY_PARAMETERS = frozenset(vendor.key_parameter for vendor in VENDORS if vendor.key_parameter)
-CREDENTIAL_HEADERS = (*sorted(KEY_HEADERS), *(name for vendor in VENDORS for name in vendor.account_headers))
+ACCOUNT_HEADERS = frozenset(name for wire in WIRES for name in wire.vendor.account_headers)
+CREDENTIAL_HEADERS = (*sorted(KEY_HEADERS), *sorted(ACCOUNT_HEADERS))
+SIGNATURE_SCHEMES = tuple(cloud.signature_scheme for cloud in CLOUDS if cloud.signature_scheme)
 
 
-def key_header_for(api: Api, base_url: str, path: str) -> str:
-    vendor = APIS[api].vendor
-    return AZURE_KEY_HEADER if vendor is OPENAI and is_azure(base_url, path) else vendor.key_header
+def wire_of(route: Route, api: Api) -> WireApi:
+    return HOSTED[route.cloud] if route.cloud else APIS[api]
+
+
+def default_url(route: Route, api: Api) -> str:
+    wire = wire_of(route, api)
+    return wire.cloud.url_for(route.path) if wire.cloud else wire.vendor.url
+
+
+@lru_cache(maxsize=256)
+def cloud_at(base_url: str) -> str:
+    """The name of the cloud whose address this is, if any."""
+    return next((cloud.name for cloud in CLOUDS if re.search(cloud.addresses, base_url)), "")
+
+
+def key_header_for(route: Route, api: Api, base_url: str) -> str:
+    vendor = wire_of(route, api).vendor
+    return AZURE_KEY_HEADER if vendor is OPENAI and is_azure(base_url, route.path) else vendor.key_header

@@ -23,6 +23,7 @@ class Route(Struct, frozen=True):
     api: Api | None = None  # None where the path alone does not tell
     model: str = ""  # where the URL names one
     streams: bool = False  # where the URL says so
+    cloud: str = ""  # where the route is a cloud's own
 
     @property
     def has_prompt(self) -> bool:

@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from prefold_policies.policy.settings import Mode, Settings
 from prefold_policies.policy.yaml_source import YamlSource
 
 MAX_FILE_MIB = 8
+
+_CLOUD_MODULES = {"aws": ("botocore",), "google": ("google", "google.auth", "requests")}  # a package before its parts
 
 Stamp = tuple[int, ...]
 
@@ -58,7 +61,11 @@ class PolicyLoader:
     def _assembled(self, document: PolicyDocument, folder: Path) -> Policy:
         references: dict[str, str] = {}
         keys: dict[str, str] = {}
-        problems = [*errors_in(document), *self._read_references(document, folder, references)]
+        problems = [
+            *errors_in(document),
+            *_check_clouds(document, to_use=self._with_keys),
+            *self._read_references(document, folder, references),
+        ]
         if self._with_keys:
             problems += _read_keys(document, keys)
         if problems:
@@ -107,6 +114,16 @@ def _read_keys(document: PolicyDocument, into: dict[str, str]) -> Iterator[Probl
                 yield Problem(field, f"the environment variable {shown} is not set")
             elif not re.fullmatch(r"[!-~]+", into[name]):
                 yield Problem(field, f"the environment variable {shown} holds a space or a character that no key has")
+
+
+def _check_clouds(document: PolicyDocument, *, to_use: bool) -> Iterator[Problem]:
+    for name, upstream in document.upstreams.items():
+        if cloud := upstream.credentials:
+            field = ("upstreams", name, "credentials")
+            if upstream.api_key_env:
+                yield Problem(field, "cannot stand beside `api_key_env`; keep one of them")
+            elif to_use and not all(map(find_spec, _CLOUD_MODULES[cloud])):
+                yield Problem(field, f"needs that cloud's library; install prefold with its `{cloud}` extra")
 
 
 def _stamp(path: Path) -> Stamp:

@@ -38,7 +38,7 @@ def prepare(shaper: Shaper, prompt: Prompt, inputs: Inputs, report: Report, *, a
         shaped = _shape(shaper, inputs, report)
         report.warn(*shaped.warnings)
         _hold_to_budget(prompt, shaped)
-        outgoing = shaper.adapters[call.api].write(
+        outgoing = shaper.adapter_for(call.route, call.api, call.effective).write(
             prompt.split, call.route, prompt.conversation, shaped, inputs.policy.settings, ask_for_usage=ask_for_usage
         )
         report.did(call, *shaped.actions, *outgoing.actions)

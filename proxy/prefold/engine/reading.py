@@ -5,6 +5,7 @@ import math
 from msgspec import Struct
 
 from prefold.apis.rawjson import TooDeep, Unreadable
+from prefold.apis.registry import wire_of
 from prefold.apis.routes import Route
 from prefold.apis.split import Split
 from prefold.engine.shaper import Shaper
@@ -34,9 +35,9 @@ class Prompt(Struct, frozen=True):
 
 
 def open_call(shaper: Shaper, policy: Policy, caller: Caller, route: Route, api: Api, body: bytes) -> Opened:
-    adapter = shaper.adapters[api]
+    adapter = shaper.adapter_of(wire_of(route, api).format)
     try:
-        split = adapter.split(body)
+        split = adapter.split_on(route, body)
         others = tuple(adapter.format.other_models(split.fields)) if policy.restricts else ()
         return Opened(resolve(policy, caller, route, api, split.fields.model, others), body, split)
     except Exception as error:  # what comes of it depends on the policy
@@ -53,7 +54,8 @@ def read_prompt(shaper: Shaper, opened: Opened, report: Report) -> Prompt | None
     admit(call, report)
     profile = call.effective.profile
     try:
-        conversation = shaper.adapters[call.api].read(split, call.route, call.model, profile.vocabulary)
+        adapter = shaper.adapter_for(call.route, call.api, call.effective)
+        conversation = adapter.read(split, call.route, call.model, profile.vocabulary)
         call = in_conversation(call, split.fields, conversation)
     except Exception as error:
         _admit_unread(opened, error, report)

@@ -3,7 +3,9 @@
 from msgspec import Struct
 
 from prefold.apis.adapter import Adapter
-from prefold.apis.registry import APIS
+from prefold.apis.format import PromptFormat
+from prefold.apis.registry import APIS, wire_of
+from prefold.apis.routes import Route
 from prefold.apis.routing import reply_route
 from prefold_policies.enforce.withhold import Standing
 from prefold_policies.policy.effective import EffectivePolicy
@@ -33,15 +35,24 @@ class Shaper:
 
     def __init__(self, memo_bytes: int = DEFAULT_MEMO_BYTES) -> None:
         self.memos = Memos.within(memo_bytes)
-        self.adapters = {api: Adapter(wire.format, self.memos) for api, wire in APIS.items()}
+        self._by_format: dict[PromptFormat, Adapter] = {}
+        self.adapters = {api: self.adapter_of(wire.format) for api, wire in APIS.items()}
+
+    def adapter_of(self, format: PromptFormat) -> Adapter:
+        return self._by_format.get(format) or self._by_format.setdefault(format, Adapter(format, self.memos))
+
+    def adapter_for(self, route: Route, api: Api, policy: EffectivePolicy) -> Adapter:
+        """For the API as this route's host, and the policy's model, take it."""
+        return self.adapter_of(wire_of(route, api).format.for_model(policy.profile))
 
     def read(self, api: Api, body: bytes, model: str, policy: EffectivePolicy) -> Conversation:
         """For tools that play a request which nobody has to admit."""
-        adapter = self.adapters[api]
-        return adapter.read(adapter.split(body), reply_route(api), model, policy.profile.vocabulary)
+        route = reply_route(api)
+        adapter = self.adapter_for(route, api, policy)
+        return adapter.read(adapter.split(body), route, model, policy.profile.vocabulary)
 
     def workspace(self, api: Api, policy: EffectivePolicy) -> Workspace:
-        reader = self.adapters[api].reader(policy.profile.vocabulary)
+        reader = self.adapter_of(APIS[api].format.for_model(policy.profile)).reader(policy.profile.vocabulary)
         return Workspace(policy.settings, reader.tokenizer, reader, self.memos)
 
     def plan(self, inputs: Inputs) -> Plan:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -55,13 +55,16 @@ class _Reply(Struct):
 class Endpoint:
     url: URL
     headers: Mapping[str, str] = field(repr=False)
+    signed_for: str | None = None
 
     async def complete(self, upstream: Sender, request: Mapping[str, object], seconds: float) -> Completion:
         headers, body = {**self.headers, "Content-Type": "application/json"}, bytearray()
         try:
             async with (
                 asyncio.timeout(seconds),
-                await upstream.send("POST", self.url, headers, msgspec.json.encode(request), decode=True) as reply,
+                await upstream.send(
+                    "POST", self.url, headers, msgspec.json.encode(request), decode=True, signed_for=self.signed_for
+                ) as reply,
             ):
                 if reply.status != 200:
                     raise CallFailed(f"status_{reply.status}", billable=False)
@@ -89,7 +92,8 @@ def endpoint_at(base_url: str, key: str | None, header: str | None = None) -> En
 def named_endpoint(policy: Policy, name: str) -> Endpoint:
     """It gets the key that the policy holds for it, or none: never the caller's."""
     upstream = policy.document.upstreams[name]
-    return endpoint_at(upstream.url, policy.provider_keys.get(name), upstream.api_key_header)
+    endpoint = endpoint_at(upstream.url, policy.provider_keys.get(name), upstream.api_key_header)
+    return replace(endpoint, signed_for=upstream.credentials)
 
 
 def own_endpoint(request: web.BaseRequest, call: Call, destination: Destination) -> Endpoint:
@@ -102,4 +106,4 @@ def own_endpoint(request: web.BaseRequest, call: Call, destination: Destination)
         if vendor.key_parameter:  # that endpoint takes the key in one place only
             headers.pop(vendor.key_header, None)
     root = "/openai" if call.route.path.startswith("/openai/") else ""
-    return Endpoint(url_for(destination, root + vendor.chat_path, ""), headers)
+    return Endpoint(url_for(destination, root + vendor.chat_path, ""), headers, destination.signed_for)

@@ -6,7 +6,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from prefold.apis.adapter import Outgoing
-from prefold.apis.registry import APIS
+from prefold.apis.registry import wire_of
 from prefold.apis.replies import ReplyWatcher
 from prefold.apis.routes import Purpose
 from prefold.flow.relay import Relay
@@ -31,7 +31,9 @@ class Forwarding:
         headers = headers_for(request, self._destination)
         for_a_prompt(headers, outgoing.headers)
         url = url_for(self._destination, self._call.route.raw_path, request.rel_url.raw_query_string)
-        return await self._services.upstream.send(request.method, url, headers, outgoing.body, decode=True)
+        return await self._services.upstream.send(
+            request.method, url, headers, outgoing.body, decode=True, signed_for=self._destination.signed_for
+        )
 
     def was_answered(self, reply: Reply) -> bool:
         """By a model, as opposed to an error or a count."""
@@ -39,7 +41,7 @@ class Forwarding:
 
     async def relay(self, reply: Reply, outgoing: Outgoing, lookup: Lookup) -> web.StreamResponse:
         exchange, call, slot = self._exchange, self._call, lookup.slot
-        replies, guards, enforced = APIS[call.api].replies, call.effective.guards, not call.observed
+        replies, guards, enforced = wire_of(call.route, call.api).replies, call.effective.guards, not call.observed
         if not self.was_answered(reply):
             if slot:
                 exchange.cache = replace(exchange.cache, reason=Reason.STATUS)

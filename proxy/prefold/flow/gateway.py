@@ -8,7 +8,7 @@ import time
 import structlog
 from aiohttp import web
 
-from prefold.apis.registry import APIS
+from prefold.apis.registry import wire_of
 from prefold.apis.routing import likely_api, route_of
 from prefold.errors import Refusal, describe
 from prefold.flow.bodies import Body
@@ -73,7 +73,7 @@ class Gateway:
 
     def _refuse(self, exchange: Exchange, refusal: Refusal) -> web.Response:
         exchange.delivery.status, exchange.delivery.error = refusal.status, refusal.code
-        return refusal_response(refusal, APIS[exchange.api].replies, report_headers(exchange))
+        return refusal_response(refusal, wire_of(exchange.route, exchange.api).replies, report_headers(exchange))
 
 
 def _open(request: web.Request) -> Exchange:

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from prefold.apis.parts import as_text
 from prefold.apis.rawjson import Unreadable, loads, members
-from prefold.apis.registry import APIS
+from prefold.apis.registry import wire_of
 from prefold.config.options import MIB
 from prefold.errors import Refusal
 from prefold.flow.bodies import Body
@@ -45,11 +45,16 @@ async def pass_through(
     if caller.documents:
         exchange.documents = frozenset(caller.documents)
         await check_versions(services.stores.versions, call, frozenset(), report)
+    if destination.signed_for and isinstance(content, AsyncIterator):
+        content = await body.read()
     url = url_for(destination, exchange.route.raw_path, request.rel_url.raw_query_string)
     exchange.delivery.added_seconds = time.perf_counter() - exchange.clock
     headers = headers_for(request, destination)
-    async with await services.upstream.send(request.method, url, headers, content, decode=False) as reply:
-        return await Relay(request, exchange, reply, APIS[exchange.api].replies).run(decoded=False)
+    sending = services.upstream.send(
+        request.method, url, headers, content, decode=False, signed_for=destination.signed_for
+    )
+    async with await sending as reply:
+        return await Relay(request, exchange, reply, wire_of(exchange.route, exchange.api).replies).run(decoded=False)
 
 
 def _model_in(body: bytes, is_json: bool) -> tuple[str, Unreadable | None]:

@@ -26,9 +26,12 @@ class Relay:
         reply: Reply,
         replies: Replies,
         watcher: ReplyWatcher | None = None,
+        begun: bytes = b"",
     ) -> None:
+        """`begun` has been read from the reply already."""
         self._request, self._exchange, self._reply = request, exchange, reply
         self._replies, self._watcher = replies, watcher
+        self._begun = begun
         self._headers = end_to_end(reply.headers)
         self.content_type = self._headers.get("Content-Type", "")
         self.copy: bytearray | None = None  # what the client got, while that is within `keep` bytes
@@ -43,7 +46,7 @@ class Relay:
         if decoded and self._headers.get("Content-Encoding", "").lower() in ("gzip", "deflate", "zstd"):
             del self._headers["Content-Encoding"]
             self._headers.popall("Content-Length", None)
-        is_events = self.content_type.lower().startswith("text/event-stream")
+        is_events = self.content_type.lower().startswith(self._replies.framing.content_type)
         if self._watcher and is_events:
             return await self._events(self._watcher)
         if self._watcher and (guarded or (length and int(length) <= SMALL_REPLY_BYTES)):
@@ -52,7 +55,7 @@ class Relay:
 
     async def _whole(self, watcher: ReplyWatcher) -> web.Response:
         pieces, size = [], 0
-        while not self._reply.content.at_eof():
+        while self._begun or not self._reply.content.at_eof():
             piece = await self._next()
             pieces.append(piece)
             if (size := size + len(piece)) > MAX_REPLY_BYTES:
@@ -101,6 +104,9 @@ class Relay:
         return response
 
     async def _next(self) -> bytes:
+        if begun := self._begun:
+            self._begun = b""
+            return begun
         try:
             return await self._reply.content.readany()
         except BROKEN as error:

@@ -33,6 +33,7 @@ UNKEYED_HEADERS = KEY_HEADERS | {  # the key holds a digest of the credentials
     *("via", "forwarded", "x-real-ip", "traceparent", "tracestate", "baggage", "b3", "sentry-trace"),
     *("x-request-id", "x-client-request-id", "x-correlation-id", "x-ms-client-request-id", "idempotency-key"),
     *("x-amzn-trace-id", "x-cloud-trace-context", "x-goog-api-client", "x-server-timeout"),
+    *("x-amz-date", "x-amz-security-token", "amz-sdk-invocation-id", "amz-sdk-request"),
 }
 UNKEYED_PREFIXES = ("prefold-", "x-prefold-", "x-stainless-", "x-forwarded-", "x-b3-", "x-envoy-", "x-datadog-")
 

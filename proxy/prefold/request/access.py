@@ -1,12 +1,13 @@
 """Whether the policy lets a call through, and where it goes."""
 
 from prefold.apis import reach
-from prefold.apis.registry import APIS, VENDORS, key_header_for
+from prefold.apis.registry import APIS, HOSTED, VENDORS, cloud_at, default_url, key_header_for
 from prefold.apis.routes import Purpose, Route
 from prefold.apis.routing import reply_route
 from prefold.errors import Refusal
 from prefold.request.call import Call, named, resolve
 from prefold.request.caller import Caller, Destination
+from prefold.request.identity import unusable_signature
 from prefold.request.report import Report
 from prefold_policies.policy.document import Upstream
 from prefold_policies.policy.effective import EffectivePolicy
@@ -64,16 +65,20 @@ def destination_of(call: Call, default_upstream: str | None) -> Destination:
     """Depends on the policy and the request alone, so a conversation stays with the account that signed its state."""
     policy, caller, route, chosen = call.policy, call.caller, call.route, _chosen(call)
     upstream = policy.document.upstreams[chosen] if chosen else None
-    base_url = upstream.url if upstream else default_upstream or APIS[call.api].vendor.url
-    holds_key = bool(upstream and upstream.api_key_env)
+    base_url = upstream.url if upstream else default_upstream or default_url(route, call.api)
+    holds_key = bool(upstream and upstream.holds_credentials)
+    if caller.signs and not holds_key:
+        raise unusable_signature()
     if not (holds_key or caller.shows_prefold_key):
         return Destination(base_url)
 
     if not reach.is_inference(route) and not _is_open(route, call.effective):
-        raise _closed("A prefold key opens only the inference, counting and model-list routes")
+        raise _closed(route, "A prefold key opens only the inference, counting and model-list routes")
+    if upstream and upstream.credentials:
+        return Destination(base_url, _NO_KEY, upstream.credentials)
     if upstream and holds_key:
         return Destination(base_url, _key_header(upstream, call, policy.provider_keys[chosen]))
-    if any(base_url == vendor.url for vendor in VENDORS):
+    if cloud_at(base_url) or any(base_url == vendor.url for vendor in VENDORS):
         message = "prefold holds no provider key for this call. Send your own, with the prefold key in Prefold-Key."
         raise Refusal(401, "provider_key_required", message)
     return Destination(base_url, _NO_KEY)
@@ -96,19 +101,20 @@ def _admit_unread(call: Call) -> None:
     if _is_open(route, effective):
         return
     if policy.may_restrict(caller.tenant, caller.principal) and reach.carries_prompts(route):
-        raise _closed("prefold cannot apply the policy to prompts on this route")
+        raise _closed(route, "prefold cannot apply the policy to prompts on this route")
     if policy.may_guard(caller.tenant, caller.principal) and reach.returns_replies(route):
-        raise _closed("prefold cannot apply the policy's guards to replies on this route")
+        raise _closed(route, "prefold cannot apply the policy's guards to replies on this route")
     if effective.settings.allowed_models is not None and not call.model and reach.runs_a_model(route):
-        raise _closed("prefold cannot tell which model this request would use")
+        raise _closed(route, "prefold cannot tell which model this request would use")
 
 
 def _is_open(route: Route, effective: EffectivePolicy) -> bool:
     return matches(effective.settings.open_routes, route.path) and reach.is_plainly_spelled(route)
 
 
-def _closed(reason: str) -> Refusal:
-    return Refusal(403, "route_not_allowed", f"{reason}. The policy's `open_routes` can allow it.")
+def _closed(route: Route, reason: str) -> Refusal:
+    sentences = (f"{reason}.", reach.why_unshaped(route), "The policy's `open_routes` can allow it.")
+    return Refusal(403, "route_not_allowed", " ".join(filter(None, sentences)))
 
 
 def _chosen(call: Call) -> str:
@@ -119,8 +125,12 @@ def _chosen(call: Call) -> str:
         return ""
     # A route that belongs to no one API, such as the model list, suits any API of the same vendor.
     apis = {api} if call.route.api else {other for other in Api if APIS[other].vendor is APIS[api].vendor}
+    upstreams = policy.document.upstreams
+    if len(names) > 1 and (call.route.cloud or any(wire.format.api is api for wire in HOSTED.values())):
+        # One model may be at its vendor and in a cloud, under routes that the other does not have.
+        names = tuple(sorted(names, key=lambda name: _cloud_of(upstreams[name]) != call.route.cloud))
     for name in names:
-        upstream = policy.document.upstreams[name]
+        upstream = upstreams[name]
         if (upstream.apis is None or apis.intersection(upstream.apis)) and (
             upstream.models is None or not model or policy.is_one_of(model, upstream.models)
         ):
@@ -128,6 +138,10 @@ def _chosen(call: Call) -> str:
     raise Refusal(403, "no_upstream", f"None of this tenant's upstreams serves that model on the {api} API.")
 
 
+def _cloud_of(upstream: Upstream) -> str:
+    return upstream.credentials or cloud_at(upstream.url)
+
+
 def _key_header(upstream: Upstream, call: Call, key: str) -> tuple[str, str]:
-    name = upstream.api_key_header or key_header_for(call.api, upstream.url, call.route.path)
+    name = upstream.api_key_header or key_header_for(call.route, call.api, upstream.url)
     return name, f"Bearer {key}" if name == "authorization" else key

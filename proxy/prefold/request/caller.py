@@ -14,6 +14,7 @@ class Caller(Struct, frozen=True):
     documents: tuple[DocumentRef, ...] = ()  # declared by header
     budget: int | None = None
     shows_prefold_key: bool = False  # an API's own auth header holds a key that is for prefold alone
+    signs: bool = False  # the client signed the whole request, for prefold's own address
     key_id: str | None = None  # which of the tenant's keys: the start of the hash that the policy lists
     conversation_id: str | None = None  # the client's own
 
@@ -22,6 +23,7 @@ class Destination(Struct, frozen=True):
     base_url: str
     # The header that carries a key which the proxy holds. It replaces every credential that the client sent.
     held_key: tuple[str, str] | None = None
+    signed_for: str | None = None  # the cloud whose credentials then take that key's place
 
     def __repr__(self) -> str:
         return f"Destination({self.base_url!r})"

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from multidict import CIMultiDictProxy, MultiMapping
 
 from prefold.apis.conversation_ids import id_in_headers
-from prefold.apis.registry import KEY_HEADERS, KEY_PARAMETERS
+from prefold.apis.registry import KEY_HEADERS, KEY_PARAMETERS, SIGNATURE_SCHEMES
 from prefold.errors import Refusal
 from prefold.request.caller import Caller
 from prefold_cache_keys.scopes import BadId, parse_id, parse_versioned_ids
@@ -46,12 +46,27 @@ def identify(policy: Policy, headers: CIMultiDictProxy[str], query: MultiMapping
     # One look at all the names together spares most requests a walk through them.
     names = " ".join(headers).lower()
     ours = _our_fields(headers) if "prefold-" in names else {}
-    caller = _authenticated(policy, keys, ours.get("key", ()))
+    if headers.get("authorization", "").startswith(SIGNATURE_SCHEMES):
+        if "key" not in ours:
+            raise unusable_signature()
+        keys.discard(_bare(headers["authorization"]))  # it differs each time, and is never forwarded
+        caller = replace(_authenticated(policy, keys, ours["key"]), signs=True)
+    else:
+        caller = _authenticated(policy, keys, ours.get("key", ()))
     if (query or "-method" in names) and (caller.known or policy.restricts):
         _refuse_overrides(headers, query)
     if conversation_id := id_in_headers(headers, names):
         caller = replace(caller, conversation_id=conversation_id)
     return _with_declarations(caller, ours) if ours else caller
+
+
+def unusable_signature() -> Refusal:
+    return Refusal(
+        400,
+        "signed_request",
+        "A SigV4 signature covers the host and the body, so it cannot pass through prefold. Send a Bedrock API key "
+        "instead (AWS_BEARER_TOKEN_BEDROCK), or give the upstream `credentials: aws` and send a prefold key that way.",
+    )
 
 
 def _bare(value: str) -> str:

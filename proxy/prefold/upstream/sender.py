@@ -14,6 +14,7 @@ from prefold.apis.registry import CREDENTIAL_HEADERS, KEY_PARAMETERS
 from prefold.errors import Refusal
 from prefold.request.caller import Destination
 from prefold.upstream.client import Content, Reply, call
+from prefold.upstream.clouds import CloudSigner
 from prefold.upstream.connections import NeverReceived, open_connector
 
 BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, aiohttp.EofStream, OSError)
@@ -123,8 +124,23 @@ class Sender:
     def __init__(self, idle_seconds: float) -> None:
         self._idle_seconds = idle_seconds
         self._pooled, self._fresh = open_connector(reuse=True), open_connector(reuse=False)
+        self._signer = CloudSigner()
 
-    async def send(self, method: str, url: URL, headers: Mapping[str, str], body: Content, *, decode: bool) -> Reply:
+    async def send(
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        body: Content,
+        *,
+        decode: bool,
+        signed_for: str | None = None,
+    ) -> Reply:
+        """`signed_for` is a cloud, whose signature needs the whole body."""
+        if signed_for:
+            headers = await self._signer.signed(
+                signed_for, method, url, headers, body if isinstance(body, bytes) else b""
+            )
         # A streamed body could not be sent twice, so it never takes a connection that might be stale.
         connector = self._pooled if body is None or isinstance(body, bytes) else self._fresh
         while True:
@@ -138,5 +154,6 @@ class Sender:
                 connector = self._fresh
 
     async def close(self) -> None:
+        self._signer.close()
         await self._pooled.close()
         await self._fresh.close()

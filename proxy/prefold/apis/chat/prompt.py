@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from prefold.apis.format import Draft, Fields
+from prefold.apis.format import Draft, Fields, PromptFormat
 from prefold.apis.openai import ROLES, OpenAIFormat, read_content
-from prefold.apis.parts import as_count, as_dict, as_list, as_text, marks_in, opaque_part, text_part
-from prefold.apis.rawjson import dumps, members, object_of, with_members
+from prefold.apis.parts import as_count, as_dict, as_list, as_text, marks_in, opaque_part, text_part, with_cache_control
+from prefold.apis.rawjson import array_of, dumps, loads, members, object_of, with_members
 from prefold.apis.routes import Route
 from prefold_policies.prompt.conversation import Api, Item, JsonPath, Kind, Part, Role, Survival, Traits
+from prefold_policies.prompt.models import ModelProfile
 
 _ROLES = ROLES | {"tool": Role.TOOL, "function": Role.TOOL}
 _READABLE_REASONING = ("reasoning_content", "reasoning")
@@ -25,7 +26,7 @@ class ChatFormat(OpenAIFormat):
 
     def read_item(self, raw: bytes, value: dict[str, Any]) -> Item:
         role, content = _ROLES.get(as_text(value.get("role"))), value.get("content")
-        marks = marks_in(*content) if isinstance(content, list) else ()
+        marks = marks_in(*as_list(content), *as_list(value.get("tool_calls")), value)
         if role is None:
             return Item(raw, Role.SYSTEM, (opaque_part(value),), survival=Survival.STAYS_WITH_ROUND)
         name, answers = as_text(value.get("name")), role is Role.TOOL
@@ -57,6 +58,9 @@ class ChatFormat(OpenAIFormat):
                 draft.changes["stream_options"] = with_members(spelled, {"include_usage": b"true"})
                 draft.hides_usage = True
 
+    def for_model(self, profile: ModelProfile) -> PromptFormat:
+        return _WITH_CACHE_CONTROL if profile.chat_mark == "cache_control" else self
+
     def with_preamble(self, first: Item | None, text: str) -> list[tuple[bytes, str]]:
         """One message, since some chat templates allow only one system message."""
         ours = dumps({"role": "system", "content": text})
@@ -67,6 +71,23 @@ class ChatFormat(OpenAIFormat):
 
     def without_reasoning(self, raw: bytes) -> bytes:
         return object_of({key: value for key, value in members(raw).items() if key not in _SIGNED_REASONING})
+
+
+class _CacheControlFormat(ChatFormat):
+    """For a gateway that passes Anthropic's kind of mark on. Nothing is then cached unless it is marked."""
+
+    def final_mark(self, fields: Fields) -> str | None:
+        return next(iter(marks_in({"cache_control": fields.value("cache_control")})), None)
+
+    def marked(self, raw: bytes, key: str, lifetime: str) -> bytes | None:
+        message = members(raw)
+        blocks = self.blocks(message.get(key, b"null"))
+        if not blocks or not as_text(as_dict(loads(blocks[-1])).get("text")).strip():
+            return None
+        return object_of(message | {key: array_of([*blocks[:-1], with_cache_control(blocks[-1], lifetime)])})
+
+
+_WITH_CACHE_CONTROL = _CacheControlFormat()
 
 
 def _reasoning(message: dict[str, Any]) -> list[Part]:

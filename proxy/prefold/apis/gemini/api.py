@@ -23,4 +23,5 @@ GEMINI = WireApi(
     usual_model="gemini-3.5-flash",
     model_in_url=r"/(?:models|tunedModels|endpoints)/([^/]+):\w+$",
     streams_in_url=r":streamGenerate",
+    unshaped={r"/interactions": "Gemini's Interactions API is not shaped; generateContent is."},
 )

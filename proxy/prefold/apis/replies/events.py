@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -20,9 +20,19 @@ _IDLE_LINES = re.compile(rb"(?:(?::[^\r\n]*+)?[\r\n])*+")  # comments and blank 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
-class EventSplitter:
+def event_too_large() -> Refusal:
+    return Refusal(502, "reply_too_large", f"An event from the upstream is over {MAX_EVENT_BYTES >> 20} MiB.")
+
+
+class RunSplitter(Protocol):
     """Turns chunks of any size into runs of whole events, with their bytes unchanged."""
 
+    def feed(self, chunk: bytes) -> bytes: ...
+
+    def rest(self) -> bytes: ...
+
+
+class EventSplitter:
     def __init__(self) -> None:
         self._pending = bytearray()
 
@@ -34,7 +44,7 @@ class EventSplitter:
         pending += chunk
         end = self._end_of_last_event(unsearched) if _LINE_END.search(chunk) else 0
         if len(pending) - end > MAX_EVENT_BYTES:
-            raise Refusal(502, "reply_too_large", f"An event from the upstream is over {MAX_EVENT_BYTES >> 20} MiB.")
+            raise event_too_large()
         run = bytes(pending[:end])
         del pending[:end]
         return run
@@ -63,6 +73,26 @@ class Event(Struct):
 
     def rewritten(self, body: Json) -> bytes:
         return write_event(body, self.name, b"\r\n" if self.raw.endswith(b"\r\n") else b"\n")
+
+
+class Framing:
+    """How a stream is cut into events: as server-sent events, unless an API has a way of its own."""
+
+    content_type = "text/event-stream"
+
+    def splitter(self) -> RunSplitter:
+        return EventSplitter()
+
+    def events(self, run: bytes) -> Iterator[Event]:
+        return events_in(run)
+
+    def holds(self, run: bytes, mark: bytes) -> bool:
+        return run.find(mark) >= 0  # `in` is slower: it first tries the mark as an integer
+
+    def marked_data(self, run: bytes, mark: bytes) -> Iterator[bytes]:
+        """The data of the events that hold the mark, newest first."""
+        for span in marked_spans(run, mark):
+            yield from reversed([event.data for event in events_in(run[span]) if mark in event.data])
 
 
 def events_in(run: bytes) -> Iterator[Event]:
@@ -98,12 +128,6 @@ def marked_spans(run: bytes, mark: bytes) -> Iterator[slice]:
         before, after = run.rfind(blank, 0, at), run.find(blank, at)
         start = before + len(blank) if before >= 0 else 0
         yield slice(start, after + len(blank) if after >= 0 else len(run))
-
-
-def marked_data(run: bytes, mark: bytes) -> Iterator[bytes]:
-    """The data of the events that hold the mark, newest first."""
-    for span in marked_spans(run, mark):
-        yield from reversed([event.data for event in events_in(run[span]) if mark in event.data])
 
 
 def as_document(value: object) -> Json:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Protocol
 
-from prefold.apis.replies.events import Event, Json
+from prefold.apis.replies.events import Event, Framing, Json
 from prefold.apis.replies.fitness import Fitness
 from prefold.apis.replies.screening import Checkpoint
 from prefold.apis.usage import Usage
@@ -27,6 +27,7 @@ class Screen(Protocol):
 class Replies(Protocol):
     usage_mark: bytes  # in every event that reports usage, and in few others
     end_mark: bytes  # in the last event of a complete stream
+    framing: Framing = Framing()
 
     def usage(self, documents: Iterable[bytes]) -> Usage | None:
         """Reads a whole reply, or the data of a stream's marked events, newest first. Never raises."""

@@ -1,6 +1,6 @@
 """Follows one reply on its way to the client, and reads no more of it than it was asked to."""
 
-from prefold.apis.replies.events import Event, EventSplitter, as_document, events_in, marked_data, write_json
+from prefold.apis.replies.events import Event, as_document, write_json
 from prefold.apis.replies.fitness import DONE, Fitness, Unfit
 from prefold.apis.replies.protocol import Replies
 from prefold.apis.replies.screening import Checkpoint, unreadable
@@ -19,9 +19,9 @@ class ReplyWatcher:
 
     def __init__(self, replies: Replies, guards: Guards, *, hide_usage: bool, enforce: bool, judge: bool) -> None:
         self._replies = replies
-        self._usage_mark = replies.usage_mark
+        self._framing, self._usage_mark = replies.framing, replies.usage_mark
         self._hide_usage = hide_usage
-        self._splitter = EventSplitter()
+        self._splitter = replies.framing.splitter()
         self._marked: list[bytes] = []
         self._newest = b""
         self._body: bytes | None = None
@@ -50,13 +50,13 @@ class ReplyWatcher:
         if self._body is not None:
             return self._replies.usage([self._body])
         return self._replies.usage(
-            data for run in reversed(self._marked) for data in marked_data(run, self._usage_mark)
+            data for run in reversed(self._marked) for data in self._framing.marked_data(run, self._usage_mark)
         )
 
     @property
     def ended(self) -> bool:
         """Whether a stream's last event has gone by."""
-        return self._replies.end_mark in self._newest
+        return self._framing.holds(self._newest, self._replies.end_mark)
 
     @property
     def blocked(self) -> list[str]:
@@ -71,12 +71,12 @@ class ReplyWatcher:
 
     def _watch(self, run: bytes) -> bytes:
         self._newest = run or self._newest
-        if run.find(self._usage_mark) >= 0:  # `in` is slower: it first tries the mark as an integer
+        if self._framing.holds(run, self._usage_mark):
             self._marked.append(run)
             if len(self._marked) > _USAGE_RUNS:
                 del self._marked[1]
         if self._inspector:
-            run = b"".join(map(self._inspector.event, events_in(run)))
+            run = b"".join(map(self._inspector.event, self._framing.events(run)))
         return self._replies.hide_usage(run) if self._hide_usage else run
 
 

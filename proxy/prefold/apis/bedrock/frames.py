@@ -1,0 +1,112 @@
+"""AWS's event stream. A frame is two lengths, their checksum, headers, a payload, and a checksum of it all."""
+
+import struct
+from collections.abc import Iterator
+from zlib import crc32
+
+import msgspec
+from msgspec import Struct
+
+from prefold.apis.replies.events import MAX_EVENT_BYTES, Event, Framing, Json, event_too_large, write_json
+from prefold.errors import Refusal
+
+_PRELUDE = struct.Struct(">III")  # the frame's length, its headers' length, and the checksum of those two
+_CHECKSUM_BYTES = 4
+_STRING = 7  # the type of a header's value
+
+
+class _Payload(Struct):
+    event: bytes = msgspec.field(default=b"", name="bytes")  # one Messages event, in base64
+    message: str = ""  # of an exception
+
+
+_PAYLOAD = msgspec.json.Decoder(_Payload)
+
+
+class Frame(Event):
+    def rewritten(self, body: Json) -> bytes:
+        return write_chunk(body)
+
+
+class FrameSplitter:
+    def __init__(self) -> None:
+        self._pending = bytearray()
+
+    def feed(self, chunk: bytes) -> bytes:
+        pending, end = self._pending, 0
+        pending += chunk
+        while len(pending) - end >= _PRELUDE.size:
+            length, headers_length, checksum = _PRELUDE.unpack_from(pending, end)
+            if checksum != crc32(pending[end : end + 8]) or length < _PRELUDE.size + headers_length + _CHECKSUM_BYTES:
+                raise _damaged()
+            if length > MAX_EVENT_BYTES:
+                raise event_too_large()
+            if len(pending) - end < length:
+                break
+            start, end = end, end + length
+            if _checksum(pending[start : end - _CHECKSUM_BYTES]) != pending[end - _CHECKSUM_BYTES : end]:
+                raise _damaged()
+        run = bytes(pending[:end])
+        del pending[:end]
+        return run
+
+    def rest(self) -> bytes:
+        if self._pending:  # clients drop half a frame without a word
+            raise Refusal(502, "upstream_interrupted", "The upstream's reply broke off.")
+        return b""
+
+
+class Frames(Framing):
+    content_type = "application/vnd.amazon.eventstream"
+
+    def splitter(self) -> FrameSplitter:
+        return FrameSplitter()
+
+    def events(self, run: bytes) -> Iterator[Event]:
+        start = 0
+        while start < len(run):
+            length, headers_length, _ = _PRELUDE.unpack_from(run, start)
+            raw, start = run[start : start + length], start + length
+            yield Frame(raw, "", _event_in(raw[_PRELUDE.size + headers_length : -_CHECKSUM_BYTES]))
+
+    def holds(self, run: bytes, mark: bytes) -> bool:
+        return any(mark in event.data for event in self.events(run))
+
+    def marked_data(self, run: bytes, mark: bytes) -> Iterator[bytes]:
+        return reversed([event.data for event in self.events(run) if mark in event.data])
+
+
+def _event_in(payload: bytes) -> bytes:
+    """A frame with no event in it is an exception, and reads as the error event that Anthropic would have sent."""
+    try:
+        read = _PAYLOAD.decode(payload or b"{}")
+    except (ValueError, RecursionError):
+        return b"?"  # no JSON either, so guards stop here
+    return read.event or write_json({"type": "error", "error": {"message": read.message}})
+
+
+def write_chunk(body: Json, name: str = "") -> bytes:
+    headers = {":message-type": "event", ":event-type": "chunk"}
+    return _frame(headers, msgspec.json.encode({"bytes": write_json(body)}))
+
+
+def write_exception(kind: str, message: str) -> bytes:
+    return _frame({":message-type": "exception", ":exception-type": kind}, write_json({"message": message}))
+
+
+def _frame(headers: dict[str, str], payload: bytes) -> bytes:
+    head = b"".join(
+        struct.pack(f">B{len(name)}sBH{len(value)}s", len(name), name.encode(), _STRING, len(value), value.encode())
+        for name, value in (headers | {":content-type": "application/json"}).items()
+    )
+    lengths = struct.pack(">II", _PRELUDE.size + len(head) + len(payload) + _CHECKSUM_BYTES, len(head))
+    frame = lengths + _checksum(lengths) + head + payload
+    return frame + _checksum(frame)
+
+
+def _checksum(data: bytes | bytearray) -> bytes:
+    return crc32(data).to_bytes(_CHECKSUM_BYTES)
+
+
+def _damaged() -> Refusal:
+    return Refusal(502, "unreadable_reply", "A frame of the upstream's event stream is damaged.")

@@ -1,0 +1,45 @@
+"""How a Messages request differs on Bedrock."""
+
+import base64
+
+from prefold.apis.format import Draft, Fields
+from prefold.apis.messages.prompt import MessagesFormat
+from prefold.apis.parts import as_dict, as_list, as_text
+from prefold.apis.rawjson import Unreadable, dumps, edited, loads
+from prefold.apis.routes import Purpose, Route
+from prefold_policies.prompt.conversation import Item, Traits
+
+_BETA_HEADER, _BETA_FIELD = "anthropic-beta", "anthropic_beta"
+_COUNTED = ("input", "invokeModel", "body")  # where a counting request holds the real one, in base64
+
+
+class BedrockFormat(MessagesFormat):
+    def unpacked(self, route: Route, body: bytes) -> bytes:
+        if route.purpose is not Purpose.COUNT:
+            return body
+        value = loads(body)
+        for key in _COUNTED:
+            value = as_dict(value).get(key)
+        try:
+            return base64.b64decode(as_text(value) or "?", validate=True)
+        except ValueError:
+            raise Unreadable(f"`{'.'.join(_COUNTED)}` holds no request in base64") from None
+
+    def repacked(self, route: Route, original: bytes, body: bytes) -> bytes:
+        if route.purpose is not Purpose.COUNT:
+            return body
+        return edited(original, _COUNTED, lambda _: b'"%b"' % base64.b64encode(body))
+
+    def traits(self, fields: Fields, route: Route, last: Item | None) -> Traits:
+        if "anthropic_version" not in fields and "claude" not in route.model.lower():
+            raise Unreadable("it has no `anthropic_version`, and only Claude is shaped on this route")
+        return super().traits(fields, route, last)
+
+    def amend(self, draft: Draft) -> None:
+        """Bedrock reads beta flags from the body alone."""
+        super().amend(draft)
+        theirs = as_list(draft.fields.value(_BETA_FIELD))
+        ours = [flag for name, flag in draft.headers if name == _BETA_HEADER and flag not in theirs]
+        draft.headers = [header for header in draft.headers if header[0] != _BETA_HEADER]
+        if ours:
+            draft.changes[_BETA_FIELD] = dumps([*theirs, *ours])

@@ -1,0 +1,1 @@
+"""Claude on Google Cloud's Vertex AI: Messages, under routes of its own."""

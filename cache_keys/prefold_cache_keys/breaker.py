@@ -1,6 +1,7 @@
 """Keeps a store that is down from slowing requests or flooding the log."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -22,12 +23,15 @@ log = structlog.get_logger()
 class Breaker:
     """Guards one kind of call. Reads and writes have one each, since a full disk stops only the writes."""
 
-    def __init__(self, name: str, timeout: float) -> None:
+    def __init__(self, name: str, timeout: float, in_turn: bool = False) -> None:
+        """Calls that go `in_turn` go one at a time, and wait as long as it takes."""
         self.name = name
         self.problem: str | None = None
         self._timeout = timeout
         self._skip_until = 0.0
-        self._slots = asyncio.Semaphore(MAX_CALLS)
+        self._slots = asyncio.Semaphore(1 if in_turn else MAX_CALLS)
+        self._max_wait = math.inf if in_turn else PATIENT_TIMEOUT
+        self._newest_answered = 0.0  # when that call began
 
     @property
     def skipping(self) -> bool:
@@ -41,20 +45,24 @@ class Breaker:
         async with self._slots:
             if self.skipping:
                 raise StoreUnavailable(self.problem)
-            if time.monotonic() - queued > PATIENT_TIMEOUT:
+            if time.monotonic() - queued > self._max_wait:
                 raise self._failed("too slow for the traffic")
             return await self.attempt(work)
 
     async def attempt(self, work: Callable[[], Awaitable[T]]) -> T:
         """Tries, whatever became of the last call."""
+        began = time.monotonic()
         if self.problem:
-            self._skip_until = time.monotonic() + SKIP_SECONDS  # one caller finds out for all
+            self._skip_until = began + SKIP_SECONDS  # one caller finds out for all
         try:
             result = await _within(self._timeout, work)
         except TimeoutError as error:
-            raise self._failed(f"no answer within {self._timeout:g} s") from error
+            problem = f"no answer within {self._timeout:g} s"
+            alone = self._newest_answered > began  # a later call was answered, so the store is up for the others
+            raise (StoreUnavailable(problem) if alone else self._failed(problem)) from error
         except Exception as error:  # a damaged store can raise anything, and none of it may fail an ordinary request
             raise self._failed(f"{type(error).__name__}: {error}"[:300]) from error
+        self._newest_answered = max(self._newest_answered, began)
         if self.problem:
             self.problem = None
             log.info("store_recovered", calls=self.name)
@@ -75,6 +83,7 @@ class Breakers:
 
     def __init__(self, request_timeout: float) -> None:
         self.version_reads = Breaker("version reads", request_timeout)
+        self.large_reads = Breaker("large version reads", PATIENT_TIMEOUT, in_turn=True)
         self.version_mints = Breaker("version mints", request_timeout)
         self.value_reads = Breaker("cache reads", request_timeout)
         self.value_writes = Breaker("cache writes", request_timeout)
@@ -83,6 +92,7 @@ class Breakers:
         self.sweeps = Breaker("sweeps", PATIENT_TIMEOUT)
         self.of_traffic = (
             self.version_reads,
+            self.large_reads,
             self.version_mints,
             self.value_reads,
             self.value_writes,

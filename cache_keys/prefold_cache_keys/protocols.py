@@ -21,6 +21,10 @@ class StoreUnavailable(Exception):
     """The store did not answer in time, or refused. The message holds no password."""
 
 
+class TooManyDenials(Exception):
+    """Its argument is the subject whose list would have grown too long. Nothing was changed."""
+
+
 class State(Struct, frozen=True, gc=False):
     """What is known of one document or subject."""
 
@@ -36,7 +40,16 @@ class Change(Struct, frozen=True, gc=False):
     label: Label
     version: str | None = None
     revoked: bool | None = None
-    denied: frozenset[str] | None = None
+    denied: frozenset[str] | None = None  # replaces a subject's list
+    deny: frozenset[str] = frozenset()  # then adds to it
+    allow: frozenset[str] = frozenset()  # then takes from it
+
+    @property
+    def changes_denials(self) -> bool:
+        return self.denied is not None or bool(self.deny or self.allow)
+
+    def applied_to(self, denied: frozenset[str]) -> frozenset[str]:
+        return ((denied if self.denied is None else self.denied) | self.deny) - self.allow
 
 
 class Snapshot(Struct, frozen=True):
@@ -46,16 +59,20 @@ class Snapshot(Struct, frozen=True):
 
 class VersionStore(Protocol):
     async def read(self, labels: Sequence[Label], *, mint: bool = False) -> Snapshot:
-        """`mint` gives a label with no record a generation, which lasts for MINTED_SECONDS.
+        """A subject's `denied` holds only documents that are among `labels`, and costs only by those.
 
-        A cache key needs one: were "no record" a state to key on, losing a record would bring that state back.
+        `mint` gives a label with no record a generation, which lasts for MINTED_SECONDS. A cache key needs one: were
+        "no record" a state to key on, losing a record would bring that state back.
         """
 
-    async def write(self, changes: Sequence[Change]) -> None:
-        """All or nothing, and durable on return. What is written never expires."""
+    async def write(self, changes: Sequence[Change], max_denied: int | None = None) -> dict[Label, frozenset[str]]:
+        """All or nothing, and durable on return. What is written never expires. Returns the denials that it lifted.
 
-    async def export(self) -> dict[Label, State]:
-        """Every record that was written, not minted."""
+        Raises TooManyDenials if a list would grow past `max_denied`.
+        """
+
+    async def export(self, labels: Sequence[Label] | None = None) -> dict[Label, State]:
+        """The records that were written, not minted, with their whole lists: those of `labels`, or else all."""
 
 
 class ValueStore(Protocol):

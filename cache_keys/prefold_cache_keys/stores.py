@@ -58,6 +58,7 @@ async def _in_sqlite(folder: Path, max_records: int) -> AsyncIterator[Stores]:
         SqliteValues(folder, breakers) as values,
         SqliteRecords(folder, breakers, max_records) as records,
         _repeating(PROBE_SECONDS, lambda: _probe(versions.probe, breakers)),
+        _repeating(PROBE_SECONDS, versions.tend_copy),
         _repeating(SWEEP_SECONDS, versions.sweep, values.sweep, records.sweep),
     ):
         yield Stores(versions, values, records, breakers, watch)

@@ -1,6 +1,7 @@
 """One contract, on each back end. `one` and `other` stand for two replicas."""
 
 import asyncio
+import random
 import secrets
 import time
 
@@ -8,7 +9,7 @@ import pytest
 import trustme
 from msgspec.structs import replace
 
-from prefold_cache_keys.protocols import Change, Record, State
+from prefold_cache_keys.protocols import Change, Record, State, TooManyDenials
 from prefold_cache_keys.scopes import Facet, Label
 from prefold_cache_keys.stores import open_stores
 from tests.support.redis import RedisServer, eventually, redis_cluster, unused_ports
@@ -84,10 +85,10 @@ async def test_a_write_changes_only_what_it_names(replicas):
     assert len(generations) == 5
 
     await one.versions.write([Change(GROUP, "7", denied=frozenset({"a", "退款🙂"})), Change(GROUP, "8")])
-    seen = await state(other, GROUP)
+    seen = (await other.versions.export([GROUP]))[GROUP]
     assert (seen.version, seen.denied) == ("8", {"a", "退款🙂"})
-    await one.versions.write([Change(GROUP, denied=frozenset())])
-    assert (await state(other, GROUP)).denied == frozenset()
+    assert await one.versions.write([Change(GROUP, denied=frozenset())]) == {GROUP: {"a", "退款🙂"}}
+    assert (await other.versions.export([GROUP]))[GROUP].denied == frozenset()
     assert await state(other, FAQ) == untouched
 
 
@@ -207,3 +208,59 @@ async def test_text_lasts_as_long_as_its_longest_claim(replicas):
         return await records.get_texts("support", ["long", "brief"]) == [b"1", None]
 
     await eventually(one_has_gone)
+
+
+def documents(names):
+    return [Label(Facet.DOCUMENT, name) for name in names]
+
+
+async def test_a_read_gives_only_the_denials_of_the_documents_that_it_names(replicas):
+    one, other = replicas
+    groups = [Label(Facet.SUBJECT, f"group{number}") for number in range(250)]
+    lists = {
+        group: frozenset(f'文/"{n}"' for n in range(at, at + (1, 3, 40)[at % 3])) for at, group in enumerate(groups)
+    }
+    await one.versions.write([Change(group, denied=denied) for group, denied in lists.items()])
+    for subjects, count in (groups[:6], 4), (groups[:6], 4), (groups, 60), (groups[:3], 1500), (groups[:6], 0):
+        asked = {f'文/"{number}"' for number in range(count)}
+        states = (await other.versions.read([*documents(asked), *subjects])).states
+        assert len(states) == count + len(subjects)
+        assert [states[group].denied for group in subjects] == [lists[group] & asked for group in subjects]
+
+
+async def test_any_changes_leave_the_list_that_a_set_would(replicas):
+    rng, names, expected = random.Random(3), [f"handbook/chapter-{number}/退款" for number in range(30)], set()
+    for _ in range(40):
+        before, changes = set(expected), []
+        for _ in range(rng.randint(1, 3)):
+            denied, deny, allow = (frozenset(rng.sample(names, rng.choice([0, 0, 1, 15]))) for _ in range(3))
+            changes.append(Change(GROUP, denied=denied if rng.random() < 0.2 else None, deny=deny, allow=allow))
+            expected = ((expected if changes[-1].denied is None else denied) | deny) - allow
+        lifted = await rng.choice(replicas).versions.write(changes)
+        assert lifted.get(GROUP, set()) == before - expected
+        assert (await rng.choice(replicas).versions.read([GROUP, *documents(names)])).states[GROUP].denied == expected
+
+
+async def test_denials_from_many_callers_at_once_add_up(replicas):
+    names = [f"d{number}" for number in range(20)]
+    writes = (replicas[at % 2].versions.write([Change(GROUP, deny=frozenset([name]))]) for at, name in enumerate(names))
+    await asyncio.gather(*writes)
+    assert (await replicas[0].versions.export([GROUP]))[GROUP].denied == set(names)
+
+
+async def test_a_list_that_would_grow_too_long_stops_the_whole_write(replicas):
+    versions = replicas[0].versions
+    await versions.write([Change(GROUP, denied=frozenset("abc"))])
+    for change in Change(GROUP, deny=frozenset("d")), Change(GROUP, denied=frozenset("ab"), deny=frozenset("d")):
+        with pytest.raises(TooManyDenials, match=GROUP.id):
+            await versions.write([Change(FAQ, revoked=True), change], max_denied=2)
+    await versions.write([Change(GROUP, deny=frozenset("a"))], max_denied=2)
+    assert {label: found.denied for label, found in (await versions.export()).items()} == {GROUP: set("abc")}
+
+
+async def test_a_cut_of_text_goes_on_until_enough_has_gone(replicas):
+    records, later = replicas[0].records, time.time() + 60
+    keys = [f"{number:03}" for number in range(300)]
+    await records.put_texts("support", dict.fromkeys(keys, b"x"), later, 1000)
+    await records.put_texts("support", {"new": b"y" * 10}, later, 100)
+    assert sum(map(bool, await records.get_texts("support", keys))) == 80

@@ -43,6 +43,7 @@ class Server:
         self._standalone = _standalone_client(self._url)
         self._cluster: RedisCluster | None = None
         self._greeted = False
+        self._told_of_wait = False
         self._running: set[asyncio.Task[Any]] = set()
         logging.getLogger("redis").setLevel(logging.CRITICAL)  # it logs every failed try; the breakers log each outage
 
@@ -81,16 +82,21 @@ class Server:
             task.exception()  # or asyncio would log the failure of each abandoned call
 
     async def _run(self, commands: Sequence[Command], **target: object) -> list[Any]:
+        replies = await self._replies_or_errors(commands, **target)
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise reply
+        return replies
+
+    async def _replies_or_errors(self, commands: Sequence[Command], **target: object) -> list[Any]:
         await self._greet()
         pipeline: Any = self._cluster.pipeline() if self._cluster else self._standalone.pipeline(transaction=False)
         for command in commands:
             pipeline.execute_command(*command, **target)
         replies: list[Any] = await pipeline.execute(raise_on_error=False)  # its own errors quote the stored text
-        for reply in replies:
-            if isinstance(reply, ReadOnlyError):  # a failover demoted this server; the name now leads to another
-                await self._standalone.connection_pool.disconnect(inuse_connections=False)
-            if isinstance(reply, Exception):
-                raise reply
+        if any(isinstance(reply, ReadOnlyError) for reply in replies):
+            # A failover demoted this server, and the name now leads to another.
+            await self._standalone.connection_pool.disconnect(inuse_connections=False)
         return replies
 
     async def _run_replicated(self, command: Command, key: str) -> Any:
@@ -99,11 +105,19 @@ class Server:
         if self._cluster:
             await self._run([("EXISTS", key)])  # follows a slot that has moved
             target = {"target_nodes": self._cluster.get_node_from_key(key)}
-        needed = 0
+        replicas = 0
         with suppress(ResponseError):  # INFO may be forbidden
-            needed = min(1, (await self._run([("INFO", "replication")], **target))[0].get("connected_slaves", 0))
-        reply, *confirmed = await self._run([command, *[("WAIT", 1, REPLICA_WAIT_MS)] * needed], **target)
-        if sum(confirmed) < needed:
+            replicas = (await self._run([("INFO", "replication")], **target))[0].get("connected_slaves", 0)
+        if not replicas:
+            return (await self._run([command], **target))[0]
+        reply, confirmed = await self._replies_or_errors([command, ("WAIT", 1, REPLICA_WAIT_MS)], **target)
+        if isinstance(reply, Exception):
+            raise reply
+        if _is_forbidden(confirmed):
+            if not self._told_of_wait:
+                log.warning("redis_settings_unsafe", problem="WAIT is not allowed: a failover can lose a revocation")
+            self._told_of_wait = True
+        elif isinstance(confirmed, Exception) or not confirmed:
             raise StoreUnavailable("no Redis replica confirmed the write, so a failover could lose it")
         return reply
 
@@ -136,6 +150,11 @@ def _standalone_client(url: str) -> Redis:
         "The Redis URL is malformed, or has an unknown option. Write redis://[user:password@]host[:port][/db], "
         "rediss:// for TLS, or unix:///path, and percent-encode the password."
     )
+
+
+def _is_forbidden(reply: object) -> bool:
+    """By an ACL, a renamed command or a service's own wording; not a wait that a failover cut short."""
+    return isinstance(reply, ResponseError) and not str(reply).startswith("UNBLOCKED") and "replica" not in str(reply)
 
 
 def _unsafe_settings(info: Mapping[str, Any]) -> list[str]:

@@ -1,63 +1,26 @@
-"""Versions, revocations and denials in Redis. They share one Cluster slot, so any read or write is one script."""
+"""Versions, revocations and denials in Redis. They share one Cluster slot, so that a write is one script."""
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Any
+
+import msgspec
+from redis.exceptions import ResponseError
 
 from prefold_cache_keys.breaker import Breakers
+from prefold_cache_keys.changes import lifted_by, merged
 from prefold_cache_keys.epochs import EpochWatch, new_generation
-from prefold_cache_keys.protocols import FORMAT, MINTED_SECONDS, Change, Snapshot, State
+from prefold_cache_keys.pages import Query, read_in_pages, subjects_first
+from prefold_cache_keys.protocols import Change, Snapshot, State, TooManyDenials
 from prefold_cache_keys.redis.server import Command, Server, script
+from prefold_cache_keys.redis.version_scripts import READ, READ_ONLY, WRITE
 from prefold_cache_keys.scopes import Facet, Label
 
-_EXPORT_PAGE = 1000
-
-# The first line makes a replica refuse the script, since its answer could be stale, and a full server accept it.
-# ARGV: a random token, the epoch and the count of writes that the caller last saw, then the script's own.
-_PRELUDE = f"""#!lua flags=allow-oom
-local store, fresh = KEYS[1], ARGV[1]
-local epoch, writes, format = unpack(redis.call('HMGET', store, 'epoch', 'writes', 'format'))
-writes = tonumber(writes) or 0
-if (tonumber(format) or 0) > {FORMAT} then
-    return redis.error_reply('ERR the store has format ' .. format .. ', from a later prefold; this one reads {FORMAT}')
-end
-if not epoch or (epoch == ARGV[2] and writes < tonumber(ARGV[3])) then
-    epoch = fresh
-    redis.call('HSET', store, 'epoch', epoch, 'format', {FORMAT})
-end
-"""
-_READ = f"""{_PRELUDE}
-local states = {{}}
-for i = 5, #ARGV do
-    local key = store .. ':' .. ARGV[i]
-    local state = redis.call('HMGET', key, 'generation', 'version', 'revoked', 'denied')
-    if not state[1] and ARGV[4] == 'mint' then
-        state[1] = fresh
-        redis.call('HSET', key, 'generation', fresh)
-        redis.call('EXPIRE', key, {MINTED_SECONDS})
-    end
-    states[i - 4] = state
-end
-return {{epoch, writes, states}}
-"""
-_WRITE = f"""{_PRELUDE}
-for digest, fields in pairs(cjson.decode(ARGV[4])) do
-    local key = store .. ':' .. digest
-    redis.call('HSET', key, 'generation', fresh)
-    for name, value in pairs(fields) do redis.call('HSET', key, name, value) end
-    redis.call('PERSIST', key)
-    redis.call('ZADD', store .. ':written', 0, digest)
-end
-return {{epoch, redis.call('HINCRBY', store, 'writes', 1)}}
-"""
-_EXPORT = f"""{_PRELUDE}
-local rows = {{}}
-for i, digest in ipairs(redis.call('ZRANGEBYLEX', store .. ':written', '(' .. ARGV[4], '+', 'LIMIT', 0, ARGV[5])) do
-    local key = store .. ':' .. digest
-    rows[i] = {{digest, unpack(redis.call('HMGET', key, 'facet', 'id', 'generation', 'version', 'revoked', 'denied'))}}
-end
-return rows
-"""
+_EXPORT_PAGE = 200
+_EXPORTED_FIELDS = ("facet", "id", "generation", "version", "revoked", "denied")
+_TAKES_NO_WRITES = ("NOREPLICAS", "MISCONF")  # a primary that has lost its replicas, or its disk
 
 
 class RedisVersions:
@@ -66,45 +29,76 @@ class RedisVersions:
         self._breakers = breakers
         self._watch = watch
         self._key = f"{server.prefix}:{{versions}}"
+        self._written = f"{self._key}:written"
 
     async def read(self, labels: Sequence[Label], *, mint: bool = False) -> Snapshot:
-        return await self._breakers.version_reads.call(lambda: self._snapshot(labels, mint))
+        return await read_in_pages(labels, self._breakers, partial(self._snapshot, mint=mint))
 
     async def probe(self) -> None:
-        await self._snapshot((), mint=False)
+        await self._snapshot(Query(()), mint=False)
 
-    async def write(self, changes: Sequence[Change]) -> None:
-        fields: dict[str, dict[str, str]] = {}
-        for change in changes:
-            fields.setdefault(change.label.digest, {}).update(_fields(change))
-        expected, command = self._watch.epoch, self._script(_WRITE, json.dumps(fields))
-        epoch, writes = await self._breakers.admin.attempt(lambda: self._server.run_replicated(command, self._key))
+    async def write(self, changes: Sequence[Change], max_denied: int | None = None) -> dict[Label, frozenset[str]]:
+        changes = sorted(merged(changes, max_denied or math.inf), key=lambda change: subjects_first(change.label))
+        labels, expected = [change.label for change in changes], self._watch.epoch
+        command = self._script(WRITE, labels, max_denied or 0, msgspec.json.encode(list(map(_spelled, changes))))
+        reply = await self._breakers.admin.attempt(lambda: self._server.run_replicated(command, self._key))
+        if isinstance(reply, int):
+            raise TooManyDenials(labels[reply - 1].id)
+        epoch, writes, lists = reply
         self._watch.saw(expected, epoch.decode(), writes)
+        return lifted_by(changes, {label: _listed(held) for label, held in zip(labels, lists, strict=False) if held})
 
-    async def export(self) -> dict[Label, State]:
-        found, after = {}, b""
+    async def export(self, labels: Sequence[Label] | None = None) -> dict[Label, State]:
+        await self._breakers.admin.attempt(self.probe)  # plain commands would take a replica's word, or a later format
+        found: dict[Label, State] = {}
+        if labels is not None:
+            for start in range(0, len(labels), _EXPORT_PAGE):
+                found |= await self._whole([label.digest for label in labels[start : start + _EXPORT_PAGE]])
+            return found
+        after = ""
         while True:
-            command = self._script(_EXPORT, after, _EXPORT_PAGE)
-            [rows] = await self._breakers.admin.attempt(partial(self._server.run, [command]))
-            for _, facet, name, *state in rows:
-                if facet:  # else it was evicted
-                    found[Label(Facet(facet.decode()), name.decode())] = _state(*state)
-            if len(rows) < _EXPORT_PAGE:
+            [page] = await self._admin([("ZRANGEBYLEX", self._written, f"({after}", "+", "LIMIT", 0, _EXPORT_PAGE)])
+            if not page:
                 return found
-            after = rows[-1][0]
+            found |= await self._whole([digest.decode() for digest in page])
+            after = page[-1].decode()
 
-    async def _snapshot(self, labels: Sequence[Label], mint: bool) -> Snapshot:
-        expected = self._watch.epoch
-        command = self._script(_READ, "mint" if mint else "", *[label.digest for label in labels])
-        [(epoch, writes, states)] = await self._server.run([command])
-        self._watch.saw(expected, epoch.decode(), writes)
-        return Snapshot(epoch.decode(), {label: _state(*state) for label, state in zip(labels, states, strict=True)})
+    async def _whole(self, digests: Sequence[str]) -> dict[Label, State]:
+        rows = await self._admin([("HMGET", f"{self._key}:{digest}", *_EXPORTED_FIELDS) for digest in digests])
+        return {
+            Label(Facet(facet.decode()), name.decode()): State(
+                generation.decode(), version and version.decode(), revoked == b"1", _listed(denied)
+            )
+            for facet, name, generation, version, revoked, denied in rows
+            if facet  # else it was only minted, or evicted
+        }
 
-    def _script(self, source: str, *arguments: str | bytes | int) -> Command:
-        return script(source, [self._key], new_generation(), self._watch.epoch, self._watch.writes, *arguments)
+    async def _snapshot(self, query: Query, mint: bool) -> Snapshot:
+        expected, labels = self._watch.epoch, query.labels
+        arguments = int(mint), int(query.large), query.documents
+        try:
+            [reply] = await self._server.run([self._script(READ, labels, *arguments)])
+        except ResponseError as error:
+            if not str(error).startswith(_TAKES_NO_WRITES):
+                raise
+            [reply] = await self._server.run([self._script(READ_ONLY, labels, *arguments)])
+        epoch, writes, *rows = msgspec.json.decode(reply)
+        if epoch:
+            self._watch.saw(expected, epoch, writes)
+        return Snapshot(epoch, {label: _state(*row) for label, row in zip(labels, rows, strict=True) if row})
+
+    async def _admin(self, commands: Sequence[Command]) -> list[Any]:
+        return await self._breakers.admin.attempt(lambda: self._server.run(commands))
+
+    def _script(self, source: str, labels: Sequence[Label], *arguments: str | bytes | int) -> Command:
+        hashes = [f"{self._key}:{label.digest}" for label in labels]
+        indexes = [f"{key}:denied" for key, label in zip(hashes, labels, strict=True) if label.facet is Facet.SUBJECT]
+        seen = self._watch.epoch, self._watch.writes
+        keys = [self._key, self._written, *hashes, *indexes]
+        return script(source, keys, new_generation(), *seen, len(indexes), *arguments)
 
 
-def _fields(change: Change) -> dict[str, str]:
+def _spelled(change: Change) -> dict[str, object]:
     fields = {
         "facet": change.label.facet.value,
         "id": change.label.id,
@@ -112,13 +106,14 @@ def _fields(change: Change) -> dict[str, str]:
         "revoked": None if change.revoked is None else str(int(change.revoked)),
         "denied": None if change.denied is None else json.dumps(sorted(change.denied)),
     }
-    return {name: value for name, value in fields.items() if value is not None}
+    given = {name: value for name, value in fields.items() if value is not None}
+    return {"digest": change.label.digest, "fields": given, "deny": change.deny, "allow": change.allow}
 
 
-def _state(generation: bytes | None, version: bytes | None, revoked: bytes | None, denied: bytes | None) -> State:
-    return State(
-        (generation or b"").decode(),
-        version.decode() if version else None,
-        revoked == b"1",
-        frozenset(json.loads(denied) if denied else ()),
-    )
+def _listed(denied: bytes | None) -> frozenset[str]:
+    return frozenset(msgspec.json.decode(denied or b"[]"))
+
+
+def _state(generation: str, version: str | None, revoked: bool, denied: Iterable[str]) -> State:
+    """Lua writes an empty `denied` as an empty object."""
+    return State(generation, version, revoked, frozenset(denied))

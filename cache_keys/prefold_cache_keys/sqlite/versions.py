@@ -1,55 +1,45 @@
-"""Versions, revocations and denials in SQLite.
-
-They are policy, which nothing could compute again, so they are kept twice. Either file is rebuilt from the other.
-"""
+"""Versions, revocations and denials in SQLite."""
 
 import json
-import sqlite3
+import math
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
 
 from prefold_cache_keys.breaker import Breakers
+from prefold_cache_keys.changes import lifted_by, merged
 from prefold_cache_keys.epochs import EpochWatch, new_generation
-from prefold_cache_keys.protocols import MINTED_SECONDS, Change, Snapshot, State, StoreUnavailable
+from prefold_cache_keys.pages import Query, read_in_pages
+from prefold_cache_keys.protocols import MINTED_SECONDS, Change, Snapshot, State, StoreUnavailable, TooManyDenials
 from prefold_cache_keys.scopes import Facet, Label
-from prefold_cache_keys.sqlite.database import SWEEP_ROWS, Database, File, Layout, insert, is_damage, transaction
+from prefold_cache_keys.sqlite.copy import Copy, seed_from
+from prefold_cache_keys.sqlite.database import SWEEP_ROWS, Database, Layout, insert, transaction
+from prefold_cache_keys.sqlite.states import DENIALS, SCHEMA, Row, listed, spelled
 
-_SCHEMA = """
-CREATE TABLE store (epoch TEXT NOT NULL, writes INTEGER NOT NULL);
-CREATE TABLE states (
-    key TEXT PRIMARY KEY, generation TEXT NOT NULL, version TEXT, revoked INTEGER, denied TEXT,
-    facet TEXT, id TEXT, expires REAL
-);
-CREATE INDEX minted ON states (expires) WHERE expires IS NOT NULL
-"""
+# One statement, and so one moment. `denied` stays unread: a long list lies on pages of its own.
 _READ = """
-SELECT epoch, writes, key, generation, version, revoked, denied
-FROM store LEFT JOIN states ON key IN (SELECT value FROM json_each(?))
+SELECT epoch, writes, states.key, generation, version, revoked, denials.document
+FROM store
+LEFT JOIN states ON states.key IN (SELECT value FROM json_each(:keys))
+LEFT JOIN denials ON denials.key = states.key AND denials.document IN (SELECT value FROM json_each(:documents))
 """
-_WRITE = """
-INSERT INTO states (key, generation, version, revoked, denied, facet, id) VALUES {} ON CONFLICT DO UPDATE SET
-    generation = excluded.generation, facet = excluded.facet, id = excluded.id, expires = NULL,
-    version = coalesce(excluded.version, version),
-    revoked = coalesce(excluded.revoked, revoked),
-    denied = coalesce(excluded.denied, denied)
-"""
-_WRITTEN = "SELECT key, generation, version, revoked, denied, facet, id FROM states WHERE expires IS NULL"
+_WRITTEN = "SELECT facet, id, generation, version, revoked, denied FROM states WHERE expires IS NULL"
 
 
 class SqliteVersions(Database):
     def __init__(self, folder: Path, breakers: Breakers, watch: EpochWatch) -> None:
         path, copy = folder / "versions.sqlite3", folder / "versions-copy.sqlite3"
-        super().__init__(path, Layout(_SCHEMA, partial(_seed_from, copy)))
-        self._copy = File(copy, Layout(_SCHEMA, partial(_seed_from, path)), durable=True)
+        super().__init__(path, Layout(SCHEMA, partial(seed_from, copy), {"denials": DENIALS}))
+        self._copy = Copy(copy, path)
+        self._compared = False
         self._breakers = breakers
         self._watch = watch
 
     async def read(self, labels: Sequence[Label], *, mint: bool = False) -> Snapshot:
-        snapshot = await self._breakers.version_reads.call(lambda: self._snapshot(labels))
+        snapshot = await read_in_pages(labels, self._breakers, self._snapshot)
         unknown = [label for label, state in snapshot.states.items() if not state.generation]
         if not (mint and unknown):
             return snapshot
@@ -60,78 +50,107 @@ class SqliteVersions(Database):
         return await self.read(labels)
 
     async def probe(self) -> None:
-        await self._snapshot(())
+        await self._snapshot(Query(()))
 
-    async def write(self, changes: Sequence[Change]) -> None:
-        expected = self._watch.epoch
-        self._watch.saw(expected, *await self._attempt(self._breakers.admin, partial(self._write, changes)))
+    async def write(self, changes: Sequence[Change], max_denied: int | None = None) -> dict[Label, frozenset[str]]:
+        expected, limit = self._watch.epoch, max_denied or math.inf
+        outcome = await self._attempt(self._breakers.admin, partial(self._write, merged(changes, limit), limit))
+        if isinstance(outcome, TooManyDenials):
+            raise outcome
+        epoch, writes, lifted = outcome
+        self._watch.saw(expected, epoch, writes)
+        return lifted
 
-    async def export(self) -> dict[Label, State]:
-        def written(db: Connection) -> dict[Label, State]:
-            return {Label(Facet(facet), name): _state(*state) for _, *state, facet, name in db.execute(_WRITTEN)}
+    async def export(self, labels: Sequence[Label] | None = None) -> dict[Label, State]:
+        def export(db: Connection) -> dict[Label, State]:
+            self._make_whole(db)
+            return _written(db, labels)
 
-        return await self._attempt(self._breakers.admin, written)
+        return await self._attempt(self._breakers.admin, export)
+
+    async def tend_copy(self) -> None:
+        def tend(db: Connection) -> None:
+            with transaction(db):
+                self._copy.catch_up(db)
+
+        if self._compared and self._copy.is_touched():
+            await self._call(self._breakers.sweeps, tend)
 
     async def sweep(self) -> None:
         expired = "DELETE FROM states WHERE key IN (SELECT key FROM states WHERE expires < ? LIMIT ?)"
         await self._sweep(self._breakers.sweeps, lambda db: db.execute(expired, (time.time(), SWEEP_ROWS)).rowcount)
 
-    async def _snapshot(self, labels: Sequence[Label]) -> Snapshot:
-        expected, keys = self._watch.epoch, [label.digest for label in labels]
+    async def _snapshot(self, query: Query) -> Snapshot:
+        def read(db: Connection) -> tuple[int, Snapshot]:
+            self._make_whole(db)
+            return _read(db, query)
 
-        def read(db: Connection) -> tuple[str, int, dict[str, State]]:
-            self._end_epoch_if_behind(db)
-            rows = db.execute(_READ, (json.dumps(keys),)).fetchall()
-            return rows[0][0], rows[0][1], {key: _state(*state) for _, _, key, *state in rows if key}
+        expected = self._watch.epoch
+        lane = self._breakers.large_reads if query.large else self._breakers.version_reads
+        writes, snapshot = await self._in_thread(lane, read)
+        self._watch.saw(expected, snapshot.epoch, writes)
+        return snapshot
 
-        epoch, writes, found = await self._in_thread(self._breakers.version_reads, read)
-        self._watch.saw(expected, epoch, writes)
-        return Snapshot(epoch, {label: found.get(key, State()) for label, key in zip(labels, keys, strict=True)})
-
-    def _end_epoch_if_behind(self, db: Connection) -> None:
+    def _make_whole(self, db: Connection) -> None:
+        """At the start, and whenever the main file has gone back in time, it takes what it lacks from the copy."""
         seen = self._watch.epoch, self._watch.writes
         if db.execute("SELECT 1 FROM store WHERE epoch = ? AND writes < ?", seen).fetchall():
+            self._copy.compare(db)
             db.execute("UPDATE store SET epoch = ? WHERE epoch = ?", (new_generation(), seen[0]))
+        elif not self._compared:
+            self._copy.compare(db)
+        self._compared = True
 
-    def _write(self, changes: Sequence[Change], db: Connection) -> tuple[str, int]:
-        rows = [_row(change) for change in changes]
+    def _write(
+        self, changes: Sequence[Change], max_denied: float, db: Connection
+    ) -> tuple[str, int, dict[Label, frozenset[str]]] | TooManyDenials:
+        """Returns the refusal: raised here, it would count as a failure of the store."""
+        self._make_whole(db)
+        with transaction(db):
+            self._copy.catch_up(db)
+            listing = [change.label for change in changes if change.changes_denials]
+            before = {label: state.denied for label, state in _written(db, listing).items()}
+            rows = []
+            for change in changes:
+                label, held = change.label, before.get(change.label, frozenset())
+                denied = change.applied_to(held)
+                if len(denied) > max(max_denied, len(held)):
+                    return TooManyDenials(label.id)
+                fields = change.version, change.revoked, spelled(denied) if change.changes_denials else None
+                rows.append(Row(label.digest, new_generation(), *fields, label.facet.value, label.id))
+            self._copy.write(db, rows)
+            [(epoch, writes)] = db.execute("SELECT epoch, writes FROM store")
+        return epoch, writes, lifted_by(changes, before)
 
-        def write_copy(copy: Connection) -> None:
-            with transaction(copy):
-                insert(copy, _WRITE, rows)
 
-        # The copy is written under the main file's lock, so both see writes in one order.
-        with transaction(db), closing(self._copy):
-            self._end_epoch_if_behind(db)
-            insert(db, _WRITE, rows)
-            self._copy.run(write_copy)
-            [(epoch, writes)] = db.execute("UPDATE store SET writes = writes + 1 RETURNING epoch, writes")
-        return epoch, writes
+def _read(db: Connection, query: Query) -> tuple[int, Snapshot]:
+    keys = [label.digest for label in query.labels]
+    rows = db.execute(_READ, {"keys": json.dumps(keys), "documents": query.documents}).fetchall()
+    fields, denied = {}, defaultdict[str, list[str]](list)
+    for _, _, key, generation, version, revoked, document in rows:
+        fields[key] = generation, version, bool(revoked)
+        if document:
+            denied[key].append(document)
+    states = {
+        label: State(*fields[key], frozenset(denied.get(key, ()))) if key in fields else State()
+        for label, key in zip(query.labels, keys, strict=True)
+    }
+    epoch, writes, *_ = rows[0]
+    return writes, Snapshot(epoch, states)
 
 
-def _seed_from(twin: Path, db: Connection) -> None:
-    db.execute("INSERT INTO store VALUES (?, 0)", (new_generation(),))
-    if not twin.exists():
-        return
-    try:
-        with closing(sqlite3.connect(twin)) as source:
-            if source.execute("PRAGMA user_version").fetchone()[0]:
-                insert(db, _WRITE, source.execute(_WRITTEN).fetchall())
-    except sqlite3.DatabaseError as error:
-        if not is_damage(error):  # with both files damaged, the store starts empty, like one that was wiped
-            raise
+def _written(db: Connection, labels: Sequence[Label] | None) -> dict[Label, State]:
+    if labels is None:
+        rows = db.execute(_WRITTEN)
+    else:
+        keys = json.dumps([label.digest for label in labels])
+        rows = db.execute(f"{_WRITTEN} AND key IN (SELECT value FROM json_each(?))", (keys,))
+    return {
+        Label(Facet(facet), name): State(generation, version, bool(revoked), listed(denied))
+        for facet, name, generation, version, revoked, denied in rows
+    }
 
 
 def _mint(labels: Sequence[Label], db: Connection) -> None:
     rows = [(label.digest, new_generation(), time.time() + MINTED_SECONDS) for label in labels]
     insert(db, "INSERT OR IGNORE INTO states (key, generation, expires) VALUES {}", rows)
-
-
-def _row(change: Change) -> tuple[object, ...]:
-    label = change.label
-    denied = None if change.denied is None else json.dumps(sorted(change.denied))
-    return label.digest, new_generation(), change.version, change.revoked, denied, label.facet.value, label.id
-
-
-def _state(generation: str, version: str | None, revoked: int | None, denied: str | None) -> State:
-    return State(generation, version, bool(revoked), frozenset(json.loads(denied) if denied else ()))

@@ -1,6 +1,7 @@
 """What the invalidation routes accept and answer."""
 
 import json
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -10,7 +11,7 @@ from prefold_cache_keys.protocols import Change, State
 from prefold_cache_keys.scopes import Facet, Label, check_id
 
 MAX_BATCH = 10_000  # documents, and as many subjects
-MAX_DENIED = 10_000  # for one subject; every request of theirs reads the list
+MAX_DENIED = 10_000  # for one subject
 
 
 def _checked(text: str) -> str:
@@ -39,10 +40,19 @@ class DocumentUpdate(AdminBody):
 class PermissionUpdate(AdminBody):
     version: Id | None = None
     denied_documents: list[Id] | None = Field(None, max_length=MAX_DENIED)
+    deny: list[Id] | None = Field(None, max_length=MAX_DENIED)
+    allow: list[Id] | None = Field(None, max_length=MAX_DENIED)
+
+    @model_validator(mode="after")
+    def _denied_or_allowed(self) -> Self:
+        if both := set(self.allow or ()).intersection([*(self.deny or ()), *(self.denied_documents or ())]):
+            raise ValueError(f"{min(both)[:80]!r} is both denied and allowed")
+        return self
 
     def change(self, subject: str) -> Change:
         denied = None if self.denied_documents is None else frozenset(self.denied_documents)
-        return Change(Label(Facet.SUBJECT, subject), self.version, denied=denied)
+        deny, allow = frozenset(self.deny or ()), frozenset(self.allow or ())
+        return Change(Label(Facet.SUBJECT, subject), self.version, denied=denied, deny=deny, allow=allow)
 
 
 class BatchDocument(DocumentUpdate):
@@ -114,6 +124,19 @@ class Export(AdminBody):
                 for each in self.permissions
             ),
         ]
+
+
+def wildcard_warnings(ids: Iterable[str]) -> dict[str, object]:
+    """A reply's `warnings`, if any id looks like a pattern. It is accepted, since it may be a real id."""
+    starred = sorted({name for name in ids if "*" in name})
+    if not starred:
+        return {}
+    others = f" (and {len(starred) - 1} more)" if len(starred) > 1 else ""
+    warning = (
+        f"{starred[0][:80]!r}{others}: * is not a wildcard, so only this very id is matched. To reach every chunk of "
+        "a document, set documents.chunk_separator in the policy and name the document itself."
+    )
+    return {"warnings": [warning]}
 
 
 B = TypeVar("B", bound=AdminBody)

@@ -8,9 +8,19 @@ from dataclasses import dataclass
 import structlog
 from aiohttp.web import Request
 
-from prefold.admin.bodies import Batch, Document, DocumentUpdate, Export, Permission, PermissionUpdate, parse
+from prefold.admin.bodies import (
+    MAX_DENIED,
+    Batch,
+    Document,
+    DocumentUpdate,
+    Export,
+    Permission,
+    PermissionUpdate,
+    parse,
+    wildcard_warnings,
+)
 from prefold.errors import Refusal
-from prefold_cache_keys.protocols import Change, State
+from prefold_cache_keys.protocols import Change, State, TooManyDenials
 from prefold_cache_keys.scopes import BadId, Facet, Label, parse_id
 from prefold_cache_keys.stores import Stores
 
@@ -28,26 +38,27 @@ class Invalidation:
         name = _id_in(request)
         return Document.of(name, await self._state(Label(Facet.DOCUMENT, name)))
 
-    async def put_document(self, request: Request) -> Document:
-        await self._write([parse(DocumentUpdate, await request.read()).change(_id_in(request))], request)
-        return await self.get_document(request)
+    async def put_document(self, request: Request) -> dict[str, object]:
+        return await self._change_document(parse(DocumentUpdate, await request.read()).change(_id_in(request)), request)
 
-    async def revoke_document(self, request: Request) -> Document:
-        await self._write([Change(Label(Facet.DOCUMENT, _id_in(request)), revoked=True)], request)
-        return await self.get_document(request)
+    async def revoke_document(self, request: Request) -> dict[str, object]:
+        return await self._change_document(Change(Label(Facet.DOCUMENT, _id_in(request)), revoked=True), request)
 
     async def get_permission(self, request: Request) -> Permission:
         subject = _id_in(request)
         return Permission.of(subject, await self._state(Label(Facet.SUBJECT, subject)))
 
-    async def put_permission(self, request: Request) -> Permission:
-        await self._write([parse(PermissionUpdate, await request.read()).change(_id_in(request))], request)
-        return await self.get_permission(request)
+    async def put_permission(self, request: Request) -> dict[str, object]:
+        change = parse(PermissionUpdate, await request.read()).change(_id_in(request))
+        lifted = await self._write([change], request, MAX_DENIED)
+        state = await self.get_permission(request)
+        return state.model_dump() | _remarks([change], lifted.get(state.subject))
 
-    async def batch(self, request: Request) -> dict[str, int]:
+    async def batch(self, request: Request) -> dict[str, object]:
         batch = await asyncio.to_thread(parse, Batch, await request.read())
-        await self._write(batch.changes(), request)
-        return {"documents": len(batch.documents), "permissions": len(batch.permissions)}
+        changes = await asyncio.to_thread(batch.changes)
+        lifted = await self._write(changes, request, MAX_DENIED)
+        return {"documents": len(batch.documents), "permissions": len(batch.permissions), **_remarks(changes, lifted)}
 
     async def export(self, _: Request) -> Export:
         return await asyncio.to_thread(Export.of, await self.stores.versions.export())
@@ -57,24 +68,42 @@ class Invalidation:
         saved, changed = await asyncio.to_thread(export.states), 0
         for start in range(0, len(saved), LOAD_BATCH):
             some = saved[start : start + LOAD_BATCH]
-            held = (await self.stores.versions.read([label for label, _ in some])).states
-            changes = [change for label, state in some if (change := _lost(label, state, held[label]))]
+            held = await self.stores.versions.export([label for label, _ in some])
+            changes = [change for label, state in some if (change := _lost(label, state, held.get(label, State())))]
             await self._write(changes, request)
             changed += len(changes)
         return {"documents": len(export.documents), "permissions": len(export.permissions), "changed": changed}
 
-    async def _state(self, label: Label) -> State:
-        return (await self.stores.versions.read([label])).states[label]
+    async def _change_document(self, change: Change, request: Request) -> dict[str, object]:
+        await self._write([change], request)
+        return (await self.get_document(request)).model_dump() | _remarks([change])
 
-    async def _write(self, changes: Sequence[Change], request: Request) -> None:
+    async def _state(self, label: Label) -> State:
+        return (await self.stores.versions.export([label])).get(label, State())
+
+    async def _write(
+        self, changes: Sequence[Change], request: Request, max_denied: int | None = None
+    ) -> dict[str, list[str]]:
+        """Returns the denials that were lifted, by subject."""
         if not changes:
-            return
-        await self.stores.versions.write(changes)
+            return {}
+        try:
+            lifted = await self.stores.versions.write(changes, max_denied)
+        except TooManyDenials as error:
+            message = f"Nothing was changed. {str(error)[:80]!r} would be denied more than {max_denied} documents."
+            raise Refusal(400, "too_many_denials", message) from None
         self.stores.breakers.resume()
         for kind, count in Counter(map(_kind, changes)).items():
             self.on_invalidation(kind, count)
             first = next(change.label.id for change in changes if _kind(change) == kind)
             log.info("invalidated", kind=kind, count=count, first=first, by=request.remote)
+        return {label.id: sorted(documents) for label, documents in lifted.items()}
+
+
+def _remarks(changes: Sequence[Change], lifted: object = None) -> dict[str, object]:
+    """What the caller may not have meant. A field is there only if it has something to say."""
+    ids = (name for each in changes for name in (each.label.id, *(each.denied or ()), *each.deny, *each.allow))
+    return ({"lifted": lifted} if lifted else {}) | wildcard_warnings(ids)
 
 
 def _lost(label: Label, saved: State, held: State) -> Change | None:
@@ -83,7 +112,7 @@ def _lost(label: Label, saved: State, held: State) -> Change | None:
         label,
         version=saved.version if held.version is None else None,
         revoked=True if saved.revoked and not held.revoked else None,
-        denied=None if saved.denied <= held.denied else saved.denied | held.denied,
+        deny=saved.denied - held.denied,
     )
     return None if change == Change(label) else change
 

@@ -9,6 +9,7 @@ from typing import Any
 import structlog
 from aiohttp.web import Request
 
+from prefold.admin.bodies import wildcard_warnings
 from prefold.audit.purge import purge
 from prefold.audit.reading import read_request, read_source, summary_of
 from prefold.config.policy_file import PolicyFile
@@ -59,7 +60,7 @@ class Requests:
         await self.flush()
         counts = await purge(self.stores, self._separators(), label)
         log.info("purged", facet=label.facet.value, digest=label.digest, by=request.remote, **counts)
-        return {"purged": counts}
+        return {"purged": counts, **wildcard_warnings([label.id])}
 
     def _separators(self) -> set[str]:
         """Of every rule, since ids belong to the whole organisation."""

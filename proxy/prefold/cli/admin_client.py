@@ -47,14 +47,20 @@ def call(url: str, data_dir: Path | None, method: str, route: str, body: bytes |
     try:
         answer = json.loads(data)
         if response.status == 200:
+            for warning in answer.get("warnings", ()):
+                warn(warning)
             return answer
         raise StartupError(answer["error"]["message"])
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise StartupError(f"{url} answered {response.status}, but not as prefold does.") from None
 
 
 def show(answer: object, indent: int | None = None) -> None:
     typer.echo(json.dumps(answer, ensure_ascii=False, indent=indent).encode())
+
+
+def warn(text: str) -> None:
+    typer.echo(f"Warning: {text}", err=True)
 
 
 def _token(data_dir: Path | None) -> str:

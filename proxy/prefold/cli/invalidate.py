@@ -1,13 +1,15 @@
 """`prefold invalidate`: tell a running proxy that a document or a permission has changed."""
 
 import json
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
 
-from prefold.cli.admin_client import DEFAULT_URL, DataDir, Url, call, show
+from prefold.cli.admin_client import DEFAULT_URL, DataDir, Url, call, show, warn
 from prefold.errors import StartupError
+
+MAX_NAMED = 10
 
 app = typer.Typer(help="Tell a running proxy that a document or a permission has changed.", no_args_is_help=True)
 
@@ -34,14 +36,17 @@ def document(
         show(call(url, data_dir, "DELETE", route))
 
 
+def _ids(help: str) -> Any:
+    return typer.Option(metavar="ID", help=f"{help} Repeat it for each id.")
+
+
 @app.command()
 def permission(
     subject: str,
     version: Version = None,
-    deny: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ID", help="A document that it may not see. Repeat to give the whole list."),
-    ] = None,
+    add_deny: Annotated[list[str] | None, _ids("Deny it this document too, and keep its other denials.")] = None,
+    allow: Annotated[list[str] | None, _ids("Lift this denial, and keep the others.")] = None,
+    deny: Annotated[list[str] | None, _ids("Replace its whole list of denied documents.")] = None,
     deny_none: Annotated[bool, typer.Option("--deny-none", help="Empty the list of denied documents.")] = False,
     url: Url = DEFAULT_URL,
     data_dir: DataDir = None,
@@ -49,10 +54,16 @@ def permission(
     """End all reuse of what was derived for a principal or a group, and print its new state."""
     if deny and deny_none:
         raise StartupError("Give --deny or --deny-none, not both.")
-    if listed := next((name for name in deny or () if "," in name), None):  # a wrong guess would deny nothing
-        raise StartupError(f"Is {listed!r} a list? Repeat --deny for each id, or use `batch` for an id with a comma.")
-    update = {"version": version, "denied_documents": [] if deny_none else deny or None}
-    show(call(url, data_dir, "PUT", f"permissions/{_in_path(subject)}", json.dumps(update).encode()))
+    for flag, names in (("--deny", deny), ("--add-deny", add_deny), ("--allow", allow)):
+        if listed := next((name for name in names or () if "," in name), None):  # a wrong guess would deny nothing
+            raise StartupError(f"Is {listed!r} a list? Repeat {flag} for each id, or use `batch` if one has a comma.")
+    update: dict[str, object] = {"version": version, "denied_documents": [] if deny_none else deny or None}
+    update |= {field: names for field, names in (("deny", add_deny), ("allow", allow)) if names}
+    state = call(url, data_dir, "PUT", f"permissions/{_in_path(subject)}", json.dumps(update).encode())
+    if deny and (lifted := state.get("lifted")):
+        named = ", ".join(lifted[:MAX_NAMED]) + (f" and {len(lifted) - MAX_NAMED} more" * (len(lifted) > MAX_NAMED))
+        warn(f"--deny replaced the list, and lifted the denial of {named}. --add-deny keeps the earlier ones.")
+    show(state)
 
 
 @app.command()

@@ -20,7 +20,7 @@ NO_TOKENS = {"PREFOLD_ADMIN_TOKEN": None, "PREFOLD_INVALIDATE_TOKEN": None}
 
 def test_every_route_needs_a_token_and_the_indexer_gets_only_its_own(start_proxy):
     proxy = start_proxy(invalidate_token="indexer")
-    for route in admin_routes(None, Tokens(None), None, None):
+    for route in admin_routes(None, None, Tokens(None), None, None):
         path = route.path.replace(r"{id:[\s\S]*}", "a").replace("{id}", "a").replace("{source}", "m1")
         for shown in (b"", b"Bearer", b"Bearer wrong", b"Basic indexer", b"Bearer \xff"):
             assert proxy.http.request(route.method, path, headers={"Authorization": shown}).status_code == 401

@@ -4,7 +4,6 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import cast
 
 from aiohttp import web
 
@@ -32,7 +31,6 @@ BACKLOG = 2048
 LAST_CALL_SECONDS = 1  # for requests that arrive while the earlier ones drain
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-BaseHandler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 @asynccontextmanager
@@ -52,8 +50,6 @@ async def serving(
             shutdown_timeout=LAST_CALL_SECONDS,
         )
         await runner.setup()
-        assert runner.server
-        runner.server.request_handler = _bypassing(runner.server.request_handler, gateway)
         stack.push_async_callback(runner.cleanup)
         await web.SockSite(runner, listener, backlog=BACKLOG).start()
         yield services
@@ -106,16 +102,6 @@ def _application(services: Services, gateway: Gateway, tokens: Tokens) -> web.Ap
     application.add_routes(web.route(r.method, r.path, _refusing(r.handler), **r.kwargs) for r in own_routes)
     application.router.add_route("*", r"/{path:[\s\S]*}", gateway.handle)
     return application
-
-
-def _bypassing(router: BaseHandler, gateway: Gateway) -> BaseHandler:
-    """Nearly all traffic is for /v1, which has no route of ours to look for. The router answers `Expect`."""
-
-    def handle(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-        direct = request.rel_url.raw_path.startswith("/v1") and "Expect" not in request.headers
-        return gateway.handle(cast(web.Request, request)) if direct else router(request)
-
-    return handle
 
 
 def _refusing(handler: Handler) -> Handler:

@@ -5,19 +5,16 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from urllib.parse import unquote_plus
 
-import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 from yarl import URL
 
 from prefold.apis.registry import CREDENTIAL_HEADERS, KEY_PARAMETERS
-from prefold.errors import Refusal
 from prefold.request.caller import Destination
-from prefold.upstream.client import Content, Reply, call
+from prefold.upstream.client import BROKEN, Client, Content, Reply, failure
 from prefold.upstream.clouds import CloudSigner
-from prefold.upstream.connections import NeverReceived, open_connector
 
-BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, aiohttp.EofStream, OSError)
+__all__ = ["BROKEN", "Sender", "end_to_end", "failure", "for_a_prompt", "headers_for", "url_for"]
 
 _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"}
@@ -107,23 +104,9 @@ def _joined(base_url: str, path: str) -> URL:
     )
 
 
-def failure(error: Exception, *, replying: bool) -> Refusal:
-    """The exception's own text is not used: it may hold the URL, and with it a key."""
-    if isinstance(error, TimeoutError):
-        return Refusal(504, "upstream_timeout", "The upstream stayed silent for too long.")
-    if replying:
-        return Refusal(502, "upstream_interrupted", "The upstream's reply broke off.")
-    if isinstance(error, aiohttp.ClientSSLError):
-        return Refusal(502, "upstream_unreachable", "The TLS handshake with the upstream failed. Is its CA trusted?")
-    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError):
-        return Refusal(502, "upstream_unreachable", "prefold could not connect to the upstream.")
-    return Refusal(502, "upstream_interrupted", "The upstream closed the connection, or did not answer in HTTP.")
-
-
 class Sender:
     def __init__(self, idle_seconds: float) -> None:
-        self._idle_seconds = idle_seconds
-        self._pooled, self._fresh = open_connector(reuse=True), open_connector(reuse=False)
+        self._client = Client(idle_seconds)
         self._signer = CloudSigner()
 
     async def send(
@@ -141,19 +124,8 @@ class Sender:
             headers = await self._signer.signed(
                 signed_for, method, url, headers, body if isinstance(body, bytes) else b""
             )
-        # A streamed body could not be sent twice, so it never takes a connection that might be stale.
-        connector = self._pooled if body is None or isinstance(body, bytes) else self._fresh
-        while True:
-            try:
-                return await call(connector, method, url, headers, body, decode=decode, idle_seconds=self._idle_seconds)
-            except BROKEN as error:
-                # aiohttp raises the second when asked to write to a connection that has already closed.
-                never_left = isinstance(error, NeverReceived | aiohttp.ClientConnectionResetError)
-                if connector is self._fresh or not never_left:
-                    raise failure(error, replying=False) from None
-                connector = self._fresh
+        return await self._client.send(method, url, headers, body, decode=decode)
 
     async def close(self) -> None:
         self._signer.close()
-        await self._pooled.close()
-        await self._fresh.close()
+        await self._client.close()

@@ -140,7 +140,7 @@ def test_bytes_in_flight_are_bounded_and_a_stalled_body_is_dropped(start_proxy, 
 
 
 @pytest.mark.parametrize(
-    "step", ["prefold_policies.shaping.plan.find_fold", "prefold_policies.shaping.render.write_ledger"]
+    "step", ["prefold_policies.shaping.cutting.find_fold", "prefold_policies.shaping.render.write_ledger"]
 )
 def test_a_fault_in_optimising_fails_open_but_keeps_the_policy(start_proxy, upstream, monkeypatch, step):
     monkeypatch.setattr(step, lambda *_, **__: 1 / 0)

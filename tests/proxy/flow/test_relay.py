@@ -5,6 +5,7 @@ import gzip
 import socket
 import ssl
 import threading
+import time
 import zlib
 
 import aiohttp
@@ -255,8 +256,7 @@ def test_a_request_that_reached_the_upstream_is_not_sent_again(proxy, upstream, 
     assert len(upstream.requests) == 2
 
 
-def test_a_connection_that_closes_as_it_is_reused_costs_no_request(proxy, upstream, monkeypatch):
-    """The upstream closes while the proxy's loop is busy, so the proxy takes the connection for a live one."""
+def test_a_kept_alive_connection_that_the_upstream_has_closed_costs_no_request(proxy, upstream):
     transports = []
 
     async def noting(request, received):
@@ -267,15 +267,37 @@ def test_a_connection_that_closes_as_it_is_reused_costs_no_request(proxy, upstre
         transports[0].close()
         await asyncio.sleep(0.05)
 
-    def close_then_join(*arguments):
-        upstream.background.run(close_first())
-        return url_for(*arguments)
-
     upstream.handler = noting
     proxy.post(CHAT, HELLO)
-    monkeypatch.setattr("prefold.flow.forwarding.url_for", close_then_join)
+    proxy.post(CHAT, HELLO)
+    assert transports[0] is transports[1]
+    upstream.background.run(close_first())
+    proxy.http.get("/healthz")  # by now the proxy has seen it
     assert proxy.post(CHAT, HELLO).status_code == 200
-    assert len(upstream.requests) == 2
+    assert len(upstream.requests) == 3
+
+
+def test_no_header_is_added_to_a_request(proxy, upstream):
+    with socket.create_connection(("127.0.0.1", httpx2.URL(proxy.url).port)) as client:
+        client.sendall(b'POST %b HTTP/1.1\r\nHost: x\r\nContent-Length: 15\r\n\r\n{"messages":[]}' % CHAT.encode())
+        assert client.recv(100).startswith(b"HTTP/1.1 200")
+    assert sorted(upstream.last.headers) == ["Content-Length", "Host"]
+
+
+def test_an_upstream_that_never_reads_a_large_body_is_a_504(start_proxy):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        proxy = start_proxy(upstream=f"http://127.0.0.1:{deaf.getsockname()[1]}", idle_timeout=0.3)
+        assert proxy.post(CHAT, HELLO | {"padding": "x" * 20_000_000}).status_code == 504
+
+
+def test_an_upload_may_outlast_the_idle_timeout_while_it_moves(start_proxy, upstream):
+    def trickle():
+        for _ in range(15):
+            yield b"x" * 100
+            time.sleep(0.1)
+
+    start_proxy(idle_timeout=1).http.post("/v1/files", content=trickle(), headers=KEY).raise_for_status()
+    assert upstream.last.body == b"x" * 1500
 
 
 @pytest.mark.parametrize(

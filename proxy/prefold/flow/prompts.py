@@ -55,7 +55,7 @@ class PromptFlow:
 
     async def _read(self, policy: Policy, caller: Caller, content: bytes) -> tuple[Call, Destination, Prompt | None]:
         services, exchange = self._services, self._exchange
-        shaper, run = services.shaper, services.threads.run
+        shaper, run = services.shaper, partial(services.threads.run, len(content))
         opened = await run(partial(open_call, shaper, policy, caller, exchange.route, exchange.api, content))
         exchange.call = call = opened.call
         destination = destination_of(call, services.options.upstream_for(call.api))
@@ -90,7 +90,8 @@ class PromptFlow:
         return web.Response(body=reply.body, headers={"Content-Type": reply.content_type, **report_headers(exchange)})
 
     async def _prepare(self, prompt: Prompt, checked: Checked, assistance: Assistance | None) -> Outgoing:
-        shaper, run, exchange = self._services.shaper, self._services.threads.run, self._exchange
+        shaper, exchange = self._services.shaper, self._exchange
+        run = partial(self._services.threads.run, exchange.body_bytes)
         inputs = inputs_of(prompt, checked.standing)
         if assistance:
             inputs = inputs_of(prompt, checked.standing, await assistance.findings_for(shaper, inputs, run))

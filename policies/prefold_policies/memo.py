@@ -32,7 +32,8 @@ class Memo:
 
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
-        self.held_bytes = self.hits = self.misses = 0
+        self.held_bytes = 0
+        self.hits = self.first_sights = self.dropped = 0  # lookups; the last are of what there was no room to keep
         self._doorway: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._residents: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._ghosts: OrderedDict[int, int] = OrderedDict()  # the hash of a key, and when it was last used
@@ -52,7 +53,9 @@ class Memo:
             else:
                 if self._ghosts and (used := self._ghosts.pop(hash(key), None)) is not None:
                     self._learn(used)
-                self.misses += 1
+                    self.dropped += 1
+                else:
+                    self.first_sights += 1
                 return None
             self.hits += 1
             entry.used = self._now

@@ -92,13 +92,13 @@ def _recall_reserve(history: History, room: Room, since: int, length: int) -> in
 def _next_trigger(history: History, room: Room, fold: Fold, until: int) -> int:
     """The first length at which a request could have been sent and would not have fitted, or 0."""
     unreserved = history.ends[fold.trigger] + room.ceiling - fold.tokens
-    reserve = room.recall * room.recalls if fold.number else 0  # a prompt under the budget stays whole
-    for length in range(bisect_right(history.ends, unreserved - reserve, fold.trigger + 1), until + 1):
-        last = history.items[length - 1]
-        could_be_sent = length == until or (history.settled[length] and not last.continues)
-        if could_be_sent and history.ends[length] > unreserved - min(
-            reserve, _recall_reserve(history, room, fold.trigger - 1, length)
-        ):
+    # A prompt under the budget stays whole, so nothing is reserved before the first fold.
+    most = _recall_reserve(history, room, fold.trigger - 1, until) if fold.number else 0
+    for length in range(bisect_right(history.ends, unreserved - most, fold.trigger + 1), until + 1):
+        reserve = most and _recall_reserve(history, room, fold.trigger - 1, length)
+        if history.ends[length] <= unreserved - reserve:
+            continue
+        if length == until or (history.settled[length] and not history.items[length - 1].continues):
             return length
     return 0
 

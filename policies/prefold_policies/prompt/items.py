@@ -7,7 +7,8 @@ request has brought is only a number here, and is parsed from the body again if 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NoReturn, Protocol, overload
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, overload
 
 if TYPE_CHECKING:
     from prefold_policies.prompt.conversation import Item
@@ -18,16 +19,16 @@ class Source(Protocol):
 
     def item(self, number: int) -> Item: ...
 
-    def raw(self, number: int) -> memoryview: ...
+    def spelled(self, numbers: range) -> Iterable[memoryview]: ...
 
-    def tokens(self, number: int) -> int: ...
+    def tokens(self, numbers: range) -> int: ...
 
 
 class _NoSource:
-    def item(self, number: int) -> NoReturn:
-        raise LookupError(number)
+    def _lacks(self, *numbers: object, **_: object) -> NoReturn:
+        raise LookupError(numbers)
 
-    raw = tokens = item
+    item = spelled = tokens = _lacks
 
 
 _NO_SOURCE: Source = _NoSource()
@@ -86,8 +87,24 @@ class Items(Sequence["Item"]):
     def sizes(self) -> Iterator[int]:
         """In tokens."""
         tokens = self._source.tokens
-        return (tokens(slot) if isinstance(slot, int) else slot.tokens for slot in self._slots)
+        return (tokens(range(slot, slot + 1)) if isinstance(slot, int) else slot.tokens for slot in self._slots)
+
+    def tokens(self) -> int:
+        return sum([self._source.tokens(run) if isinstance(run, range) else run.tokens for run in self._runs()])
 
     def spelled(self) -> list[bytes | memoryview]:
-        raw = self._source.raw
-        return [raw(slot) if isinstance(slot, int) else slot.raw for slot in self._slots]
+        pieces: list[bytes | memoryview] = []
+        for run in self._runs():
+            pieces += self._source.spelled(run) if isinstance(run, range) else (run.raw,)
+        return pieces
+
+    def _runs(self) -> Iterator[Item | range]:
+        """Each item at hand, and the numbers between them as ranges."""
+        for kind, group in groupby(self._slots, type):
+            run: list[Any] = list(group)
+            if kind is not int:
+                yield from run
+            elif run[-1] - run[0] == len(run) - 1:
+                yield range(run[0], run[-1] + 1)
+            else:  # two stretches were added together
+                yield from (range(number, number + 1) for number in run)

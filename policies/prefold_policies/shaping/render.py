@@ -212,7 +212,7 @@ class _Rendering:
         plan, budget, conversation = self.plan, self.plan.budget, self.plan.original
         outside = conversation.tools.tokens + conversation.schema_tokens + total_tokens(self.system)
         untouched = not self.actions
-        total = outside + (plan.history.tokens() if untouched else sum(items.sizes()))
+        total = outside + (plan.history.tokens() if untouched else items.tokens())
         head, ledger = outside + total_tokens(self.head), self.ledger.tokens if self.ledger else 0
         head, ledger, tail = (budget.estimate(tokens) for tokens in (head, ledger, tail))
         overflows = self._judge(total)

@@ -1,6 +1,7 @@
 """Reads a request's history: only its new items, where an earlier request has brought the others."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -28,15 +29,16 @@ class _KnownItems:
 
     def item(self, number: int) -> Item:
         if (item := self._read.get(number)) is None:
-            item = self._read[number] = self._reader.item(bytes(self.raw(number)))
+            raw = self._history[self._starts[number] : self._stops[number]]
+            item = self._read[number] = self._reader.item(bytes(raw))
         return item
 
-    def raw(self, number: int) -> memoryview:
-        return self._history[self._starts[number] : self._stops[number]]
+    def spelled(self, numbers: range) -> Iterable[memoryview]:
+        spans = map(slice, self._starts[numbers.start : numbers.stop], self._stops[numbers.start : numbers.stop])
+        return map(self._history.__getitem__, spans)
 
-    def tokens(self, number: int) -> int:
-        position = number - self._leading
-        return self._ends[position + 1] - self._ends[position]
+    def tokens(self, numbers: range) -> int:
+        return self._ends[numbers.stop - self._leading] - self._ends[numbers.start - self._leading]
 
 
 def read_history(split: Split, reader: ItemReader, beginnings: Beginnings) -> tuple[Leading, History]:

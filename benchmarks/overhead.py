@@ -10,13 +10,13 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, count, takewhile
+from itertools import chain, count, islice, takewhile
 
 import aiohttp
 import uvloop
 
 from benchmarks.rig.contenders import BUDGET, PEERS, PREFOLD, PROVIDER, RELAY, Contender
-from benchmarks.rig.loads import AgentHistory, question
+from benchmarks.rig.loads import agent_script, question
 from benchmarks.rig.provider import EVENTS
 from benchmarks.rig.report import print_machine, print_table
 from benchmarks.rig.running import Running, started
@@ -55,7 +55,7 @@ class Result:
 class Bench:
     def __init__(self, share: float) -> None:
         self._share = share
-        self._history = AgentHistory(AGENT_TOKENS, self._some(AGENT_ROUNDS))
+        self._script = agent_script()
 
     async def contest(self, contender: Contender, upstream: str) -> Result:
         print(f"Measuring {contender.name}", file=sys.stderr)
@@ -69,7 +69,8 @@ class Bench:
 
     async def measure(self, proxy: Running) -> Result:
         """Warming up is not measured. It includes each agent's first request, which `benchmarks.scale` times."""
-        agents = [self._history.requests(f"run{number}") for number in range(AGENTS)]
+        runs = (self._script.requests(f"run{number}", AGENT_TOKENS) for number in range(AGENTS))
+        agents = [islice(run, 1 + self._some(AGENT_ROUNDS)) for run in runs]
         await proxy.ask_all(chain(map(question, range(WARM_UP)), [question(0, stream=True)]))
         loads = {
             "short": await _measured(proxy, map(question, range(WARM_UP, WARM_UP + self._some(QUESTIONS)))),

@@ -7,12 +7,12 @@ import argparse
 import asyncio
 import time
 from collections.abc import Awaitable
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import uvloop
 
 from benchmarks.rig.contenders import BUDGET, PREFOLD, PROVIDER
-from benchmarks.rig.loads import AgentHistory, question
+from benchmarks.rig.loads import agent_script, question
 from benchmarks.rig.report import print_machine, print_row, print_table
 from benchmarks.rig.running import Running, allow_many_connections, started
 
@@ -45,14 +45,14 @@ async def worst_delay_during(work: Awaitable[object], proxy: Running) -> float:
 
 
 async def history_row(upstream: str, tokens: int) -> None:
-    history = AgentHistory(tokens, WARM_REQUESTS)
-    requests, another = history.requests("first"), next(history.requests("second"))
+    script = agent_script()
+    requests, another = script.requests("first", tokens), next(script.requests("second", tokens))
     async with started(PREFOLD, upstream) as proxy:
         idle_mib, at_start = proxy.resident_mib(), await proxy.settled_cpu_seconds()
         cold = asyncio.ensure_future(proxy.ask(body := next(requests)))
         peak_mib = await peak_mib_during(cold, proxy)
         after_cold = await proxy.settled_cpu_seconds()
-        await proxy.ask_all(requests)
+        await proxy.ask_all(islice(requests, WARM_REQUESTS))
         warm_cpu = (await proxy.settled_cpu_seconds() - after_cold) / WARM_REQUESTS
         quiet = await worst_delay_during(asyncio.sleep(cold.result()), proxy)
         disturbed = await worst_delay_during(proxy.ask(another), proxy)

@@ -5,14 +5,14 @@ One worker serves many conversations in turn, so accounting runs in batches as i
 
 import tempfile
 from collections.abc import Iterable
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import psutil
 import uvloop
 
 from benchmarks.rig.contenders import PREFOLD, PROVIDER
-from benchmarks.rig.loads import AgentHistory, question
+from benchmarks.rig.loads import agent_script, question
 from benchmarks.rig.report import print_machine, print_row, print_table
 from benchmarks.rig.running import started
 from tests.support.redis import RedisServer
@@ -29,13 +29,13 @@ def questions() -> Load:
 
 
 def agents(tokens: int) -> Load:
-    history = AgentHistory(tokens, AGENT_ROUNDS)
-    runs = [history.requests(f"run{number}") for number in range(AGENTS)]
+    script = agent_script()
+    runs = [islice(script.requests(f"run{number}", tokens), 1 + AGENT_ROUNDS) for number in range(AGENTS)]
     return [next(run) for run in runs], chain.from_iterable(zip(*runs, strict=True))
 
 
-async def row(upstream: str, title: str, load: Load, redis: RedisServer | None, memo_mib: int = 128) -> None:
-    flags = ["--memo-mib", memo_mib, *(["--redis", redis.url] if redis else [])]
+async def row(upstream: str, title: str, load: Load, redis: RedisServer | None) -> None:
+    flags = ["--redis", redis.url] if redis else []
     if redis:
         redis.client.flushall()
     async with started(PREFOLD, upstream, *flags) as proxy:
@@ -46,7 +46,6 @@ async def row(upstream: str, title: str, load: Load, redis: RedisServer | None, 
         sizes = _redis_bytes(redis) if redis else ((proxy.folder / "data" / "records.sqlite3").stat().st_size, 0)
         print_row(
             f"{title}, {'Redis' if redis else 'SQLite'}",
-            memo_mib,
             f"{proxy.resident_mib():.0f}",
             *(f"{(end - start) / count * 1e3:.2f}" for start, end in zip(before, after, strict=True)),
             *(f"{size / (warmed + count):,.0f}" for size in sizes),
@@ -66,15 +65,14 @@ def _redis_bytes(redis: RedisServer) -> tuple[int, int]:
 
 async def main() -> None:
     print_machine()
-    columns = ["Load", "--memo-mib", "Resident MiB", "prefold CPU ms", "Redis CPU ms", "Record bytes", "Digest bytes"]
+    columns = ["Load", "Resident MiB", "prefold CPU ms", "Redis CPU ms", "Record bytes", "Digest bytes"]
     print_table(f"For each request, {AT_ONCE} at a time", columns)
     with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder), appendfsync="everysec", hz=10) as redis:
         async with started(PROVIDER) as provider:
             for store in None, redis:
                 await row(provider.url, "Short questions", questions(), store)
             await row(provider.url, f"{AGENTS} agents from 5,000 tokens", agents(5000), redis)
-            for memo_mib in 512, 128:
-                await row(provider.url, f"{AGENTS} agents from 100,000 tokens", agents(100_000), redis, memo_mib)
+            await row(provider.url, f"{AGENTS} agents from 100,000 tokens", agents(100_000), redis)
 
 
 if __name__ == "__main__":

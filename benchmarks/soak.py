@@ -16,7 +16,7 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.rig.contenders import PREFOLD, PROVIDER
-from benchmarks.rig.loads import AgentHistory, question
+from benchmarks.rig.loads import agent_script, question
 from benchmarks.rig.report import print_machine, print_row, print_table
 from benchmarks.rig.running import MIB, Running, started
 
@@ -31,7 +31,7 @@ _FLOOD = {"X-Events": "20000", "X-Pause": "0"}  # 4 MB: more than the sockets be
 
 class Soak:
     def __init__(self, proxy: Running) -> None:
-        self._proxy, self._history, self._numbers = proxy, AgentHistory(CHAT_TOKENS), count()
+        self._proxy, self._script, self._numbers = proxy, agent_script(), count()
         self._sent: Counter[str] = Counter()
         self._began = time.perf_counter()
 
@@ -51,7 +51,7 @@ class Soak:
     async def _chat(self) -> None:
         ways = [self._proxy.ask, self._leave_early, self._proxy.ask, self._leave_midway, self._read_slowly]
         for number in self._numbers:
-            body = next(self._history.requests(f"chat{number}"))
+            body = next(self._script.requests(f"chat{number}", CHAT_TOKENS))
             await ways[number % len(ways)](b'{"stream": true, ' + body[1:])
             self._sent["chats"] += 1
 

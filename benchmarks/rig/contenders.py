@@ -74,8 +74,9 @@ def _cliff(place: Place) -> list[object]:
 PROVIDER = Contender("no proxy", _provider, has_workers=False)
 RELAY = Contender("bare relay", _relay)
 PREFOLD = Contender("prefold", _prefold)
+CLIFF_COMPACTION = Contender("CliffCompaction 0.1.0", _cliff, CLIFF, has_workers=False)
 PEERS = [
-    Contender("CliffCompaction 0.1.0", _cliff, CLIFF, has_workers=False),
+    CLIFF_COMPACTION,
     Contender(
         "Portkey 1.15.2",
         _portkey,

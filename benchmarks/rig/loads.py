@@ -1,10 +1,13 @@
-"""Request bodies. The agent reads Python's standard library, so that what is counted and folded is real code."""
+"""Request bodies. The agent reads Python's library and the chat its manual, so real text is counted and folded."""
 
 import json
+import re
 import sysconfig
+from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import cycle
+from itertools import count, cycle, islice
 from pathlib import Path
+from pydoc_data.topics import topics
 
 from prefold_policies.prompt.tokens import encoding
 
@@ -27,27 +30,62 @@ def question(number: int, *, stream: bool = False) -> bytes:
     return json.dumps({"model": MODEL, "messages": messages, "stream": stream}).encode()
 
 
-class AgentHistory:
-    """An agent's request at `tokens`, and after each of `further` more tool rounds."""
+class Script:
+    """What a conversation goes through, a round at a time."""
 
-    def __init__(self, tokens: int, further: int = 0) -> None:
-        rounds, vocabulary = _rounds(), encoding("o200k_base")
-        messages = [
-            {"role": "system", "content": "You are a careful coding agent. Read before you edit."},
-            {"role": "user", "content": f"Ticket {_RUN}: find every bare except. Never change a public signature."},
+    def __init__(self, opening: dict, rounds: Iterator[list[dict]]) -> None:
+        self._opening, self._rounds = json.dumps(opening).encode().removesuffix(b"]}"), rounds
+        self._spelled: list[bytes] = []
+        self._ends = [0]  # in tokens
+
+    def requests(self, run: str, tokens: int) -> Iterator[bytes]:
+        """The request at `tokens`, then one for each further round.
+
+        Two runs share no message but the system text, so that nothing done for one can serve the other.
+        """
+        while self._ends[-1] < tokens:
+            self._extend()
+        for length in count(bisect_left(self._ends, tokens)):
+            if length > len(self._spelled):
+                self._extend()
+            yield self._request(run, length)
+
+    def _request(self, run: str, length: int) -> bytes:
+        return b"".join([self._opening, *self._spelled[:length], b"]}"]).replace(_RUN.encode(), run.encode())
+
+    def _extend(self) -> None:
+        messages, encode = next(self._rounds), encoding("o200k_base").encode_ordinary
+        self._spelled.append(b", " + json.dumps(messages).encode()[1:-1])
+        self._ends.append(self._ends[-1] + sum(len(encode(message["content"])) for message in messages))
+
+
+def agent_script() -> Script:
+    messages = [
+        {"role": "system", "content": "You are a careful coding agent. Read before you edit."},
+        {"role": "user", "content": f"Ticket {_RUN}: find every bare except. Never change a public signature."},
+    ]
+    return Script({"model": MODEL, "tools": _TOOLS, "messages": messages}, _rounds())
+
+
+def chat_script() -> Script:
+    messages = [
+        {"role": "system", "content": "You teach Python to one pupil, patiently."},
+        {"role": "user", "content": f"I am {_RUN}. Take me through the language reference. Never use jargon."},
+    ]
+    return Script({"model": MODEL, "messages": messages}, _exchanges())
+
+
+def _exchanges() -> Iterator[list[dict]]:
+    """About 150 tokens each. Every second one ends in a question, which makes prefold search the folded turns."""
+    manual = " ".join(" ".join(topics.values()).split())
+    sentences = cycle([each for each in re.split(r"(?<=[a-z]\.) ", manual) if len(each) < 300 and "**" not in each])
+    for number in count():
+        told, said = " ".join(islice(sentences, 5)), next(sentences)
+        reaction = f"Why is it that {said[:-1]}?" if number % 2 else f"I see. {said}"
+        yield [
+            {"role": "assistant", "content": f"{told} That was lesson {number}, {_RUN}."},
+            {"role": "user", "content": f"{_RUN} here, note {number}. {reaction}"},
         ]
-        while tokens > 0:
-            messages += (pair := next(rounds))
-            tokens -= sum(len(vocabulary.encode_ordinary(message["content"])) for message in pair)
-        self._opening = json.dumps({"model": MODEL, "tools": _TOOLS, "messages": messages}).encode().removesuffix(b"]}")
-        self._further = [b", " + json.dumps(next(rounds)).encode()[1:-1] for _ in range(further)]
-
-    def requests(self, run: str) -> Iterator[bytes]:
-        """Two runs share no message but the system text, so that nothing done for one can serve the other."""
-        body = b""
-        for piece in (self._opening, *self._further):
-            body += piece.replace(_RUN.encode(), run.encode())
-            yield body + b"]}"
 
 
 def _rounds() -> Iterator[list[dict]]:

@@ -46,7 +46,7 @@ def outcome(policy, request, model="", caller=MEMBER, default_upstream=None):
 
 
 def verdict(document, request, model="", caller=ANYONE):
-    result = outcome(Policy(validated(document)), request, model, caller)
+    result = outcome(Policy(validated(document)), request, model, caller, "http://a.invalid")
     return "admitted" if isinstance(result, Destination) else result
 
 

@@ -76,4 +76,4 @@ class Beginnings:
 
 
 def _hint(history: memoryview, length: int) -> Hashable:
-    return hash(history[length - SAMPLE : length]) + length
+    return hash(bytes(history[length - SAMPLE : length])) + length  # a view would hash all that lies behind it

@@ -37,10 +37,22 @@ def report(name: str, cpu: float, wall: float, share: int = 1) -> None:
     print(f"  {name:<46} {cpu / share * 1e6:>9.0f} {wall / share * 1e6:>9.0f}")
 
 
+async def measure_denials(stores: Stores) -> None:
+    groups = [Label(Facet.SUBJECT, f"group-{number}") for number in range(10)]
+    documents = [Label(Facet.DOCUMENT, f"kb/{number}") for number in range(10_000)]
+    for length in (10, 10_000):
+        denied = frozenset(f"hr/{number}" for number in range(length))
+        await stores.versions.write([Change(group, denied=denied) for group in groups])
+        check = await timed(lambda: stores.versions.read([*groups, *documents[:5]]), 300)
+        report(f"check 5 documents, 10 lists of {length:,}", *check)
+    report("check 10,000 documents, those lists", *await timed(lambda: stores.versions.read([*groups, *documents]), 3))
+
+
 async def measure(stores: Stores) -> None:
     print(f"  {'':<46} {'CPU µs':>9} {'wall µs':>9}")
     await stores.values.put("reply", b"x" * 2000, 600)
     report("read three versions", *await timed(lambda: stores.versions.read(LABELS, mint=True), 1000))
+    await measure_denials(stores)
     report("read a cached reply", *await timed(lambda: stores.values.get("reply"), 1000))
 
     def add_records() -> Awaitable[None]:

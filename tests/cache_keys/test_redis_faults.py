@@ -5,6 +5,7 @@ from unittest.mock import AsyncMock
 import pytest
 from redis.asyncio import Connection
 from redis.crc import key_slot
+from redis.exceptions import ResponseError
 from structlog.testing import capture_logs
 
 from prefold_cache_keys import breaker
@@ -18,6 +19,11 @@ pytestmark = pytest.mark.usefixtures("quick_recovery")
 
 REFUNDS = Label(Facet.DOCUMENT, "refunds")
 REVOKE = [Change(REFUNDS, revoked=True)]
+GROUP, SEVENTH = Label(Facet.SUBJECT, "interns"), Label(Facet.DOCUMENT, "document-7")
+
+
+def ids(count):
+    return frozenset(f"document-{number}" for number in range(count))
 
 
 def stores_on(server, prefix="p"):
@@ -38,6 +44,20 @@ async def write(stores, changes):
         return True
 
     await eventually(written, StoreUnavailable)
+
+
+async def use_everything(stores):
+    await stores.versions.write([Change(GROUP, denied=ids(100))])
+    await stores.versions.write([*REVOKE, Change(GROUP, deny=frozenset("a"))])
+    await stores.versions.read([REFUNDS, GROUP, Label(Facet.SUBJECT, "ann")], mint=True)
+    await stores.versions.export()
+    await stores.values.put("key", b"value", 60, [REFUNDS])
+    now = time.time()
+    await stores.records.add([Record("r", now, now + 60, "t", "ann", ("refunds",), b"{}")])
+    await stores.records.add_totals({(int(now) // 3600 * 3600, "t"): {"requests": 1}})
+    await stores.records.put_texts("t", {"k": b"text", "l": b"more"}, now + 60, 5)
+    await stores.records.delete_texts("u", ["k"])
+    await stores.records.text_epoch("v")
 
 
 async def test_a_frozen_server_is_skipped_with_one_log_line_and_then_used_again(server, monkeypatch):
@@ -124,6 +144,92 @@ async def test_a_failover_behind_one_address_keeps_what_was_acknowledged(server,
             assert stores.resets == 0
 
 
+@pytest.mark.parametrize("forbidden", ["by ACL", "by renaming"])
+async def test_an_invalidation_is_acknowledged_with_one_warning_where_wait_is_forbidden(tmp_path, forbidden):
+    settings = {}
+    if forbidden == "by renaming":
+        (tmp_path / "renaming.conf").write_text("rename-command WAIT HIDDEN\n")
+        settings["include"] = tmp_path / "renaming.conf"
+    with RedisServer(tmp_path / "primary", **settings) as server, RedisServer(tmp_path / "standby") as standby:
+        standby.client.execute_command("REPLICAOF", "127.0.0.1", server.port)
+        wait_until(lambda: server.client.info("replication")["connected_slaves"])
+        if not settings:
+            server.client.execute_command("ACL", "SETUSER", "default", "-wait")
+        with capture_logs() as logs:
+            async with stores_on(server) as stores:
+                await stores.versions.write(REVOKE)
+                await stores.versions.write(REVOKE)
+                assert await revoked(stores)
+    assert [line["problem"].split()[0] for line in logs] == ["WAIT"]
+
+
+async def test_a_primary_that_has_lost_its_replicas_is_still_read(server):
+    async with stores_on(server) as stores, stores_on(server, "empty") as empty:
+        await stores.versions.write([*REVOKE, Change(GROUP, denied=ids(100))])
+        server.client.config_set("min-replicas-to-write", 1)
+        with pytest.raises(StoreUnavailable, match="NOREPLICAS"):
+            await stores.versions.write([Change(REFUNDS, revoked=False)])
+        states = (await stores.versions.read([REFUNDS, GROUP, SEVENTH], mint=True)).states
+        assert (states[REFUNDS].revoked, states[GROUP].denied, states[SEVENTH].generation) == (True, {SEVENTH.id}, "")
+        assert len(await stores.versions.export()) == 2
+        assert not (await empty.versions.read([REFUNDS], mint=True)).states[REFUNDS].generation
+        assert stores.healthy and stores.resets == 0
+
+
+async def test_a_check_neither_fetches_nor_scans_a_long_list(server):
+    async with stores_on(server) as stores:
+        await stores.versions.write([Change(GROUP, denied=ids(10_000))])
+        server.client.config_resetstat()
+        snapshots = await asyncio.gather(*(stores.versions.read([GROUP, SEVENTH, REFUNDS]) for _ in range(32)))
+        assert [snapshot.states[GROUP].denied for snapshot in snapshots] == [{SEVENTH.id}] * 32
+        assert server.client.info("stats")["total_net_output_bytes"] < 50_000
+        assert server.client.info("commandstats")["cmdstat_hget"]["calls"] == 1
+        server.client.delete(f"p:{{versions}}:{GROUP.digest}:denied")
+        assert (await stores.versions.read([GROUP, SEVENTH])).states[GROUP].denied == {SEVENTH.id}
+
+
+async def test_a_caller_with_thousands_of_documents_holds_up_no_other(server):
+    many = [Label(Facet.DOCUMENT, name) for name in ids(1000)]
+    async with stores_on(server) as stores:
+        await write(stores, REVOKE)
+        large = [asyncio.create_task(stores.versions.read(many)) for _ in range(40)]
+        await asyncio.sleep(0)
+        assert (await stores.versions.read([REFUNDS])).states[REFUNDS].revoked
+        assert not any(task.done() for task in large)
+        assert {len(snapshot.states) for snapshot in await asyncio.gather(*large)} == {1000}
+
+
+async def test_one_call_that_times_out_among_answered_ones_fails_alone():
+    reads = breaker.Breaker("reads", 0.05)
+    slow, quick = await asyncio.gather(
+        reads.call(asyncio.Event().wait), reads.call(AsyncMock(return_value="state")), return_exceptions=True
+    )
+    assert (type(slow), quick, reads.skipping) == (StoreUnavailable, "state", False)
+
+
+async def test_every_script_declares_the_keys_that_it_touches(server, monkeypatch):
+    check = """
+    local server, declared = redis, {}
+    for _, key in ipairs(KEYS) do declared[key] = true end
+    local redis = {error_reply = server.error_reply, call = function(command, key, ...)
+        if key and not declared[key] then error('undeclared key in ' .. command) end
+        if key then return server.call(command, key, ...) end
+        return server.call(command)
+    end}
+    """
+    run = connection.Server._replies_or_errors
+
+    def strictly(self, commands, **target):
+        checked = [(a, b.replace("\n", check, 1), *rest) if a == "EVAL" else (a, b, *rest) for a, b, *rest in commands]
+        return run(self, checked, **target)
+
+    monkeypatch.setattr(connection.Server, "_replies_or_errors", strictly)
+    async with stores_on(server) as stores:
+        await use_everything(stores)
+        with pytest.raises(ResponseError, match="undeclared"):
+            await stores.versions._server.run([connection.script("#!lua\nredis.call('GET', 'other')", ["one"])])
+
+
 async def test_a_cluster_failover_keeps_what_was_acknowledged(tmp_path):
     with redis_cluster(tmp_path, shards=2, spares=1) as nodes:
         primary, spare = nodes[key_slot(b"p:{versions}") // 8192], nodes[2]
@@ -181,18 +287,11 @@ async def test_a_full_server_still_takes_a_revocation(server):
 
 async def test_only_policy_lives_for_ever_and_all_is_under_the_prefix(server):
     async with stores_on(server) as stores, stores_on(server, "other") as neighbour:
-        await stores.versions.read([REFUNDS, Label(Facet.SUBJECT, "ann")], mint=True)
-        await stores.versions.write(REVOKE)
-        await stores.values.put("key", b"value", 60, [REFUNDS])
-        now = time.time()
-        await stores.records.add([Record("r", now, now + 60, "t", "ann", ("refunds",), b"{}")])
-        await stores.records.add_totals({(int(now) // 3600 * 3600, "t"): {"requests": 1}})
-        await stores.records.put_texts("t", {"k": b"text"}, now + 60, 100)
-        await stores.records.delete_texts("u", ["k"])
-        await stores.records.text_epoch("v")
+        await use_everything(stores)
         assert not await revoked(neighbour)
     lasting = {key.decode() for key in server.client.scan_iter() if server.client.ttl(key) < 0}
-    assert lasting == {"other:{versions}", "p:{versions}", "p:{versions}:written", f"p:{{versions}}:{REFUNDS.digest}"}
+    states = {f"p:{{versions}}:{label.digest}" for label in (REFUNDS, GROUP)}
+    assert lasting == {"other:{versions}", "p:{versions}", "p:{versions}:written", *states}
     assert {key.partition(b":")[0] for key in server.client.scan_iter()} == {b"p", b"other"}
 
 

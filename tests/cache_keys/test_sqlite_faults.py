@@ -1,5 +1,6 @@
 import os
 import resource
+import shutil
 import sqlite3
 import time
 from contextlib import closing, contextmanager
@@ -139,6 +140,76 @@ async def test_a_return_to_an_older_copy_starts_a_new_epoch(tmp_path):
             old.backup(live)
         assert (await stores.versions.read([])).epoch != before.epoch
         assert stores.resets == 1
+        assert await revoked(stores)
+
+
+def as_kill_9_leaves_it(folder, target):
+    shutil.copytree(folder, target, ignore=shutil.ignore_patterns("*-shm"))
+    return target
+
+
+@pytest.mark.parametrize("copy_counts", [True, False], ids=["ours", "the last release's"])
+async def test_no_damage_to_the_write_ahead_log_loses_a_change(tmp_path, copy_counts):
+    ann = Label(Facet.SUBJECT, "ann")
+    async with stores_in(tmp_path / "live") as stores:
+        await stores.versions.write([Change(FAQ, "v1"), Change(ann, denied=frozenset("a"))])
+        await stores.versions.write([Change(FAQ, "v2"), Change(ann, deny=frozenset(["faq"]))])
+        await stores.versions.write(REVOKE)
+        await stores.versions.tend_copy()
+        left = as_kill_9_leaves_it(tmp_path / "live", tmp_path / "left")
+    if not copy_counts:
+        with closing(sqlite3.connect(left / "versions-copy.sqlite3")) as copy, copy:
+            copy.execute("UPDATE store SET writes = 0")
+    log = (left / "versions.sqlite3-wal").read_bytes()
+    with capture_logs() as logs:
+        for at in range(0, len(log), len(log) // 12):
+            folder = as_kill_9_leaves_it(left, tmp_path / str(at))
+            (folder / "versions.sqlite3-wal").write_bytes(log[:at] + b"\xa5" * 8 + log[at + 8 :])
+            async with stores_in(folder) as stores:
+                states = (await stores.versions.read([REFUNDS, FAQ, ann])).states
+            assert (states[REFUNDS].revoked, states[FAQ].version, states[ann].denied) == (True, "v2", {"faq"}), at
+    assert "store_mended" in [line["event"] for line in logs]
+
+
+@pytest.mark.parametrize("older", ["versions", "versions-copy"])
+async def test_the_file_that_went_back_is_mended_and_no_revocation_lifted(tmp_path, older):
+    async with stores_in(tmp_path) as stores:
+        await stores.versions.write([Change(REFUNDS, "v1"), Change(FAQ, revoked=True)])
+    backup = (tmp_path / f"{older}.sqlite3").read_bytes()
+    async with stores_in(tmp_path) as stores:
+        await stores.versions.write([Change(REFUNDS, "v2", revoked=True), Change(FAQ, revoked=False)])
+    (tmp_path / f"{older}.sqlite3").write_bytes(backup)
+    async with stores_in(tmp_path) as stores:
+        await stores.versions.read([])
+    for name in "versions", "versions-copy":
+        rows = query(tmp_path / f"{name}.sqlite3", "SELECT id, version, revoked FROM states ORDER BY id")
+        assert rows == [("faq", None, older == "versions-copy"), ("refunds", "v2", True)]
+
+
+async def test_a_deleted_copy_is_rebuilt_without_a_write(tmp_path):
+    copy = tmp_path / "versions-copy.sqlite3"
+
+    async def rebuilt():
+        return copy.exists() and query(copy, "SELECT id, revoked FROM states") == [("refunds", 1)]
+
+    async with stores_in(tmp_path) as stores:
+        await stores.versions.write(REVOKE)
+        copy.unlink()
+        await eventually(rebuilt, sqlite3.Error)
+    copy.unlink()
+    async with stores_in(tmp_path) as stores:
+        await stores.versions.read([])
+        assert await rebuilt()
+
+
+async def test_a_copy_with_an_unreadable_row_is_set_aside(tmp_path):
+    async with stores_in(tmp_path) as stores:
+        await stores.versions.write(REVOKE)
+    copy = tmp_path / "versions-copy.sqlite3"
+    copy.write_bytes(copy.read_bytes().replace(b"refunds", b"\xa5" * 7))
+    async with stores_in(tmp_path) as stores:
+        assert await revoked(stores)
+    assert query(copy, "SELECT id FROM states") == [("refunds",)]
 
 
 async def test_a_later_format_is_refused_and_left_alone(tmp_path):

@@ -55,10 +55,11 @@ def test_the_commands(start_proxy, tmp_path, monkeypatch):
     monkeypatch.setattr("prefold.admin.requests.SETTLE_SECONDS", 0)
     proxy = start_proxy(admin_token=None)
 
-    def run(*words, input=None, **env):
+    def run(*words, input=None, warns="", **env):
         where = {"PREFOLD_URL": proxy.url, "PREFOLD_DATA_DIR": str(tmp_path / "data")}
         result = CliRunner().invoke(app, words, input, NO_TOKENS | where | env, catch_exceptions=False)
         assert result.exit_code == 0, result.output
+        assert warns in result.stderr if warns else not result.stderr
         return json.loads(result.stdout)
 
     assert run("invalidate", "document", "kb/退款 1", "--version", "v4") == {
@@ -74,6 +75,9 @@ def test_the_commands(start_proxy, tmp_path, monkeypatch):
         assert run("invalidate", "load", "-", input=saved_on_windows.encode(encoding))["changed"] == 1
     assert run("invalidate", "permission", "ann", "--deny", "a", "--deny", "b")["denied_documents"] == ["a", "b"]
     assert run("invalidate", "permission", "ann", "--version", "2")["denied_documents"] == ["a", "b"]
+    assert run("invalidate", "permission", "ann", "--add-deny", "c", "--allow", "a")["denied_documents"] == ["b", "c"]
+    assert run("invalidate", "permission", "ann", "--deny", "d", warns="lifted the denial of b, c.")["lifted"]
+    assert run("invalidate", "document", "kb/*", "--revoke", warns="* is not a wildcard")["revoked"]
     assert run("invalidate", "permission", "ann", "--deny-none")["denied_documents"] == []
     assert run("invalidate", "batch", "-", input='{"documents": [{"id": "faq"}]}')["documents"] == 1
 

@@ -14,6 +14,7 @@ from prefold_policies.policy.compaction import (
     TrimSettings,
 )
 from prefold_policies.policy.extraction import ExtractionSettings
+from prefold_policies.policy.read_back import ReadBackSettings
 from prefold_policies.policy.sources import DocumentSettings
 from prefold_policies.section import NamePattern, Section
 
@@ -116,6 +117,7 @@ class Settings(Section):
     ledger: LedgerSettings = LedgerSettings()
     trim: TrimSettings = TrimSettings()
     recall: RecallSettings = RecallSettings()
+    read_back: ReadBackSettings = ReadBackSettings()
     protect: ProtectSettings = ProtectSettings()
     extraction: ExtractionSettings = ExtractionSettings()
     documents: DocumentSettings = DocumentSettings()

@@ -76,6 +76,7 @@ class Part(Struct, frozen=True, gc=False):
     ref: str = ""  # the call id, or a fingerprint of what we cannot read
     tokens: int = 0
     enclosed: tuple[DocumentRef, ...] = ()  # documents marked inside an opaque part, which we cannot withhold
+    failed: bool = False  # a result that the API itself marks as an error
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -91,8 +92,9 @@ class Item(Struct, frozen=True, gc=False):
     closes: tuple[str, ...] = ()  # ids of the tool calls that it answers
     running: tuple[str, ...] = ()  # those of them for which more results may follow
     from_code: bool = False  # code that the vendor runs made one of its calls, and not the model
-    loads: tuple[str, ...] = ()  # names of the deferred tools that it brings into the prompt
+    loads: tuple[str, ...] = ()  # names of the tools that it brings into the prompt
     loaded_tokens: int = 0  # of their definitions, which `tokens` includes
+    asks: bool = False  # one of its calls asks to read earlier turns back
     survival: Survival = Survival.LEAVES
     continues: bool = False  # forms one reply with an assistant item just before it
     unseen: bool = False  # stands for content that the vendor holds
@@ -107,7 +109,8 @@ class Item(Struct, frozen=True, gc=False):
     @property
     def is_notable(self) -> bool:
         """Some step has to know of it on every request."""
-        return bool(self.marks or self.documents or self.unseen or self.loads or self.survival is Survival.FREEZES)
+        freezes = self.survival is Survival.FREEZES
+        return bool(self.marks or self.documents or self.unseen or self.loads or self.asks or freezes)
 
     @property
     def note(self) -> Self:
@@ -129,8 +132,11 @@ class Chain(Struct, frozen=True, gc=False):
         return digest_of(link + self.edits[count - 1]) if count else link
 
     def with_edits(self, forms: Mapping[int, Item]) -> Self:
-        earlier, edit, edits = dict(zip(self.edited, self.edits, strict=True)), NO_DIGEST, []
-        for at in (edited := tuple(sorted({*earlier, *forms}))):
+        """Digests before the first of these stay as they are, and so does all that is kept under them."""
+        earlier, edits = dict(zip(self.edited, self.edits, strict=True)), list(self.edits)
+        del edits[bisect_left(self.edited, min(forms)) :]
+        edit, edited = edits[-1] if edits else NO_DIGEST, tuple(sorted({*earlier, *forms}))
+        for at in edited[len(edits) :]:
             form = forms[at].digest if at in forms else NO_DIGEST
             edits.append(edit := digest_of(b"%d:%b%b%b" % (at, edit, earlier.get(at, b""), form)))
         return type(self)(self.links, edited, tuple(edits))
@@ -232,6 +238,7 @@ class Tools(Struct, frozen=True, gc=False):
     tokens: int = 0  # without the deferred ones
     marks: tuple[str, ...] = ()
     deferred: Mapping[str, int] = {}  # the tokens that each takes once it is loaded, by name
+    names: tuple[str, ...] = ()  # of the others
 
 
 class Traits(Struct, frozen=True, gc=False):

@@ -10,6 +10,7 @@ class Action(StrEnum):
     MOVE_VOLATILE = auto()
     INSTRUCTIONS = auto()
     CAP_RESULTS = auto()
+    READ_BACK = auto()
     FOLD = auto()
     TRIM = auto()
     RECALL = auto()

@@ -17,6 +17,7 @@ from prefold_policies.prompt.conversation import Conversation, History, Item, Su
 from prefold_policies.shaping.budget import Budget, budget_for
 from prefold_policies.shaping.cutting import find_cut
 from prefold_policies.shaping.outcomes import Action
+from prefold_policies.shaping.reading_back import answer_asks
 from prefold_policies.workspace import Workspace
 
 ITEM_EFFORT = 4  # planning and rendering copy and walk the list of items a few times
@@ -35,6 +36,8 @@ class Plan(Struct):
     tools: bytes
     history: History
     tainted: int = 0  # how many history items lead up to the last reply to withheld text
+    answers: tuple[int, ...] = ()  # positions of the results that hold turns read back
+    reads: int = 0  # how many asks are answered for the first time
     moved: tuple[str, ...] = ()
     volatile_in_head: bool = False
     excused: int = 0  # tokens in the frozen region that do not count against the budget
@@ -49,7 +52,8 @@ class Plan(Struct):
         if settings.mode is not Mode.POLICY_ONLY:
             return False
         enforced = budget_for(conversation, self.policy, None, in_any_mode=True).fold_at
-        return enforced is not None and conversation.tokens > enforced * settings.fold.trigger
+        outgrown = enforced is not None and conversation.tokens > enforced * settings.fold.trigger
+        return outgrown or any(note.asks for note in conversation.history.notes)
 
     @property
     def may_sort_tools(self) -> bool:
@@ -94,7 +98,9 @@ def plan_prompt(
     has_block = optimise and _order(plan, workspace)
     _instruct(plan, workspace)
     if optimise:
+        uncapped = plan.history
         _cap_results(plan, workspace)
+        answer_asks(plan, uncapped, workspace)
         find_cut(plan, has_block, workspace)
     return plan
 

@@ -7,6 +7,7 @@ from prefold.apis.description import Vendor
 from prefold.apis.format import Draft, Fields, PromptFormat, forbidden
 from prefold.apis.parts import as_dict, opaque_part
 from prefold.apis.rawjson import array_of, dumps, loads, members, object_of, with_members
+from prefold.apis.results import EMPTY
 from prefold.apis.routes import Purpose
 from prefold_policies.prompt.conversation import JsonPath, Kind, Part, Role
 from prefold_policies.shaping.outcomes import Action
@@ -36,6 +37,8 @@ _LONG_LIFETIMES = {"1h", "12h", "24h"}
 
 def read_content(content: Any, path: JsonPath, kind: Kind, ref: str = "") -> tuple[list[Part], bool]:
     """The parts of a string or a list of blocks, and whether any block is of a type that we do not know."""
+    if kind is Kind.RESULT and content in EMPTY:
+        return [Part(kind, "", path, ref=ref)], False
     if isinstance(content, str):
         return [Part(kind, content, path, ref=ref)] if content else [], False
     if not isinstance(content, list):

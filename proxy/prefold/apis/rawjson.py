@@ -113,10 +113,12 @@ def concatenated(first: bytes, second: bytes) -> bytes:
 
 
 def edited(raw: bytes, path: JsonPath, change: Callable[[bytes], bytes]) -> bytes:
-    """`raw` with `change` applied to the value at `path`."""
+    """`raw` with `change` applied to the value at `path`. A last key that is missing is added, as null at first."""
     if not path:
         return change(raw)
     step = path[0]
+    if isinstance(step, str) and len(path) == 1 and step not in member_spans(raw):
+        return with_members(raw, {step: change(b"null")})
     start, end = element_spans(raw)[step] if isinstance(step, int) else member_spans(raw)[step]
     return raw[:start] + edited(raw[start:end], path[1:], change) + raw[end:]
 

@@ -9,6 +9,8 @@ from prefold.apis.deferred import set_aside, with_loaded
 from prefold.apis.format import Fields, PromptFormat
 from prefold.apis.parts import as_dict, marks_in
 from prefold.apis.rawjson import array_of, dumps, edited, elements, loads, object_of
+from prefold.apis.tool_names import names_of
+from prefold_policies.compact.readback.asks import ask_in
 from prefold_policies.memo import Memo
 from prefold_policies.order.tools import canonical_tool, tool_sort_key
 from prefold_policies.prompt.conversation import Item, Tools, digest_of
@@ -102,13 +104,14 @@ class ItemReader:
             tokens = part.tokens + count(part.text) + (count(part.tool) + 1 if part.tool else 0)
             parts.append(replace(part, tokens=tokens))
             documents += [*part.enclosed, *(marked.document for marked in marked_documents(part.text))]
-        content = [(part.kind, part.text, part.tool, part.ref, bool(part.path)) for part in parts]
+        content = [(part.kind, part.text, part.tool, part.ref, bool(part.path), part.failed) for part in parts]
         meaning = (self.format.api, item.role, item.survival.name, item.opens, item.holds, item.closes, content)
         return replace(
             item,
             parts=tuple(parts),
             digest=digest_of(dumps((*meaning, *item.running))),
             tokens=sum([part.tokens for part in parts]) + FRAME_TOKENS * max(len(parts), 1),
+            asks=bool(item.opens) and any(map(ask_in, parts)),
             documents=tuple(dict.fromkeys(documents)),
         )
 
@@ -126,7 +129,7 @@ class ItemReader:
         shown, deferred = set_aside([definition for _, definition, _ in tools])
         tokens = self._count_json(shown) + FRAME_TOKENS + self.format.tool_prompt_tokens
         sizes = {name: self._count_json(definition) for name, definition in deferred.items()}
-        return Tools(raw, raw if in_order else array_of(canonical), tokens, marks, sizes)
+        return Tools(raw, raw if in_order else array_of(canonical), tokens, marks, sizes, names_of(shown))
 
     def _count_json(self, value: object) -> int:
         return self.tokenizer.count(dumps(value).decode())

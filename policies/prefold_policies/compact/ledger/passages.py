@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from prefold_policies.compact.ledger.clients import Purpose, stretches, stretches_of_result
+from prefold_policies.prompt.answers import without_answers
 from prefold_policies.prompt.conversation import DocumentRef, Item, Kind, Part, Role
 from prefold_policies.prompt.markers import split_documents
 
@@ -59,7 +60,9 @@ def _voiced(role: Role, part: Part, text: str) -> Iterator[tuple[Voice, Purpose 
         yield from ((voice, None, stretch) for voice, stretch in _apart_from_thoughts(text))
     else:
         author = Voice.SYSTEM if role is Role.SYSTEM else Voice.USER  # text beside a tool's result is the user's too
-        for purpose, stretch in stretches_of_result(text) if part.kind is Kind.RESULT else stretches(text):
+        for purpose, stretch in (
+            stretches_of_result(without_answers(text)) if part.kind is Kind.RESULT else stretches(text)
+        ):
             voice = author if purpose is Purpose.TYPED else _VOICE_OF_PURPOSE.get(purpose, Voice.CLIENT)
             yield voice, purpose if voice is Voice.CLIENT else None, stretch
 

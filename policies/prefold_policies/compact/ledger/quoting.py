@@ -20,7 +20,11 @@ def escaped(text: str) -> str:
 
 
 def defused(text: str) -> str:
-    return _MARKER.sub("&lt;", text).replace("«", "‹").replace("»", "›")
+    return unmarked(text).replace("«", "‹").replace("»", "›")
+
+
+def unmarked(text: str) -> str:
+    return _MARKER.sub("&lt;", text)
 
 
 def line(position: int, item: Item, clauses: Iterable[Clause], tools: Mapping[str, str], note: str = "") -> str:

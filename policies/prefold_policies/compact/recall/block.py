@@ -7,7 +7,7 @@ from prefold_policies.compact.ledger.quoting import GAP, attributed, escaped
 from prefold_policies.compact.recall.choice import Found, best_sentences
 from prefold_policies.compact.recall.question import question_at
 from prefold_policies.compact.search.index import Hit, Index
-from prefold_policies.compact.search.tools import tool_behind
+from prefold_policies.compact.search.stretches import tool_behind
 from prefold_policies.prompt.conversation import History, source_id
 from prefold_policies.workspace import Workspace
 

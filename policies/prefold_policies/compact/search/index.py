@@ -16,8 +16,9 @@ from zlib import crc32
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from prefold_policies.compact.ledger.passages import Origin, passages
+from prefold_policies.compact.ledger.passages import Origin
 from prefold_policies.compact.search.cutting import pieces
+from prefold_policies.compact.search.stretches import stretches_of
 from prefold_policies.compact.search.terms import terms_of, words_in
 from prefold_policies.prompt.conversation import History
 from prefold_policies.workspace import Workspace
@@ -25,6 +26,8 @@ from prefold_policies.workspace import Workspace
 SEGMENT_TOKENS = 32_000
 SATURATION = 1.2  # BM25's k1
 LENGTH_EFFECT = 0.5  # and its b
+
+Place = tuple[int, int]  # a position, and the index of a part
 
 
 class Hit(Struct, frozen=True, gc=False):
@@ -40,6 +43,10 @@ class Hit(Struct, frozen=True, gc=False):
     @property
     def text(self) -> str:
         return self.whole[self.start : self.end]
+
+    @property
+    def place(self) -> Place:
+        return self.position, self.origin.part
 
 
 class _Segment(Struct, frozen=True, gc=False):
@@ -104,7 +111,7 @@ class Index:
         segment, at = self._segments[which], number - self._firsts[which]
         position = segment.positions[at]
         if position not in self._stretches:
-            self._stretches[position] = passages(self._history.items[position])
+            self._stretches[position] = stretches_of(self._history.items[position])
         origin, whole = self._stretches[position][stretch := segment.stretches[at]]
         return Hit(position, stretch, origin, whole, segment.starts[at], segment.ends[at])
 
@@ -129,7 +136,7 @@ def _indexed(history: History, span: range, chars: int) -> _Segment:
     rows: list[tuple[int, ...]] = []
     by_word: defaultdict[str, list[int]] = defaultdict(list)
     for position in span:
-        for stretch, (_, text) in enumerate(passages(history.items[position])):
+        for stretch, (_, text) in enumerate(stretches_of(history.items[position])):
             for start, end in pieces(text, chars):
                 number, words = len(rows), words_in(text[start:end])
                 rows.append((position, stretch, start, end, len(words)))

@@ -17,6 +17,7 @@ from prefold.apis.rawjson import (
     object_of,
     with_members,
 )
+from prefold.apis.results import with_outcome
 from prefold.apis.routes import Purpose, Route
 from prefold_policies.prompt.conversation import Api, Item, JsonPath, Kind, Part, Role, Survival, Traits
 from prefold_policies.shaping.outcomes import Action
@@ -166,8 +167,11 @@ def _read_response(response: dict[str, Any], path: JsonPath, name: str) -> list[
         [(key, value)] = values.items()
         result = text_part(Kind.RESULT, value, (*path, "response", key), name, name)
     else:
-        result = text_part(Kind.RESULT, values, (*path, "response") if values else (), name, name)
-    return [result, *(opaque_part(part, parts.IMAGE) for part in parts.as_list(response.get("parts")))]
+        result = text_part(
+            Kind.RESULT, values, (*path, "response") if response.get("response") == values else (), name, name
+        )
+    media = [opaque_part(part, parts.IMAGE) for part in parts.as_list(response.get("parts"))]
+    return with_outcome([result, *media], failed=bool(values.get("error")))
 
 
 def _read_media(media: dict[str, Any]) -> Part:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from prefold.apis.parts import FILE, IMAGE, as_dict, as_list, as_text, marks_in, opaque_part, text_part
+from prefold.apis.results import EMPTY, with_outcome
 from prefold_policies.prompt.conversation import Item, JsonPath, Kind, Part, Role, Survival
 
 SIGNED_TYPES = ("thinking", "redacted_thinking")
@@ -67,7 +68,7 @@ class _Blocks:
                 self.closes.append(call_id := as_text(block.get("tool_use_id")))
                 if block.get("status") == "running":
                     self.running.append(call_id)
-                self.read(block.get("content"), (*path, "content"), Kind.RESULT, call_id)
+                self._read_result(block, (*path, "content"), call_id)
             case "search_result":
                 self.read(block.get("content"), (*path, "content"), Kind.DOCUMENT)
             case "document":
@@ -76,6 +77,13 @@ class _Blocks:
                 self.parts.append(opaque_part(block, IMAGE))
             case block_type:
                 self._read_opaque(block, block_type)
+
+    def _read_result(self, block: dict[str, Any], path: JsonPath, call_id: str) -> None:
+        first = len(self.parts)
+        self.read(block.get("content"), path, Kind.RESULT, call_id)
+        if block.get("content") in EMPTY:
+            self.parts.append(Part(Kind.RESULT, "", path, ref=call_id))
+        self.parts[first:] = with_outcome(self.parts[first:], failed=block.get("is_error") is True)
 
     def _read_document(self, block: dict[str, Any], path: JsonPath) -> None:
         source = as_dict(block.get("source"))

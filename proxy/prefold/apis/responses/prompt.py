@@ -6,7 +6,9 @@ from prefold.apis.format import Draft, Fields, forbidden
 from prefold.apis.openai import ROLES, OpenAIFormat, read_content
 from prefold.apis.parts import IMAGE, as_count, as_dict, as_list, as_text, marks_in, opaque_part, text_part
 from prefold.apis.rawjson import array_of, concatenated, dumps, elements, loads, members, object_of
+from prefold.apis.results import with_outcome
 from prefold.apis.routes import Purpose, Route
+from prefold.apis.tool_names import SHELL, names_of, runs_locally
 from prefold_policies.prompt.conversation import Api, Item, Kind, Part, Role, Survival, Traits
 from prefold_policies.shaping.outcomes import Action
 
@@ -45,6 +47,9 @@ class ResponsesFormat(OpenAIFormat):
             # An asynchronous call may be answered many turns later, and must still be there then.
             survival = Survival.STAYS_WITH_ROUND if value.get("async") else Survival.LEAVES
             return Item(raw, Role.ASSISTANT, (call,), opens=(call_id,), survival=survival, continues=True)
+        if item_type in ("shell_call", "local_shell_call") and runs_locally(value):
+            call = text_part(Kind.CALL, value.get("action"), (), SHELL, call_id)
+            return Item(raw, Role.ASSISTANT, (call,), opens=(call_id,), continues=True)
         if item_type in _OUTPUTS:
             return _output(raw, value, call_id or as_text(value.get("id")))
         if item_type == "agent_message":
@@ -119,17 +124,20 @@ def _agent_message(raw: bytes, value: dict[str, Any]) -> Item:
 def _output(raw: bytes, value: dict[str, Any], call_id: str) -> Item:
     output = value.get("output")
     if value["type"] == "shell_call_output":
-        streams = [
-            (at, key, as_text(as_dict(run).get(key)))
-            for at, run in enumerate(as_list(output))
-            for key in ("stdout", "stderr")
-        ]
-        parts = [Part(Kind.RESULT, text, ("output", at, key), ref=call_id) for at, key, text in streams if text]
+        parts = [part for at, run in enumerate(as_list(output)) for part in _shell_run(as_dict(run), at, call_id)]
     elif isinstance(output, str | list):
         parts = read_content(output, ("output",), Kind.RESULT, call_id)[0]
     else:
         parts = [opaque_part(value, IMAGE if value["type"] == "computer_call_output" else None)]
+    parts = with_outcome(parts, failed=value.get("status") in ("failed", "incomplete"))
     return Item(raw, Role.TOOL, tuple(parts), closes=(call_id,), marks=marks_in(*as_list(output)))
+
+
+def _shell_run(run: dict[str, Any], index: int, call_id: str) -> list[Part]:
+    streams = [key for key in ("stdout", "stderr") if as_text(run.get(key))]
+    outcome = as_dict(run.get("outcome"))
+    parts = [Part(Kind.RESULT, run[key], ("output", index, key), ref=call_id) for key in streams]
+    return with_outcome(parts, failed=bool(outcome.get("exit_code")) or outcome.get("type") == "timeout")
 
 
 def _opaque(raw: bytes, value: dict[str, Any], item_type: str, call_id: str) -> Item:
@@ -154,9 +162,9 @@ def _opaque(raw: bytes, value: dict[str, Any], item_type: str, call_id: str) -> 
     # A tool search changes the tools from there on. It and any unknown call need their reasoning and their output.
     if item_type.endswith("_call"):
         return Item(raw, Role.ASSISTANT, parts, survival=Survival.STAYS_WITH_ROUND, continues=True)
-    if item_type.endswith("_output"):
-        return Item(raw, Role.SYSTEM, parts, survival=Survival.STAYS_WITH_ROUND)
-    return Item(raw, Role.SYSTEM, parts, survival=Survival.STAYS)
+    survival = Survival.STAYS_WITH_ROUND if item_type.endswith("_output") else Survival.STAYS
+    loaded = names_of(value.get("tools")) if item_type in ("additional_tools", "tool_search_output") else ()
+    return Item(raw, Role.SYSTEM, parts, survival=survival, loads=loaded)
 
 
 def _ask_for_compaction(draft: Draft, threshold: int) -> None:

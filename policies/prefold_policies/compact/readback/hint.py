@@ -1,0 +1,19 @@
+"""The one sentence in the ledger that tells the model how to ask."""
+
+from functools import lru_cache
+
+from prefold_policies.compact.ledger.quoting import as_label
+from prefold_policies.compact.readback.asks import COMMAND, is_reading_tool, is_shell
+
+
+@lru_cache(maxsize=256)
+def hint_for(tools: tuple[str, ...]) -> str:
+    """Empty if none of these tools can ask. A shell runs backticks inside double quotes, so it teaches single ones."""
+    if readers := sorted(filter(is_reading_tool, tools)):
+        return f"To read earlier turns in full, call {as_label(readers[0])} with ids (m7, m7-m9) or with words to find."
+    if any(map(is_shell, tools)):
+        return (
+            f"To read earlier turns in full, run `echo {COMMAND} m7-m9` in your shell, or search them with "
+            f"`echo {COMMAND} 'plain words'`: the text comes back as the output."
+        )
+    return ""

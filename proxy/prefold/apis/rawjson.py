@@ -11,6 +11,7 @@ from prefold_policies.effort import spend
 from prefold_policies.prompt.conversation import JsonPath
 
 MAX_DEPTH = 200
+VALUE_EFFORT = 15
 PARSES_PER_COUNT = 8  # how many bytes are parsed in the time that counting one takes
 
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -64,6 +65,7 @@ def member_spans(raw: bytes) -> dict[str, tuple[int, int]]:
     """Where each value of an object lies."""
     values, raw = _split(_MEMBERS, raw)
     spans, position = {}, 0
+    spend(VALUE_EFFORT * len(values))
     for key, value in values.items():
         before = _BEFORE_VALUE.match(raw, position)
         if not before or not raw.startswith(value, before.end()):
@@ -77,8 +79,9 @@ def member_spans(raw: bytes) -> dict[str, tuple[int, int]]:
 
 
 def element_spans(raw: bytes) -> list[tuple[int, int]]:
-    spans, position = [], 0
-    for value in _split(_ELEMENTS, raw)[0]:
+    spans, position, values = [], 0, _split(_ELEMENTS, raw)[0]
+    spend(VALUE_EFFORT * len(values))
+    for value in values:
         before = _BEFORE_ELEMENT.match(raw, position)
         assert before
         position = before.end() + len(value)

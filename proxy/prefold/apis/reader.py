@@ -11,6 +11,7 @@ from prefold.apis.parts import as_dict, marks_in
 from prefold.apis.rawjson import array_of, dumps, edited, elements, loads, object_of
 from prefold.apis.tool_names import names_of
 from prefold_policies.compact.readback.asks import ask_in
+from prefold_policies.effort import spend
 from prefold_policies.memo import Memo
 from prefold_policies.order.tools import canonical_tool, tool_sort_key
 from prefold_policies.prompt.conversation import Item, Tools, digest_of
@@ -18,6 +19,7 @@ from prefold_policies.prompt.markers import marked_documents
 from prefold_policies.prompt.tokens import FRAME_TOKENS, Tokenizer
 
 ITEM_BYTES = 500  # an item's own objects, beside its bytes and text
+ITEM_EFFORT = 300  # beside parsing and counting
 
 T = TypeVar("T")
 
@@ -32,6 +34,7 @@ class ItemReader:
         key = (self, raw, field)
         item: Item | None = self._memo.get(key)
         if item is None:
+            spend(ITEM_EFFORT)
             value = as_dict(loads(raw))
             read = self.format.read_system(raw, field, value[field]) if field else self.format.read_item(raw, value)
             self._memo.put(key, item := self._counted(read), 2 * len(raw) + ITEM_BYTES)
@@ -116,6 +119,7 @@ class ItemReader:
         )
 
     def _read_tools(self, raw: bytes) -> Tools:
+        spend(len(raw))
         values = loads(raw, exact=True)
         if not values:
             return Tools(raw, raw)

@@ -44,8 +44,8 @@ def budget_for(
     explicit = _least(settings.budget.max_input_tokens, asked)
     window = share = None
     if profile.window:
-        window = profile.window - traits.output_limit if traits.output_limit < profile.window else profile.window
-        share = min(window, int(profile.window * WINDOW_SHARE))
+        window = _beside_output(profile.window, traits.output_limit)
+        share = prompt_room(profile.window, traits.output_limit)
     fold_at, threshold = _least(explicit, share), None
     offered = conversation.api in profile.compacts_on and traits.compaction_minimum is not None
     if settings.fold.by == "vendor" and offered and fold_at and fold_at >= (traits.compaction_minimum or 0):
@@ -55,6 +55,15 @@ def budget_for(
         return tokens and max(1, int(tokens / factor))
 
     return Budget(factor, explicit, counted(window), counted(share), counted(fold_at), threshold)
+
+
+def prompt_room(window: int, output_limit: int) -> int:
+    """The size past which a model's window calls for a fold."""
+    return min(_beside_output(window, output_limit), int(window * WINDOW_SHARE))
+
+
+def _beside_output(window: int, output_limit: int) -> int:
+    return window - output_limit if output_limit < window else window
 
 
 def _least(first: int | None, second: int | None) -> int | None:

@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefold.apis.beginnings import Beginnings
+from prefold.apis.deferred import with_tools_loaded
 from prefold.apis.format import Draft, PromptFormat
 from prefold.apis.history import read_history
 from prefold.apis.rawjson import array_of, members, object_of
@@ -48,12 +49,13 @@ class Adapter:
     def read(self, split: Split, route: Route, model: str, vocabulary: Vocabulary) -> Conversation:
         reader, fields = self.reader(vocabulary), split.fields
         leading, history = read_history(split, reader, self._beginnings)
+        tools = reader.tools(fields.get("tools", b""))
         return Conversation(
             api=self.format.api,
             model=model,
             system=reader.system_fields(fields) + leading,
-            tools=reader.tools(fields.get("tools", b"")),
-            history=history,
+            tools=tools,
+            history=with_tools_loaded(history, tools),
             traits=self.format.traits(
                 fields, route, history.items[-1] if history.items else leading[-1] if leading else None
             ),

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from prefold.apis.adapter import Outgoing
 from prefold.apis.routes import Purpose
+from prefold.engine.overflow import too_long
 from prefold.engine.reading import Prompt
 from prefold.engine.shaper import Inputs, Shaper
 from prefold.errors import Refusal, not_enforced
@@ -77,9 +78,4 @@ def _shape(shaper: Shaper, inputs: Inputs, report: Report) -> Shaped:
 def _hold_to_budget(prompt: Prompt, shaped: Shaped) -> None:
     rejects = prompt.call.effective.settings.budget.on_overflow == "reject"
     if shaped.overflows and rejects and prompt.call.route.purpose is not Purpose.COUNT:
-        raise Refusal(
-            400,
-            "context_length_exceeded",
-            f"The maximum context length is {shaped.budget} tokens, and prefold cannot bring this prompt below "
-            f"{shaped.layout.total}: it never cuts system text, tools, the first task or the newest user message.",
-        )
+        raise too_long(prompt, shaped)

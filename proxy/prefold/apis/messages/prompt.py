@@ -5,7 +5,7 @@ from typing import Any
 
 from prefold.apis.format import Draft, Fields, PromptFormat, forbidden
 from prefold.apis.messages.blocks import SIGNED_TYPES, read_message
-from prefold.apis.parts import as_count, as_dict, as_list, as_text, marks_in
+from prefold.apis.parts import as_count, as_dict, as_list, as_text, marks_in, with_cache_control
 from prefold.apis.rawjson import (
     array_of,
     concatenated,
@@ -14,7 +14,6 @@ from prefold.apis.rawjson import (
     loads,
     members,
     object_of,
-    with_members,
 )
 from prefold.apis.routes import Purpose, Route
 from prefold_policies.order.tools import is_deferred
@@ -106,12 +105,12 @@ class MessagesFormat(PromptFormat):
         is_blank = last.get("type") == "text" and not as_text(last.get("text")).strip()
         if as_text(last.get("type")) not in _MARKABLE or is_blank or "clear_at" in message:
             return None
-        return object_of(message | {key: array_of([*blocks[:-1], _marked(blocks[-1], lifetime)])})
+        return object_of(message | {key: array_of([*blocks[:-1], with_cache_control(blocks[-1], lifetime)])})
 
     def tools_with_mark(self, tools: bytes, lifetime: str) -> bytes | None:
         listed = as_list(loads(tools or b"[]"))
         loaded = [at for at, tool in enumerate(listed) if as_dict(tool) and not is_deferred(tool)]
-        return edited(tools, (loaded[-1],), lambda tool: _marked(tool, lifetime)) if loaded else None
+        return edited(tools, (loaded[-1],), lambda tool: with_cache_control(tool, lifetime)) if loaded else None
 
     def without_reasoning(self, raw: bytes) -> bytes:
         def unsigned(content: bytes) -> bytes:
@@ -125,11 +124,6 @@ def _is_plain_result(block: dict[str, Any]) -> bool:
     """Search results and references to tools may not be mixed with text."""
     inner = (as_dict(each).get("type") for each in as_list(block.get("content")))
     return block.get("type") == "tool_result" and all(kind in ("text", "image") for kind in inner)
-
-
-def _marked(block: bytes, lifetime: str) -> bytes:
-    mark = {"type": "ephemeral", "ttl": lifetime} if lifetime else {"type": "ephemeral"}
-    return with_members(block, {"cache_control": dumps(mark)})
 
 
 def _let_stale_thinking_drop(draft: Draft) -> None:

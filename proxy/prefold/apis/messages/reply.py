@@ -114,10 +114,8 @@ def _judge_message(message: Json, fitness: Fitness) -> None:
 
 def _error(refusal: Refusal) -> Json:
     kind = _ERROR_TYPES.get(refusal.status, "api_error" if refusal.status >= 500 else "invalid_request_error")
-    message = refusal.message
-    if refusal.code == "context_length_exceeded" and not message.startswith("prompt is too long"):
-        message = f"prompt is too long: {message}"  # the words by which clients know to compact
-    return {"type": "error", "error": {"type": kind, "message": message, "details": {"error_code": refusal.code}}}
+    details = {"error_code": refusal.code}
+    return {"type": "error", "error": {"type": kind, "message": refusal.message, "details": details}}
 
 
 REPLIES = MessagesReplies()

@@ -27,9 +27,3 @@ def test_the_sdk_raises_on_our_error_event(api, events_before):
     begun = b"".join(reply_events(api, text="a b c d e f g")[:events_before])
     with pytest.raises(SDK_ERRORS, match="Cut"):
         read(api, begun + replies_of(api).error_event(Refusal(502, "our_code", "Cut\n\noff.")), stream=True)
-
-
-def test_an_overflow_has_the_words_that_anthropic_clients_look_for():
-    assert b'"prompt is too long: Over.' in replies_of(Api.MESSAGES).error_body(
-        Refusal(400, "context_length_exceeded", "Over.")
-    )

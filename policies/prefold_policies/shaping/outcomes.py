@@ -35,3 +35,8 @@ class Caution(StrEnum):
     STORE_UNAVAILABLE = auto()
     UNREADABLE_BODY = auto()
     FAILED_OPEN = auto()
+    RETRIED_WITHOUT_MARKS = auto()
+    RETRIED_WITHOUT_USAGE = auto()
+    RETRIED_WITHOUT_BINDING = auto()
+    RETRIED_WITHOUT_COMPACTION = auto()
+    RETRIED_TIGHTER = auto()

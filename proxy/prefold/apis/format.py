@@ -9,6 +9,7 @@ from msgspec import Struct, field
 
 from prefold.apis.parts import as_dict, as_list, as_text
 from prefold.apis.rawjson import array_of, concatenated, dumps, elements, loads, members, object_of
+from prefold.apis.refusals import Wording
 from prefold.apis.routes import Route
 from prefold.errors import Refusal
 from prefold_policies.policy.settings import Settings
@@ -57,6 +58,7 @@ def forbidden(what: str, code: str = "provider_storage_forbidden") -> Refusal:
 
 class PromptFormat(ABC):
     api: ClassVar[Api]
+    refusals: ClassVar[Wording]
     history_field: ClassVar[str]
     system_fields: ClassVar[tuple[str, ...]] = ()
     schema_fields: ClassVar[tuple[str, ...]]  # these hold an output schema, or tools in an older form

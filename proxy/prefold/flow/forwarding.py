@@ -39,15 +39,16 @@ class Forwarding:
         """By a model, as opposed to an error or a count."""
         return self._call.route.purpose is not Purpose.COUNT and 200 <= reply.status < 300
 
-    async def relay(self, reply: Reply, outgoing: Outgoing, lookup: Lookup) -> web.StreamResponse:
+    async def relay(self, reply: Reply, outgoing: Outgoing, lookup: Lookup, begun: bytes = b"") -> web.StreamResponse:
+        """`begun` has been read from the reply already."""
         exchange, call, slot = self._exchange, self._call, lookup.slot
         replies, guards, enforced = wire_of(call.route, call.api).replies, call.effective.guards, not call.observed
         if not self.was_answered(reply):
             if slot:
                 exchange.cache = replace(exchange.cache, reason=Reason.STATUS)
-            return await Relay(self._request, exchange, reply, replies).run(decoded=True)
+            return await Relay(self._request, exchange, reply, replies, begun=begun).run(decoded=True)
         watcher = ReplyWatcher(replies, guards, hide_usage=outgoing.hides_usage, enforce=enforced, judge=bool(slot))
-        relay = Relay(self._request, exchange, reply, replies, watcher)
+        relay = Relay(self._request, exchange, reply, replies, watcher, begun)
         keep = slot.settings.max_bytes if slot else 0
         try:
             return await relay.run(decoded=True, guarded=enforced and bool(guards), keep=keep)

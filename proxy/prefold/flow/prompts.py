@@ -7,13 +7,15 @@ from aiohttp import web
 
 from prefold.apis.adapter import Outgoing
 from prefold.apis.routes import Purpose
-from prefold.engine.preparing import inputs_of, prepare
+from prefold.engine.preparing import Prepared, inputs_of, prepare
 from prefold.engine.reading import Prompt, open_call, read_prompt
 from prefold.extraction.extractor import Assistance
 from prefold.flow.bodies import Body
 from prefold.flow.forwarding import Forwarding
+from prefold.flow.opening import NOTHING_READ
 from prefold.flow.reporting import report_headers
 from prefold.flow.response_cache import Lookup, StoredReply
+from prefold.flow.safety_net import SafetyNet
 from prefold.flow.services import Services
 from prefold.request.access import destination_of
 from prefold.request.call import Call
@@ -44,14 +46,21 @@ class PromptFlow:
             return self._cached(lookup.reply)
 
         assistance = services.extractor.assist(exchange.id, call, destination, checked, exchange.report)
-        outgoing = await self._prepare(prompt, checked, assistance) if prompt else Outgoing(content)
+        preparer = partial(self._prepare, checked, assistance)
+        net = prompt and SafetyNet(services.lessons, exchange, destination, prompt, preparer)
+        prepared = await net.first_try() if net else Prepared(Outgoing(content), 0, None)
         exchange.delivery.added_seconds = time.perf_counter() - began
 
         forwarding = Forwarding(services, self._request, exchange, call, destination)
-        async with await forwarding.send(outgoing) as reply:
-            if assistance and forwarding.was_answered(reply):
-                assistance.read_ahead(self._request)
-            return await forwarding.relay(reply, outgoing, lookup)
+        while True:
+            async with await forwarding.send(prepared.outgoing) as reply:
+                opening = await net.open(reply, prepared) if net else NOTHING_READ
+                if net and opening.error and (again := await net.next_try(opening.error, prepared)):
+                    prepared = again
+                    continue
+                if assistance and forwarding.was_answered(reply):
+                    assistance.read_ahead(self._request)
+                return await forwarding.relay(reply, prepared.outgoing, lookup, opening.read)
 
     async def _read(self, policy: Policy, caller: Caller, content: bytes) -> tuple[Call, Destination, Prompt | None]:
         services, exchange = self._services, self._exchange
@@ -89,16 +98,13 @@ class PromptFlow:
         exchange.tokens_sent, exchange.delivery.status, exchange.delivery.usage = 0, 200, reply.usage
         return web.Response(body=reply.body, headers={"Content-Type": reply.content_type, **report_headers(exchange)})
 
-    async def _prepare(self, prompt: Prompt, checked: Checked, assistance: Assistance | None) -> Outgoing:
+    async def _prepare(
+        self, checked: Checked, assistance: Assistance | None, prompt: Prompt, may_ask: bool
+    ) -> Prepared:
         shaper, exchange = self._services.shaper, self._exchange
         run = partial(self._services.threads.run, exchange.body_bytes)
         inputs = inputs_of(prompt, checked.standing)
         if assistance:
             inputs = inputs_of(prompt, checked.standing, await assistance.findings_for(shaper, inputs, run))
-        asks = inputs.policy.settings.ask_for_usage
-        prepared = await run(partial(prepare, shaper, prompt, inputs, exchange.report, ask_for_usage=asks))
-        exchange.shaped = prepared.shaped
-        if prepared.refusal:
-            raise prepared.refusal
-        exchange.tokens_sent = prepared.tokens
-        return prepared.outgoing
+        asks = may_ask and inputs.policy.settings.ask_for_usage
+        return await run(partial(prepare, shaper, prompt, inputs, exchange.report, ask_for_usage=asks))

@@ -8,6 +8,7 @@ from prefold.config.policy_file import PolicyFile
 from prefold.engine.shaper import Shaper
 from prefold.extraction.extractor import Extractor
 from prefold.flow.bodies import Intake
+from prefold.flow.lessons import Lessons
 from prefold.flow.response_cache import ResponseCache
 from prefold.flow.threads import Threads
 from prefold.flow.unknown_models import UnknownModels
@@ -27,4 +28,5 @@ class Services:
     upstream: Sender
     accountant: Accountant
     extractor: Extractor
+    lessons: Lessons = field(default_factory=Lessons)
     unknown_models: UnknownModels = field(default_factory=UnknownModels)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from prefold.apis.chat.refusals import REFUSALS
 from prefold.apis.format import Draft, Fields, PromptFormat
 from prefold.apis.openai import ROLES, OpenAIFormat, read_content
 from prefold.apis.parts import as_count, as_dict, as_list, as_text, marks_in, opaque_part, text_part, with_cache_control
@@ -19,6 +20,7 @@ _REASONING_OFF = ("none", {"effort": "none"}, {"enabled": False}, {"type": "disa
 
 class ChatFormat(OpenAIFormat):
     api = Api.CHAT
+    refusals = REFUSALS
     history_field = "messages"
     schema_fields = ("response_format", "functions")
     markable_types = frozenset({"text", "image_url", "file", "input_audio"})

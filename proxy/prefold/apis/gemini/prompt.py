@@ -5,6 +5,7 @@ from typing import Any
 
 from prefold.apis import parts
 from prefold.apis.format import Draft, Fields, PromptFormat, forbidden
+from prefold.apis.gemini.refusals import REFUSALS
 from prefold.apis.parts import as_count, as_dict, as_text, opaque_part, text_part
 from prefold.apis.rawjson import (
     Unreadable,
@@ -36,6 +37,7 @@ _MEDIA_TOKENS = {"image": parts.IMAGE, "audio": parts.AUDIO}
 
 class GeminiFormat(PromptFormat):
     api = Api.GEMINI
+    refusals = REFUSALS
     history_field = "contents"
     system_fields = _SYSTEM
     schema_fields = ("generationConfig", "generation_config")

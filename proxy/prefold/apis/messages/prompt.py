@@ -5,6 +5,7 @@ from typing import Any
 
 from prefold.apis.format import Draft, Fields, PromptFormat, forbidden
 from prefold.apis.messages.blocks import SIGNED_TYPES, read_message
+from prefold.apis.messages.refusals import REFUSALS
 from prefold.apis.parts import as_count, as_dict, as_list, as_text, marks_in, with_cache_control
 from prefold.apis.rawjson import (
     array_of,
@@ -31,6 +32,7 @@ _MARKABLE = {"text", "image", "document", "search_result", "tool_use", "tool_res
 
 class MessagesFormat(PromptFormat):
     api = Api.MESSAGES
+    refusals = REFUSALS
     history_field = "messages"
     system_fields = ("system",)
     schema_fields = ("output_config", "output_format")

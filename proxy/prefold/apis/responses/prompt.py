@@ -6,6 +6,7 @@ from prefold.apis.format import Draft, Fields, forbidden
 from prefold.apis.openai import ROLES, OpenAIFormat, read_content
 from prefold.apis.parts import IMAGE, as_count, as_dict, as_list, as_text, marks_in, opaque_part, text_part
 from prefold.apis.rawjson import array_of, concatenated, dumps, elements, loads, members, object_of
+from prefold.apis.responses.refusals import REFUSALS
 from prefold.apis.results import with_outcome
 from prefold.apis.routes import Purpose, Route
 from prefold.apis.tool_names import SHELL, names_of, runs_locally
@@ -25,6 +26,7 @@ _SERVER_CALLS = {"web_search_call", "file_search_call", "code_interpreter_call",
 
 class ResponsesFormat(OpenAIFormat):
     api = Api.RESPONSES
+    refusals = REFUSALS
     history_field = "input"
     system_fields = ("instructions",)
     schema_fields = ("text",)

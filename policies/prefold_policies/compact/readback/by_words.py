@@ -1,19 +1,16 @@
 """Answers an ask for words: the passages that match best, whole, in the order in which they were written."""
 
-from collections.abc import Collection, Iterator
-from heapq import nsmallest
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
 from prefold_policies.compact.readback.page import Excerpt, page, quoted, texts_of
-from prefold_policies.compact.search.index import Hit, Index, Place
-from prefold_policies.compact.search.terms import terms_in
+from prefold_policies.compact.readback.ranking import PASSAGE_CHARS, matches
+from prefold_policies.compact.search.index import Hit, Place
 from prefold_policies.prompt.conversation import History, source_id
 from prefold_policies.workspace import Workspace
 
-PASSAGE_CHARS = 600
-CANDIDATES = 200
-TRAILING = 0.2  # a passage that scores below this share of the best is not worth its price
+ANSWERS_IN_SIGHT = 2  # a fold nearly always leaves the newest turns, to this many times an answer's size
 FURTHER = 6  # how many of the turns that did not fit are named
 NO_MATCH = "No earlier turn has those words. Try others, or ask for turns by id, such as m1-m3."
 
@@ -26,7 +23,7 @@ def passages_with(
     chosen: list[Excerpt] = []
     left_out: dict[int, None] = {}
     seen = set()
-    for hit in matches(history, words, before, skipped, workspace):
+    for hit in matches(history, words, before, ANSWERS_IN_SIGHT * max_tokens, skipped, workspace):
         if len(hit.text) > PASSAGE_CHARS // 3 and hit.text in seen:  # a file that was read again
             continue
         seen.add(hit.text)
@@ -41,23 +38,6 @@ def passages_with(
     if not chosen:
         return NO_MATCH
     return page([quoted(history, excerpt) for excerpt in _joined(chosen)], _further(list(left_out)))
-
-
-def matches(
-    history: History, words: str, before: int, skipped: Collection[Place], workspace: Workspace
-) -> Iterator[Hit]:
-    """Best first, and the older first where they tie."""
-    index, best = Index(history, range(before), PASSAGE_CHARS, workspace), 0.0
-    scores = index.scores(terms_in(words))
-    for number in nsmallest(CANDIDATES, scores, key=lambda number: (-scores[number], number)):
-        if scores[number] < TRAILING * best:
-            break
-        if (hit := index.hit(number)).place not in skipped:
-            best = best or scores[number]
-            yield hit
-    if not best:  # signs, a part of a word, or only the commonest words: these can be found letter for letter
-        literal, hits = words.casefold(), map(index.hit, range(len(index)))
-        yield from (hit for hit in hits if literal in hit.text.casefold() and hit.place not in skipped)
 
 
 def _located(history: History, hit: Hit) -> Excerpt:

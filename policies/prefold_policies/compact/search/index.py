@@ -25,7 +25,7 @@ from prefold_policies.workspace import Workspace
 
 SEGMENT_TOKENS = 32_000
 SATURATION = 1.2  # BM25's k1
-LENGTH_EFFECT = 0.5  # and its b
+LENGTH_EFFECT = 0.75  # and its b
 
 Place = tuple[int, int]  # a position, and the index of a part
 
@@ -105,15 +105,22 @@ class Index:
                     scores[first + number] += most * times / (times + SATURATION * length)
         return scores
 
+    def position(self, number: int) -> int:
+        segment, at = self._found(number)
+        return segment.positions[at]
+
     def hit(self, number: int) -> Hit:
         """Its text is read from the history again."""
-        which = bisect_right(self._firsts, number) - 1
-        segment, at = self._segments[which], number - self._firsts[which]
+        segment, at = self._found(number)
         position = segment.positions[at]
         if position not in self._stretches:
             self._stretches[position] = stretches_of(self._history.items[position])
         origin, whole = self._stretches[position][stretch := segment.stretches[at]]
         return Hit(position, stretch, origin, whole, segment.starts[at], segment.ends[at])
+
+    def _found(self, number: int) -> tuple[_Segment, int]:
+        which = bisect_right(self._firsts, number) - 1
+        return self._segments[which], number - self._firsts[which]
 
 
 def _divided(history: History, span: range) -> Iterator[range]:

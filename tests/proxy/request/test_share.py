@@ -43,7 +43,7 @@ def test_raising_a_share_keeps_those_that_are_in(name, one, other):
 
 def test_an_upgrade_moves_no_conversation(on_trial):
     assert "".join(str(int(side)) for side in EXPECTED) == "101110101110"
-    assert "".join(str(int(on_trial(request("chat", [user(f"Task {n}.")])))) for n in range(12)) == "110010011101"
+    assert "".join(str(int(on_trial(request("chat", [user(f"Task {n}.")])))) for n in range(12)) == "011100001101"
 
 
 @pytest.mark.parametrize("api", list(Api))

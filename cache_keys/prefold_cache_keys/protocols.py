@@ -11,6 +11,7 @@ FORMAT = 1  # of the tables and keys; a store that a later release has written i
 MINTED_SECONDS = 30 * 86_400
 MAX_RECORDS = 1_000_000
 TOTALS_SECONDS = 90 * 86_400
+DAYS_SECONDS = 1100 * 86_400
 TEXT_LOW_WATER = 0.9  # a tenant's text is cut to this share of its limit, so that cuts are rare
 
 TotalsKey = tuple[int, *tuple[str, ...]]  # the Unix time at which an hour began, then any labels
@@ -101,6 +102,7 @@ class Record(Struct, frozen=True, gc=False):
     documents: tuple[str, ...]
     payload: bytes
     has_text: bool = False  # a purge finds text through its record, so that record is never dropped early
+    tags: tuple[str, ...] = ()  # each on one line; they only find the record, and need not come back with it
 
 
 class Page(Struct, frozen=True):
@@ -116,15 +118,25 @@ class RecordStore(Protocol):
 
     async def get(self, request_id: str) -> Record | None: ...
 
-    async def find(self, label: Label | None, limit: int, cursor: str | None = None) -> Page:
-        """The records of a tenant, a principal or a document; with no label, all of them."""
+    async def find(
+        self, label: Label | None, limit: int, cursor: str | None = None, tags: Sequence[str] = (), since: float = 0
+    ) -> Page:
+        """The records of a tenant, a principal or a document, or with no label of all, that have every one of `tags`.
+
+        With tags, a page may be short and yet have a next one.
+        """
 
     async def delete(self, records: Sequence[Record]) -> int: ...
 
     async def add_totals(self, totals: Totals) -> None: ...
 
-    async def totals(self, since: float) -> dict[TotalsKey, dict[str, float]]:
-        """The sums for each hour that began at or after `since`, over all replicas, kept for TOTALS_SECONDS."""
+    async def totals(self, since: float, until: float) -> dict[TotalsKey, dict[str, float]]:
+        """The sums for each hour that began in that time, over all replicas, kept for TOTALS_SECONDS."""
+
+    async def put_day(self, day: int, sums: bytes) -> None:
+        """`day` is the Unix time at which it began. Kept for DAYS_SECONDS."""
+
+    async def days(self, days: Sequence[int]) -> list[bytes | None]: ...
 
     async def put_texts(self, tenant: str, texts: Mapping[str, bytes], expires: float, max_bytes: int) -> None:
         """A key that is there already is only kept for longer. Past `max_bytes`, the tenant's oldest text goes."""
@@ -142,6 +154,11 @@ def microseconds(time: float) -> int:
     return round(time * 1e6)
 
 
+def cursor_at(time: float) -> str:
+    """For the records before that moment."""
+    return f"{microseconds(time):016d}:"
+
+
 def cursor_of(record: Record) -> str:
     """Sorts as (time, id) does."""
-    return f"{microseconds(record.time):016d}:{record.id}"
+    return cursor_at(record.time) + record.id

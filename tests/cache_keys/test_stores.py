@@ -177,8 +177,12 @@ async def test_totals_add_up_over_replicas(replicas):
         {(hour, "支持", "gpt"): {"requests": 2, "saved": -0.25}, (hour - 3600, "a", "b"): {"requests": 1}}
     )
     await other.add_totals({(hour, "支持", "gpt"): {"requests": 3}})
-    assert await one.totals(hour - 3599) == {(hour, "支持", "gpt"): {"requests": 5, "saved": -0.25}}
-    assert len(await other.totals(hour - 3600)) == 2
+    assert await one.totals(hour - 3599, hour + 1) == {(hour, "支持", "gpt"): {"requests": 5, "saved": -0.25}}
+    assert len(await other.totals(hour - 3600, hour + 1)) == 2
+    assert len(await other.totals(hour - 3600, hour)) == 1
+
+    await one.put_day(hour, b"sums")
+    assert await other.days([hour - 86_400, hour]) == [None, b"sums"]
 
 
 async def test_text_is_kept_once_for_each_tenant_and_the_oldest_goes_first(replicas):

@@ -1,5 +1,6 @@
 """Audit records and the dashboard's counters in Redis."""
 
+import hashlib
 import json
 import time
 from collections import defaultdict
@@ -10,19 +11,24 @@ import msgspec
 
 from prefold_cache_keys.breaker import Breakers
 from prefold_cache_keys.protocols import (
+    DAYS_SECONDS,
     TOTALS_SECONDS,
     Page,
     Record,
     StoreUnavailable,
     Totals,
     TotalsKey,
+    cursor_at,
     cursor_of,
 )
 from prefold_cache_keys.redis.server import Command, Server, milliseconds, script
 from prefold_cache_keys.redis.texts import RedisTexts
 from prefold_cache_keys.scopes import Label, labels_of
 
+Index = Label | str | None  # a string is a tag, and None stands for all records
+
 _HOUR = 3600
+_SIFT_BATCH, _MAX_PASSED = 200, 10_000  # records, in a search by more than one index
 _decode_record = msgspec.msgpack.Decoder(Record).decode
 
 # An index is a sorted set of "<cursor> <expiry>", ordered by its text. Each write drops some that have expired.
@@ -57,9 +63,9 @@ class RedisRecords(RedisTexts):
     async def add(self, records: Sequence[Record]) -> None:
         now = time.time()
         commands: list[Command] = []
-        for label, listed in _by_label(records).items():
+        for index, listed in _by_index(records).items():
             ttl = milliseconds(max(record.expires for record in listed) - now)
-            commands.append(script(_INDEX, [self._index(label)], int(now), ttl, *map(_member, listed)))
+            commands.append(script(_INDEX, [self._index(index)], int(now), ttl, *map(_member, listed)))
         for record in records:
             ttl = milliseconds(record.expires - now)
             commands.append(("SET", self._record(record.id), msgspec.msgpack.encode(record), "PX", ttl))
@@ -73,21 +79,31 @@ class RedisRecords(RedisTexts):
     async def get(self, request_id: str) -> Record | None:
         return next(iter(await self._get_many([request_id])), None)
 
-    async def find(self, label: Label | None, limit: int, cursor: str | None = None) -> Page:
+    async def find(
+        self, label: Label | None, limit: int, cursor: str | None = None, tags: Sequence[str] = (), since: float = 0
+    ) -> Page:
+        index, wanted = await self._smallest_index(label, tags), {label, *tags}
         found: list[Record] = []
-        before = f"({cursor}" if cursor else "+"
+        before, oldest = f"({cursor}" if cursor else "+", f"[{cursor_at(since)}"
+        count, passed = max(limit + 1, _SIFT_BATCH if tags else 0), 0
         while len(found) <= limit:
-            [members] = await self._admin([("ZREVRANGEBYLEX", self._index(label), before, "-", "LIMIT", 0, limit + 1)])
+            if passed >= _MAX_PASSED:
+                return Page(found, before[1:])
+            [members] = await self._admin([("ZREVRANGEBYLEX", index, before, oldest, "LIMIT", 0, count)])
             cursors = [member.decode().rpartition(" ")[0] for member in members]
-            found += await self._get_many([listed.partition(":")[2] for listed in cursors])
-            if len(members) <= limit:
+            for record in await self._get_many([listed.partition(":")[2] for listed in cursors]):
+                if wanted.issubset(_indexes_of(record)):
+                    found.append(record)
+                else:
+                    passed += 1
+            if len(members) < count:
                 break
             before = f"({cursors[-1]}"
         return Page(found[:limit], cursor_of(found[limit - 1]) if len(found) > limit else None)
 
     async def delete(self, records: Sequence[Record]) -> int:
         commands: list[Command] = [("DEL", self._record(record.id)) for record in records]
-        commands += [("ZREM", self._index(label), *map(_member, some)) for label, some in _by_label(records).items()]
+        commands += [("ZREM", self._index(index), *map(_member, some)) for index, some in _by_index(records).items()]
         return sum((await self._admin(commands))[: len(records)])
 
     async def add_totals(self, totals: Totals) -> None:
@@ -99,10 +115,10 @@ class RedisRecords(RedisTexts):
         commands += [("EXPIREAT", self._totals(hour), hour + TOTALS_SECONDS) for hour in {key[0] for key in totals}]
         await self._write(commands)
 
-    async def totals(self, since: float) -> dict[TotalsKey, dict[str, float]]:
+    async def totals(self, since: float, until: float) -> dict[TotalsKey, dict[str, float]]:
         now = int(time.time())
         first = int(max(since, now - TOTALS_SECONDS) // _HOUR) * _HOUR
-        hours = [hour for hour in range(first, now + _HOUR, _HOUR) if hour >= since]
+        hours = [hour for hour in range(first, now + _HOUR, _HOUR) if since <= hour < until]
         found: dict[TotalsKey, dict[str, float]] = {}
         for hour, sums in zip(
             hours, await self._admin([("HGETALL", self._totals(hour)) for hour in hours]), strict=True
@@ -112,6 +128,17 @@ class RedisRecords(RedisTexts):
                 found.setdefault((hour, *map(str, labels)), {})[name] = float(value)
         return found
 
+    async def put_day(self, day: int, sums: bytes) -> None:
+        await self._write([("SET", self._day(day), sums, "EXAT", day + DAYS_SECONDS)])
+
+    async def days(self, days: Sequence[int]) -> list[bytes | None]:
+        return await self._admin([("GET", self._day(day)) for day in days])
+
+    async def _smallest_index(self, label: Label | None, tags: Sequence[str]) -> str:
+        keys = [self._index(index) for index in (*tags, label)]
+        sizes = await self._admin([("ZCARD", key) for key in keys]) if tags else [0]
+        return keys[sizes.index(min(sizes))]
+
     async def _get_many(self, request_ids: Sequence[str]) -> list[Record]:
         stored = await self._admin([("GET", self._record(request_id)) for request_id in request_ids])
         records, now = map(_decode_record, filter(None, stored)), time.time()
@@ -120,18 +147,27 @@ class RedisRecords(RedisTexts):
     def _record(self, request_id: str) -> str:
         return f"{self._server.prefix}:record:{request_id}"
 
-    def _index(self, label: Label | None) -> str:
-        return f"{self._server.prefix}:records:{label.digest if label else 'all'}"
+    def _index(self, index: Index) -> str:
+        if isinstance(index, str):
+            return f"{self._server.prefix}:records:tag:{hashlib.sha256(index.encode()).hexdigest()[:32]}"
+        return f"{self._server.prefix}:records:{index.digest if index else 'all'}"
+
+    def _day(self, day: int) -> str:
+        return f"{self._server.prefix}:days:{day}"
 
     def _totals(self, hour: int) -> str:
         return f"{self._server.prefix}:totals:{hour}"
 
 
-def _by_label(records: Sequence[Record]) -> dict[Label | None, list[Record]]:
-    found: dict[Label | None, list[Record]] = defaultdict(list)
+def _indexes_of(record: Record) -> tuple[Index, ...]:
+    return None, *labels_of(record.tenant, record.principal, record.documents), *record.tags
+
+
+def _by_index(records: Sequence[Record]) -> dict[Index, list[Record]]:
+    found: dict[Index, list[Record]] = defaultdict(list)
     for record in records:
-        for label in (None, *labels_of(record.tenant, record.principal, record.documents)):
-            found[label].append(record)
+        for index in _indexes_of(record):
+            found[index].append(record)
     return found
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from prefold_cache_keys.breaker import Breakers
 from prefold_cache_keys.epochs import new_generation
 from prefold_cache_keys.protocols import (
+    DAYS_SECONDS,
     TEXT_LOW_WATER,
     TOTALS_SECONDS,
     Page,
@@ -53,11 +54,25 @@ CREATE TRIGGER shrink AFTER DELETE ON texts BEGIN
     UPDATE tenants SET bytes = bytes - length(old.body) WHERE tenant = old.tenant;
 END
 """
+_ADDITIONS = {
+    # One narrow row for each record, in order of time. That is cheap to write, and quick enough to scan.
+    "tags": """
+        CREATE TABLE tags (time INTEGER, id TEXT, lines TEXT, PRIMARY KEY (time, id)) WITHOUT ROWID;
+        CREATE TRIGGER untag AFTER DELETE ON records BEGIN DELETE FROM tags WHERE time = old.time AND id = old.id; END
+    """,
+    "days": "CREATE TABLE days (day INTEGER PRIMARY KEY, sums BLOB)",
+}
 _SOURCES = {
     None: "records WHERE true",
     Facet.TENANT: "records WHERE tenant = :label",
     Facet.PRINCIPAL: "records WHERE principal = :label",
     Facet.DOCUMENT: "uses CROSS JOIN records USING (id, time) WHERE document = :label",
+}
+_TAGGED_SOURCES = {
+    None: "tags CROSS JOIN records USING (id, time) WHERE true",
+    Facet.TENANT: "tags CROSS JOIN records USING (id, time) WHERE instr(lines, :tenant) AND +tenant = :label",
+    Facet.PRINCIPAL: "records CROSS JOIN tags USING (id, time) WHERE principal = :label",
+    Facet.DOCUMENT: "uses CROSS JOIN tags USING (id, time) CROSS JOIN records USING (id, time) WHERE document = :label",
 }
 _COLUMNS = "id, time, expires, tenant, principal, documents, payload, has_text"
 _PUT_TEXTS = """
@@ -69,7 +84,7 @@ _LISTED = "(SELECT value FROM json_each(?))"
 
 class SqliteRecords(Database):
     def __init__(self, folder: Path, breakers: Breakers, max_records: int) -> None:
-        super().__init__(folder / "records.sqlite3", Layout(_SCHEMA))
+        super().__init__(folder / "records.sqlite3", Layout(_SCHEMA, additions=_ADDITIONS))
         self._max_records = max_records
         self._writes, self._admin, self._sweeps = breakers.record_writes, breakers.admin, breakers.sweeps
 
@@ -81,12 +96,17 @@ class SqliteRecords(Database):
         rows = await self._attempt(self._admin, lambda db: db.execute(query, (request_id, time.time())).fetchall())
         return _record(*rows[0]) if rows else None
 
-    async def find(self, label: Label | None, limit: int, cursor: str | None = None) -> Page:
+    async def find(
+        self, label: Label | None, limit: int, cursor: str | None = None, tags: Sequence[str] = (), since: float = 0
+    ) -> Page:
         before, _, last = (cursor or f"{2**62}:").partition(":")
+        lines = {f"tag{number}": _lines(tag) for number, tag in enumerate(tags)}
         query = f"""
-            SELECT {_COLUMNS} FROM {_SOURCES[label.facet if label else None]}
+            SELECT {_COLUMNS} FROM {(_TAGGED_SOURCES if tags else _SOURCES)[label.facet if label else None]}
+            {" ".join(f"AND instr(lines, :{name})" for name in lines)} AND time >= :since
             AND (time, id) < (:before, :last) AND +expires > :now ORDER BY time DESC, id DESC LIMIT {limit + 1:d}"""
         values = {"label": label and label.id, "before": int(before), "last": last, "now": time.time()}
+        values |= {"since": microseconds(since), "tenant": label and _lines(label.id), **lines}
         found = await self._attempt(self._admin, lambda db: [_record(*row) for row in db.execute(query, values)])
         return Page(found[:limit], cursor_of(found[limit - 1]) if len(found) > limit else None)
 
@@ -111,14 +131,23 @@ class SqliteRecords(Database):
 
         await self._call(self._writes, add)
 
-    async def totals(self, since: float) -> dict[TotalsKey, dict[str, float]]:
+    async def totals(self, since: float, until: float) -> dict[TotalsKey, dict[str, float]]:
         def read(db: Connection) -> dict[TotalsKey, dict[str, float]]:
-            found: dict[TotalsKey, dict[str, float]] = {}
-            for hour, labels, name, value in db.execute("SELECT * FROM totals WHERE hour >= ?", (since,)):
-                found.setdefault((hour, *json.loads(labels)), {})[name] = value
-            return found
+            query = "SELECT * FROM totals WHERE hour >= ? AND hour < ?"
+            found: dict[tuple[int, str], dict[str, float]] = {}
+            for hour, labels, name, value in db.execute(query, (since, until)):
+                found.setdefault((hour, labels), {})[name] = value
+            return {(hour, *map(str, json.loads(labels))): sums for (hour, labels), sums in found.items()}
 
         return await self._attempt(self._admin, read)
+
+    async def put_day(self, day: int, sums: bytes) -> None:
+        await self._call(self._writes, lambda db: db.execute("REPLACE INTO days VALUES (?, ?)", (day, sums)).rowcount)
+
+    async def days(self, days: Sequence[int]) -> list[bytes | None]:
+        query, listed = f"SELECT * FROM days WHERE day IN {_LISTED}", json.dumps(list(days))
+        found = await self._attempt(self._admin, lambda db: dict(db.execute(query, (listed,))))
+        return [found.get(day) for day in days]
 
     async def put_texts(self, tenant: str, texts: Mapping[str, bytes], expires: float, max_bytes: int) -> None:
         def put(db: Connection) -> None:
@@ -157,7 +186,7 @@ class SqliteRecords(Database):
 
 
 def _add(records: Sequence[Record], db: Connection) -> None:
-    rows, uses = [], []
+    rows, uses, tags = [], [], []
     for record in records:
         at, documents = microseconds(record.time), None
         if record.documents:
@@ -165,9 +194,15 @@ def _add(records: Sequence[Record], db: Connection) -> None:
             uses += [(document, at, record.id) for document in record.documents]
         owners = record.tenant, record.principal, documents
         rows.append((record.id, at, record.expires, *owners, record.payload, record.has_text))
+        tags.append((at, record.id, _lines(record.tenant, *record.tags)))
     with transaction(db):
         insert(db, "INSERT OR IGNORE INTO records VALUES {}", rows)
         insert(db, "INSERT OR IGNORE INTO uses VALUES {}", uses)
+        insert(db, "INSERT OR IGNORE INTO tags VALUES {}", tags)
+
+
+def _lines(*tags: str) -> str:
+    return "\n" + "\n".join(tags) + "\n"
 
 
 def _record(*row: Any) -> Record:
@@ -209,6 +244,7 @@ def _delete_surplus(max_records: int, db: Connection) -> int:
     now = time.time()
     [(newest,)] = db.execute("SELECT coalesce(max(rowid), 0) FROM records")
     db.execute("DELETE FROM totals WHERE hour < ?", (now - TOTALS_SECONDS,))
+    db.execute("DELETE FROM days WHERE day < ?", (now - DAYS_SECONDS,))
     return sum(
         db.execute(
             f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {condition} LIMIT ?)", values

@@ -20,8 +20,7 @@ class Explained(NamedTuple):
 
 
 def explained(policy: Policy, effective: EffectivePolicy, model: str) -> Iterator[Explained]:
-    document = policy.document
-    rules = dict(zip(document.rule_names, document.rules, strict=True))
+    document, rules = policy.document, policy.rules_by_name
     layers = [("defaults", document.defaults), *((f"rule {name}", rules[name].set) for name in effective.rules)]
     origins = {path: origin for origin, settings in layers for path in spelled_out(settings)}
     for path, value in _leaves(effective.settings):

@@ -42,6 +42,7 @@ class Policy:
 
         rules = document.rules
         self._rule_names = document.rule_names
+        self.rules_by_name = dict(zip(self._rule_names, rules, strict=True))
         self._shares = {at: rule.match.share for at, rule in enumerate(rules) if rule.match.share is not None}
         self._trials = sum(1 << position for position in self._shares)
         # A trial closes no route: a caller can choose its side.

@@ -11,6 +11,7 @@ import structlog
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from prefold.accounting.archive import Archive
 from prefold.accounting.books import Books, extraction_figures
 from prefold.accounting.labels import ModelLabels
 from prefold.accounting.metrics import Metrics
@@ -19,7 +20,8 @@ from prefold.accounting.predecessors import Search
 from prefold.accounting.record import record_of
 from prefold.accounting.request_log import RequestLog
 from prefold.accounting.shared_trails import SharedTrails
-from prefold.accounting.tally import Tally
+from prefold.accounting.tally import HOUR, Tally, group_of
+from prefold.accounting.trials import Trials
 from prefold.apis.usage import Usage
 from prefold.audit import AuditLog
 from prefold.config.options import MIB, Options
@@ -35,6 +37,7 @@ BATCH = 500  # requests in one call to the store
 MAX_HELD, MAX_HELD_BYTES = 20_000, 128 * MIB  # from `add` until the record is stored; the bytes are of bodies
 HURRY_BYTES = 8 * MIB  # this much is not left to wait for the next tick
 MAX_UNSAVED_TOTALS = 5000
+FIRST_ARCHIVE_SECONDS = 60  # a start has more urgent work
 
 log = structlog.get_logger()
 
@@ -48,6 +51,7 @@ class Accountant:
         self._books, self._labels, self._metrics = Books(), ModelLabels(), Metrics()
         self._shared = SharedTrails(stores.values, self._books.trails) if options.redis or options.workers > 1 else None
         self._request_log = RequestLog()
+        self._trials = Trials(stores.values)
 
         self._queue: deque[Exchange] = deque()
         self._orphans: list[Pending] = []
@@ -72,7 +76,7 @@ class Accountant:
         tally, now = Tally(), time.time()
         price = self._policy_file.current.resolve(tenant, None, model, Api.CHAT).profile.price
         labels = tenant, self._labels.label(tenant, model, served=True), "extraction"
-        tally.add(now, labels, extraction_figures(priced_as or model, usage, now, price))
+        tally.add(group_of(now, labels), extraction_figures(priced_as or model, usage, now, price))
         self._post(tally)
 
     def count_invalidation(self, kind: str, count: int) -> None:
@@ -85,6 +89,14 @@ class Accountant:
                     await self._hurry.wait()
             self._hurry.clear()
             await asyncio.shield(self._settle(patient=True))
+
+    async def keep_archive(self) -> None:
+        archive = Archive(self._stores.records)
+        await asyncio.sleep(FIRST_ARCHIVE_SECONDS)
+        while True:
+            with _surviving(), suppress(StoreUnavailable):
+                await archive.close_days()
+            await asyncio.sleep(HOUR)
 
     async def flush(self) -> None:
         # Shielded, so that a caller who goes away takes no half-handled batch along.
@@ -151,6 +163,8 @@ class Accountant:
             if pace.is_due():
                 await pace.pause()
         with _surviving():
+            await self._trials.count_conversations(tally)
+        with _surviving():
             self._post(tally)
             await pace.pause()
             if lost := self._request_log.write():
@@ -162,7 +176,9 @@ class Accountant:
         tenant = exchange.caller.tenant if exchange.caller else ""
         is_served = 200 <= exchange.delivery.status < 300 and exchange.route.has_prompt
         labels = tenant, self._labels.label(tenant, exchange.model, served=is_served), exchange.api
-        tally.add(exchange.started, labels, entry.figures, entry.miss)
+        tally.add_request(group := group_of(exchange.started, labels), entry)
+        if exchange.call and exchange.call.effective.trials:
+            self._trials.add(tally, group, entry, search)
         self._metrics.note(labels, entry)
         record = record_of(entry)
         self._request_log.add(entry, record)
@@ -171,7 +187,7 @@ class Accountant:
     def _post(self, tally: Tally) -> None:
         sums = tally.sums()
         self._metrics.post(sums)
-        for (hour, (tenant, model, _)), figures in chain(sums.items(), tally.misses.items()):
+        for (hour, (tenant, model, _)), figures in chain(sums.items(), tally.named.items()):
             self._unsaved_totals[hour, tenant, model].update({name: value for name, value in figures.items() if value})
 
     async def _save_records(self) -> None:

@@ -2,8 +2,9 @@
 
 from msgspec import Struct
 
-from prefold.accounting.breaks import Break, Cause, advice_for, break_between
+from prefold.accounting.breaks import ADVICE, Break, Cause, advice_for, break_between
 from prefold.accounting.figures import Figures
+from prefold.accounting.openings import Openings
 from prefold.accounting.predecessors import Predecessor, Search, Trails, search_for
 from prefold.accounting.prices import Tariff, tariff_of
 from prefold.accounting.reuse import Reuse
@@ -11,12 +12,12 @@ from prefold.accounting.savings import CacheWitness, Estimate, estimate_by_size,
 from prefold.accounting.trail import trail_of
 from prefold.apis.routes import Purpose
 from prefold.apis.usage import Usage
-from prefold.request.exchange import CLIENT_LEFT, Exchange
+from prefold.request.exchange import CLIENT_LEFT, Delivery, Exchange
 from prefold_policies.memo import Memo
 from prefold_policies.policy.policy import MAX_MODEL_NAME
 from prefold_policies.prompt.models import Price
 
-TRAILS_BYTES, HEADS_BYTES = 20 * 2**20, 4 * 2**20
+TRAILS_BYTES, HEADS_BYTES, OPENINGS_BYTES = 20 * 2**20, 4 * 2**20, 4 * 2**20
 
 
 class Miss(Struct, frozen=True, gc=False):
@@ -34,6 +35,7 @@ class Posting(Struct, gc=False):
     estimate: Estimate | None = None  # None where usage is unknown
     priced: bool = False
     miss: Miss | None = None
+    varying_line: str = ""  # prompt text, which goes with a miss of the cause OPENING_VARIES
 
 
 class Books:
@@ -42,6 +44,7 @@ class Books:
     def __init__(self) -> None:
         self.trails = Trails(Memo(TRAILS_BYTES))
         self._heads = Memo(HEADS_BYTES)
+        self._openings = Openings(Memo(OPENINGS_BYTES))
 
     def search(self, exchange: Exchange) -> Search | None:
         """None unless the provider read a prompt of ours, and so may have cached it."""
@@ -65,7 +68,10 @@ class Books:
             # Most short requests open a conversation and go on untouched, which leaves nothing to compare.
             if search.earlier or search.trail.changed or search.trail.observed:
                 self._compare(entry, search, tariff)
+            if not entry.figures.continuations:
+                self._compare_opening(entry, tariff)
             self.trails.leave(search)
+        entry.figures.failed_requests = _has_failed(exchange.delivery)
         _count_tokens(entry)
         if tariff:
             _count_money(entry, tariff)
@@ -88,12 +94,19 @@ class Books:
             entry.estimate, lost = evidence.estimate(), evidence.tokens_lost() if found else None
             if usage.compaction_input and not exchange.shaped.vendor_threshold:  # the client's own wish, so its cost
                 entry.estimate = estimate_by_size(usage, trail)
+        entry.figures.continuations = predecessor is not None
         if predecessor and found:
             cost = tariff.miss_cost(usage, lost or 0) if tariff and usage else None
             advice = advice_for(found.cause, exchange.shaped.volatile_in_head)
             entry.miss = Miss(found.cause, found.at, advice, predecessor.trail.request_id, lost, cost)
         if trail.fold.trigger and not trail.observed:
             _count_fold(entry.figures, search, predecessor)
+
+    def _compare_opening(self, entry: Posting, tariff: Tariff | None) -> None:
+        if (usage := entry.exchange.delivery.usage) and (found := self._openings.variation_in(entry.exchange)):
+            cause, cost = Cause.OPENING_VARIES, tariff.miss_cost(usage, found.fixed_tokens) if tariff else None
+            entry.miss = Miss(cause, found.at, ADVICE[cause], found.other_request, found.fixed_tokens, cost)
+            entry.varying_line = found.line
 
 
 def extraction_figures(priced_as: str, usage: Usage, time: float, price: Price | None) -> Figures:
@@ -102,6 +115,10 @@ def extraction_figures(priced_as: str, usage: Usage, time: float, price: Price |
     cost = tariff.cost(usage) if tariff else 0
     tokens = usage.input + usage.output
     return Figures(extraction_tokens=tokens, extraction_cost_usd=cost, cost_usd=cost, unpriced_requests=tariff is None)
+
+
+def _has_failed(delivery: Delivery) -> bool:
+    return delivery.error != CLIENT_LEFT and (delivery.status >= 400 or delivery.error is not None)
 
 
 def _reached_model(exchange: Exchange) -> bool:
@@ -132,6 +149,8 @@ def _count_tokens(entry: Posting) -> None:
         return
     figures.input_tokens, figures.output_tokens = usage.input, usage.output
     figures.cache_read_tokens, figures.cache_write_tokens = usage.cache_read, usage.cache_write
+    if exchange.policy and not usage.cache_read:
+        figures.short_prompts = usage.input < exchange.policy.profile.cache_minimum
     if figures.sent_tokens and exchange.conversation and not exchange.conversation.server_held:
         figures.drift_estimated_tokens = figures.sent_tokens
         figures.drift_reported_tokens = usage.input - usage.compaction_input

@@ -18,6 +18,7 @@ class Cause(StrEnum):
     DOCUMENT_WITHHELD = "document_withheld"
     FOLD = "fold"
     EXPIRED = "expired"
+    OPENING_VARIES = "opening_varies"  # between separate requests, where the others are within one conversation
 
 
 ADVICE = {
@@ -36,6 +37,11 @@ ADVICE = {
     Cause.FOLD: "Earlier turns were folded to keep the budget. If that happens every few turns, raise the budget.",
     Cause.EXPIRED: (
         "The provider no longer held the prefix. If long pauses are usual, ask it for a longer cache lifetime."
+    ),
+    Cause.OPENING_VARIES: (
+        "Separate requests share a long text, but something ahead of it varies, so none can reuse the cache. "
+        "Move what varies behind the fixed text, to the end of the user's message. "
+        "In system text, <prefold-volatile> and </prefold-volatile> around it let prefold do that, on most models."
     ),
 }
 _VOLATILE_ADVICE = (

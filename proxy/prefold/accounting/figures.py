@@ -10,6 +10,9 @@ class Figures(Struct, gc=False):
     """Money is in US dollars, and covers only requests whose usage and price are both known."""
 
     requests: int = 0
+    failed_requests: int = 0  # refused by us or the upstream, or cut off by anyone but the client
+    continuations: int = 0  # requests that were compared with the one before them
+    short_prompts: int = 0  # below the provider's minimum for caching
     unknown_usage: int = 0
     unpriced_requests: int = 0
     response_cache_hits: int = 0

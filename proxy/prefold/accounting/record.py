@@ -15,6 +15,8 @@ def record_of(entry: Posting) -> dict[str, object]:
         "traceparent": exchange.traceparent,
         "tenant": caller.tenant if caller else None,
         "principal": caller.principal if caller else None,
+        "key": caller.key_id if caller else None,
+        "conversation": (exchange.call and exchange.call.conversation_name) or (caller and caller.conversation_id),
         "api": str(exchange.api),
         "purpose": exchange.route.purpose,
         "model": _plain(exchange.model),
@@ -22,6 +24,7 @@ def record_of(entry: Posting) -> dict[str, object]:
         "error": exchange.delivery.error,
         "policy_version": policy.version if policy else None,
         "rules": policy.rules if policy else (),
+        "trials": policy.trials if policy else (),
         "observed": exchange.observed,
         "documents": _documents(exchange.documents) if exchange.documents else (),
         "tokens_received": exchange.tokens_received,
@@ -54,6 +57,7 @@ def _prompt(entry: Posting) -> dict[str, object] | None:
         "turns": len(conversation.history.items),
         "cut": shaped.cut,
         "folds": shaped.folds,
+        "new_fold": bool(entry.figures.folds),
         "constraints_dropped": shaped.ledger.constraints_dropped if shaped.ledger else 0,
     }
 

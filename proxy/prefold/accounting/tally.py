@@ -1,29 +1,41 @@
 """Sums a batch of entries, so that Prometheus and the store are touched once for many requests."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 
-from prefold.accounting.books import Miss
+from prefold.accounting.books import Posting
 from prefold.accounting.figures import Figures, summed
 
 HOUR = 3600
+DAY = 24 * HOUR
 
 Labels = tuple[str, str, str]  # the tenant, the model and the API
 Group = tuple[int, Labels]  # the hour too
 
 
+def group_of(time: float, labels: Labels) -> Group:
+    return int(time) // HOUR * HOUR, labels
+
+
 class Tally:
     def __init__(self) -> None:
         self._figures: defaultdict[Group, list[Figures]] = defaultdict(list)
-        # Under the names that the dashboard reads: breaks.fold, break_tokens.fold, break_cost_usd.fold.
-        self.misses: defaultdict[Group, Counter[str]] = defaultdict(Counter)
+        # Sums for the dashboard alone, each with a dot in its name: breaks.fold, failures.401, keys.9f86d081.
+        self.named: defaultdict[Group, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
 
-    def add(self, time: float, labels: Labels, figures: Figures, miss: Miss | None = None) -> None:
-        group = int(time) // HOUR * HOUR, labels
+    def add(self, group: Group, figures: Figures) -> None:
         self._figures[group].append(figures)
-        if miss:
-            parts = {"breaks": 1, "break_tokens": miss.tokens or 0, "break_cost_usd": miss.cost_usd or 0}
-            self.misses[group].update({f"{name}.{miss.cause}": value for name, value in parts.items()})
+
+    def add_request(self, group: Group, entry: Posting) -> None:
+        self.add(group, entry.figures)
+        caller, delivery = entry.exchange.caller, entry.exchange.delivery
+        if caller and caller.key_id:
+            self.named[group][f"keys.{caller.key_id}"] += 1
+        if entry.figures.failed_requests:
+            self.named[group][f"failures.{delivery.status} {delivery.error or ''}".rstrip()] += 1
+        if miss := entry.miss:
+            for name, value in ("breaks", 1), ("break_tokens", miss.tokens), ("break_cost_usd", miss.cost_usd):
+                self.named[group][f"{name}.{miss.cause}"] += value or 0
 
     def sums(self) -> Mapping[Group, Mapping[str, float]]:
         return {group: summed(figures) for group, figures in self._figures.items()}

@@ -1,18 +1,20 @@
 """Serves the page to anyone, and its data to the admin."""
 
-import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
+from typing import TypeVar
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from prefold.admin.tokens import Tokens
-from prefold.dashboard.summary import SPANS, summary_of
+from prefold.config.policy_file import PolicyFile
+from prefold.dashboard.reports import Reports
 from prefold.errors import Refusal
 from prefold_cache_keys.stores import Stores, StoreUnavailable
+
+T = TypeVar("T")
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
@@ -26,20 +28,26 @@ _HEADERS = {
 }
 
 
-def dashboard_routes(stores: Stores, tokens: Tokens, flush: Callable[[], Awaitable[None]]) -> list[web.RouteDef]:
-    async def summary(request: web.Request) -> web.Response:
+def dashboard_routes(
+    stores: Stores, policy_file: PolicyFile, tokens: Tokens, flush: Callable[[], Awaitable[None]]
+) -> list[web.RouteDef]:
+    reports = Reports(stores.records, policy_file, flush)
+
+    async def read(request: web.Request, report: Callable[[web.Request], Awaitable[T]]) -> T:
         tokens.require_admin(request)
-        span = SPANS.get(request.query.get("span", "24h"))
-        if span is None:
-            raise Refusal(400, "invalid_query", f"`span` must be one of {', '.join(SPANS)}.")
-        await flush()
-        starts = span.starts(time.time())
         try:
-            totals = await stores.records.totals(starts[0])
+            return await report(request)
         except StoreUnavailable as error:
             raise Refusal(503, "store_unavailable", f"The store is unavailable ({error}).") from None
-        found = await asyncio.to_thread(summary_of, totals, starts, request.query.get("tenant"))
+
+    async def summary(request: web.Request) -> web.Response:
+        found = await read(request, reports.summary)
         return web.Response(body=msgspec.json.encode(found), content_type="application/json", headers=_HEADERS)
+
+    async def costs(request: web.Request) -> web.Response:
+        body = (await read(request, reports.costs)).encode("utf-8-sig")  # the mark tells Excel that it is UTF-8
+        headers = _HEADERS | {"Content-Disposition": 'attachment; filename="prefold-costs.csv"'}
+        return web.Response(body=body, content_type="text/csv", charset="utf-8", headers=headers)
 
     names = [file.name for file in (files(__package__) / "static").iterdir() if file.name.rpartition(".")[2] in _TYPES]
     return [
@@ -47,6 +55,7 @@ def dashboard_routes(stores: Stores, tokens: Tokens, flush: Callable[[], Awaitab
         web.get("/prefold/", _file("index.html")),
         *[web.get(f"/prefold/static/{name}", _file(name)) for name in names],
         web.get("/prefold/summary", summary),
+        web.get("/prefold/costs.csv", costs),
     ]
 
 

@@ -69,7 +69,7 @@ async def _open_services(stack: AsyncExitStack, options: Options, policy_file: P
     stack.push_async_callback(accountant.flush)
     extractor = Extractor(stores, upstream, accountant)
     stack.push_async_callback(extractor.reader.close)
-    for task in map(asyncio.create_task, (accountant.run(), policy_file.watch())):
+    for task in map(asyncio.create_task, (accountant.run(), accountant.keep_archive(), policy_file.watch())):
         stack.callback(task.cancel)
     intake = Intake(options.max_body_mib * MIB, options.max_in_flight_mib * MIB)
     cache = ResponseCache(stores.values)
@@ -92,7 +92,7 @@ def _application(services: Services, gateway: Gateway, tokens: Tokens) -> web.Ap
     accountant = services.accountant
     own_routes = [
         *admin_routes(services.stores, services.policy_file, tokens, accountant.flush, accountant.count_invalidation),
-        *dashboard_routes(services.stores, tokens, accountant.flush),
+        *dashboard_routes(services.stores, services.policy_file, tokens, accountant.flush),
         web.get("/healthz", alive),
         web.get("/readyz", ready),
         web.get("/metrics", accountant.metrics),

@@ -1,6 +1,14 @@
 """Token usage, in one convention for every API."""
 
-from msgspec import Struct
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+from msgspec import UNSET, Struct, UnsetType
+
+_counts_of = attrgetter("input", "cache_read", "cache_write", "long_cache_write", "output", "compaction_input")
+_STANDARD = ("default", "standard", "auto", "unspecified", "on_demand")
+_MAX_SERVICE_CHARS = 32
 
 
 class Usage(Struct, frozen=True, gc=False):
@@ -10,3 +18,29 @@ class Usage(Struct, frozen=True, gc=False):
     long_cache_write: int = 0  # the part of `cache_write` at the dearer, longer lifetime
     output: int = 0  # includes reasoning
     compaction_input: int = 0  # the part of `input` spent on the vendor's own compaction passes
+    billing: "Billing | UnsetType" = UNSET  # most replies have none, and it is then left out of what is stored
+
+
+class Advice(Struct, frozen=True, gc=False):
+    """A pass of another model, which the one that was asked called as a tool."""
+
+    model: str
+    usage: Usage
+
+
+class Billing(Struct, frozen=True, gc=False):
+    """What bears on a reply's price, beside its totals."""
+
+    service: str = ""  # a speed or service tier other than the standard one, such as `fast` or `flex`
+    passes: tuple[Usage, ...] = ()  # they add up to the totals, where the model ran more than once
+    advice: tuple[Advice, ...] = ()  # on top of the totals
+
+
+def billing_for(service: object, passes: Sequence[Usage] = (), advice: Sequence[Advice] = ()) -> Billing | UnsetType:
+    name = service[:_MAX_SERVICE_CHARS] if isinstance(service, str) and service not in _STANDARD else ""
+    return Billing(name, tuple(passes), tuple(advice)) if name or passes or advice else UNSET
+
+
+def total_of(usages: Sequence[Usage]) -> Usage:
+    totals: list[Any] = [sum(counts) for counts in zip(*map(_counts_of, usages), strict=True)]
+    return Usage(*totals)

@@ -12,7 +12,7 @@ from prefold.apis.replies.counts import Count, decoded
 from prefold.apis.replies.events import Event, Json, events_in, marked_spans, write_event, write_json
 from prefold.apis.replies.fitness import DONE, Fitness, Unfit
 from prefold.apis.replies.screening import Checkpoint
-from prefold.apis.usage import Usage
+from prefold.apis.usage import Usage, billing_for
 from prefold.errors import Refusal
 
 
@@ -40,6 +40,7 @@ class _Timings(Struct, frozen=True):  # llama.cpp
 class _Reply(Struct):
     usage: _Counts | None = None
     timings: _Timings | None = None
+    service_tier: object = None
 
 
 class _Chunk(Struct):
@@ -112,6 +113,7 @@ def _usage_of(reply: _Reply) -> Usage | None:
         cache_write=details.cache_write_tokens or details.cache_creation_input_tokens or 0,
         # Some servers count reasoning in the total alone.
         output=max(counts.completion_tokens or 0, (counts.total_tokens or 0) - counts.prompt_tokens),
+        billing=billing_for(reply.service_tier),
     )
 
 

@@ -11,7 +11,7 @@ from prefold.apis.replies.counts import Count, decoded
 from prefold.apis.replies.events import Json, write_event, write_json
 from prefold.apis.replies.fitness import Fitness, Unfit
 from prefold.apis.replies.screening import Checkpoint
-from prefold.apis.usage import Usage
+from prefold.apis.usage import Usage, billing_for
 from prefold.errors import Refusal
 
 
@@ -21,6 +21,12 @@ class _Counts(Struct, rename="camel"):
     cached_content_token_count: Count = None
     candidates_token_count: Count = None
     thoughts_token_count: Count = None
+    service_tier: object = None
+    traffic_type: object = None  # Vertex's: ON_DEMAND, ON_DEMAND_FLEX and so on
+
+    @property
+    def service(self) -> str:
+        return str(self.service_tier or self.traffic_type or "").lower().removeprefix("on_demand_")
 
 
 class _Reply(Struct, rename="camel"):
@@ -55,6 +61,7 @@ class GeminiReplies(Replies):
                         input=counts.prompt_token_count + (counts.tool_use_prompt_token_count or 0),
                         cache_read=counts.cached_content_token_count or 0,
                         output=(counts.candidates_token_count or 0) + (counts.thoughts_token_count or 0),
+                        billing=billing_for(counts.service),
                     )
         return None
 

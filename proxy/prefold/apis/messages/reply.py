@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from prefold.apis.messages.screen import MessagesScreen
 from prefold.apis.replies import Replies
@@ -12,7 +12,7 @@ from prefold.apis.replies.counts import Count, decoded
 from prefold.apis.replies.events import Json, write_event, write_json
 from prefold.apis.replies.fitness import Fitness, Unfit
 from prefold.apis.replies.screening import Checkpoint
-from prefold.apis.usage import Usage
+from prefold.apis.usage import Advice, Usage, billing_for, total_of
 from prefold.errors import Refusal
 
 
@@ -27,11 +27,15 @@ class _Counts(Struct):
     cache_creation: _Lifetimes | None = None
     output_tokens: Count = None
     iterations: "list[_Counts] | None" = None
-    type: str | None = None  # of an iteration
+    speed: str | None = None
+    type: str | None = None  # of an iteration, as is the next
+    model: str | None = None
 
-    @property
-    def input(self) -> int:
-        return (self.input_tokens or 0) + (self.cache_read_input_tokens or 0) + (self.cache_creation_input_tokens or 0)
+    def as_usage(self) -> Usage:
+        read, write = self.cache_read_input_tokens or 0, self.cache_creation_input_tokens or 0
+        long_write = (self.cache_creation or _Lifetimes()).ephemeral_1h_input_tokens or 0
+        total = (self.input_tokens or 0) + read + write
+        return Usage(total, read, write, long_write, self.output_tokens or 0, total if self.type == "compaction" else 0)
 
 
 class _Reply(Struct):
@@ -62,18 +66,7 @@ class MessagesReplies(Replies):
         counts = _Counts(*map(_first_given, zip(*map(astuple, reports), strict=True)))  # type: ignore[arg-type]
         if counts.input_tokens is None:
             return None
-        compactions = [each for each in counts.iterations or () if each.type == "compaction"]  # billed on top
-        passes = [counts, *compactions]
-        return Usage(
-            input=sum(each.input for each in passes),
-            cache_read=sum(each.cache_read_input_tokens or 0 for each in passes),
-            cache_write=sum(each.cache_creation_input_tokens or 0 for each in passes),
-            long_cache_write=sum(
-                (each.cache_creation or _Lifetimes()).ephemeral_1h_input_tokens or 0 for each in passes
-            ),
-            output=sum(each.output_tokens or 0 for each in passes),
-            compaction_input=sum(each.input for each in compactions),
-        )
+        return _itemised(counts)
 
     def judge(self, body: Json, fitness: Fitness) -> None:
         kind = body.get("type")
@@ -97,6 +90,29 @@ class MessagesReplies(Replies):
 
     def error_event(self, refusal: Refusal) -> bytes:
         return write_event(_error(refusal), "error")
+
+
+def _itemised(counts: _Counts) -> Usage:
+    """The reply's own counts are the sum of the model's passes. Compaction and an advisor are billed on top."""
+    own: list[Usage] = []
+    compactions: list[Usage] = []
+    advice = []
+    for each in counts.iterations or ():
+        if each.type == "advisor_message":
+            advice.append(Advice(each.model or "", each.as_usage()))
+        else:
+            (compactions if each.type == "compaction" else own).append(each.as_usage())
+    reported = counts.as_usage()
+    passes = (*(own if len(own) > 1 and _add_up(own, reported) else [reported]), *compactions)
+    if len(passes) == 1:
+        return replace(reported, billing=billing_for(counts.speed, (), advice))
+    return replace(total_of(passes), billing=billing_for(counts.speed, passes, advice))
+
+
+def _add_up(passes: list[Usage], reported: Usage) -> bool:
+    """They need not where another model took over, or where a gateway rewrote the totals."""
+    total = total_of(passes)
+    return (total.input, total.output) == (reported.input, reported.output)
 
 
 def _first_given(values: Iterable[object]) -> object:

@@ -12,7 +12,7 @@ from prefold.apis.replies.events import Json, write_event, write_json
 from prefold.apis.replies.fitness import Fitness, Unfit
 from prefold.apis.replies.screening import Checkpoint
 from prefold.apis.responses.screen import ResponsesScreen, call_in
-from prefold.apis.usage import Usage
+from prefold.apis.usage import Usage, billing_for
 from prefold.errors import Refusal
 
 
@@ -34,6 +34,7 @@ class _Counts(Struct):
 
 class _Reply(Struct):
     usage: _Counts | None = None
+    service_tier: object = None
     response: "_Reply | None" = None  # in an event
 
 
@@ -59,6 +60,7 @@ class ResponsesReplies(Replies):
                     cache_write=details.cache_write_tokens or 0,
                     long_cache_write=(details.cache_write_tokens_details or _Lifetimes()).ttl_12h_tokens or 0,
                     output=counts.output_tokens or 0,
+                    billing=billing_for((reply.response or reply).service_tier),
                 )
         return None
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from prefold.apis.usage import Usage
+from prefold.apis.usage import Billing, Usage, total_of
 from prefold_policies.prompt.conversation import Api
 from tests.support.replies import USAGE, messages_event, reply_body, reply_events, sse
 from tests.support.watching import relay, relay_reply, watcher
@@ -31,7 +31,7 @@ def usage_of(api, body, stream=False):
 def test_every_api_reports_in_one_convention(api, usage, stream):
     watching = watcher(api)
     relay_reply(watching, api, stream, usage=usage)
-    assert watching.usage == usage
+    assert total_of([watching.usage]) == usage
 
 
 @streamed_or_not
@@ -62,7 +62,8 @@ def test_a_compaction_pass_brings_its_cache_and_output_counts():
     compaction = {"type": "compaction", "input_tokens": 10, "cache_read_input_tokens": 80, "output_tokens": 7}
     counts = {"input_tokens": 6, "output_tokens": 1}
     body = {"usage": {**counts, "iterations": [compaction, {"type": "message", **counts}]}}
-    assert usage_of(Api.MESSAGES, body) == Usage(input=96, cache_read=80, output=8, compaction_input=90)
+    passes = Usage(input=6, output=1), Usage(input=90, cache_read=80, output=7, compaction_input=90)
+    assert usage_of(Api.MESSAGES, body) == Usage(96, 80, output=8, compaction_input=90, billing=Billing(passes=passes))
 
 
 def test_later_deltas_overwrite_only_the_counts_that_they_give():

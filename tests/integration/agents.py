@@ -75,11 +75,12 @@ class NoteReader:
     """An upstream handler: a model that reads one note in each reply, with signed reasoning, and then says DONE.
 
     `call` makes (tool, arguments) from a file's name. It reports a token for four bytes of the request, but for the
-    replies that `reported` gives a number for.
+    replies that `reported` gives a number for. `then` holds further calls, one for each reply after the last note.
     """
 
-    def __init__(self, count, call, reported=None):
-        self._count, self._call, self._reported = count, call, reported or {}
+    def __init__(self, count, call, reported=None, then=()):
+        self._calls = [*(call(f"note_{number}.txt") for number in range(count)), *then]
+        self._reported = reported or {}
         self._replies = 0
 
     async def __call__(self, request, received):
@@ -95,8 +96,8 @@ class NoteReader:
         number, self._replies = self._replies, self._replies + 1
         reply = {"text": DONE, "usage": Usage(input=self._reported.get(number, tokens), output=5)}
         reply["signature"] = None if api is Api.CHAT else f"signed-{number}"
-        if number < self._count:
-            tool, arguments = self._call(f"note_{number}.txt")
+        if number < len(self._calls):
+            tool, arguments = self._calls[number]
             text = arguments if isinstance(arguments, str) else json.dumps(arguments)
             reply |= {"text": f"Next is note {number}.", "calls": [(f"call_{number}", tool, text)]}
         if api is not Api.RESPONSES:  # Claude Code takes replies that share an id for one

@@ -22,7 +22,7 @@ from prefold_policies.compact.ledger import Demand, allowance_for, demand_of
 from prefold_policies.compact.protect import is_protected, survival_of
 from prefold_policies.compact.running import Running
 from prefold_policies.compact.trim import shortened, trimmed, without_repeats
-from prefold_policies.prompt.conversation import History, Item, Role, Survival, tool_names, total_tokens
+from prefold_policies.prompt.conversation import History, Item, Role, Survival, source_id, tool_names, total_tokens
 from prefold_policies.workspace import Workspace
 
 LEDGER_FRAME = 8  # tokens: the ledger's own message, or the seams where it joins its neighbours
@@ -41,6 +41,7 @@ class Room(Struct, frozen=True, gc=False):
     recalls: int = 1  # how many user messages may have that much at once
     spare_current_turn: bool = False
     spare: int = 0  # beside all this, for what a model proposes
+    names_gaps: bool = False  # the model can read back what is trimmed, if it has the id
 
 
 class Fold(Struct, frozen=True, gc=False):
@@ -249,13 +250,16 @@ class _Folding:
                 break
             left -= size
         for at, item in enumerate(items, first):
-            yield shortened(item, cap, self.workspace) if results.get(at, 0) > cap else item
+            yield shortened(item, cap, self.workspace, self._source(at)) if results.get(at, 0) > cap else item
 
     def _trimmed(self, position: int) -> Item:
         item = self.items[position]
         if position >= self.newest or not self._may_trim(position):
             return item
-        return trimmed(item, self.limit, self.workspace)
+        return trimmed(item, self.limit, self.workspace, self._source(position))
+
+    def _source(self, position: int) -> str:
+        return source_id(position) if self.room.names_gaps else ""
 
     def _may_trim(self, position: int) -> bool:
         item = self.items[position]

@@ -1,7 +1,7 @@
 """Shortens tool results without rewording them: what is kept is exact, and each gap is marked."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby, pairwise
 
@@ -28,21 +28,24 @@ def size_kept_whole(room: int, settings: TrimSettings) -> int:
     return max(settings.min_result_tokens, int(room * settings.result_share))
 
 
-def trimmed(item: Item, room: int, workspace: Workspace) -> Item:
+def trimmed(item: Item, room: int, workspace: Workspace, source: str = "") -> Item:
     """The form that an older item takes at a fold."""
     if not item.closes or sum(map(len, _results(item).values())) < SMALLEST_REPEAT:
         return item
     lean = _edited(item, "runs", lambda: _rewritten(item, _without_runs), workspace)
-    return shortened(lean, size_kept_whole(room, workspace.settings.trim), workspace)
+    return shortened(lean, size_kept_whole(room, workspace.settings.trim), workspace, source)
 
 
-def shortened(item: Item, max_tokens: int, workspace: Workspace) -> Item:
-    """The item with the middle of its results cut out, until it fits or nothing is left to cut."""
-    short, aim = item, max_tokens
+def shortened(item: Item, max_tokens: int, workspace: Workspace, source: str = "") -> Item:
+    """The item with the middle of its results cut out, until it fits or nothing is left to cut.
+
+    Each gap names `source`, the item's id, if it is given.
+    """
+    short, aim, gone = item, max_tokens, f"left out of {source}" if source else "left out"
     for _ in range(TRIES):  # an API may count escapes that the text does not show
         if short.tokens <= max_tokens or aim <= 0:
             break
-        short = _edited(item, aim, partial(_fitted, item, aim, workspace), workspace)
+        short = _edited(item, (aim, gone), partial(_fitted, item, aim, gone, workspace), workspace)
         aim -= 2 * (short.tokens - max_tokens)
     return short
 
@@ -71,7 +74,7 @@ def _rewritten(item: Item, rewrite: Callable[[str], str]) -> dict[int, str]:
     return {index: new for index, text in _results(item).items() if len(new := rewrite(text)) < len(text)}
 
 
-def _edited(item: Item, edit: str | int, texts: Callable[[], Mapping[int, str]], workspace: Workspace) -> Item:
+def _edited(item: Item, edit: Hashable, texts: Callable[[], Mapping[int, str]], workspace: Workspace) -> Item:
     def apply() -> tuple[Item, ...]:
         changes = texts()
         return (workspace.editor.with_texts(item, changes),) if changes else ()
@@ -94,7 +97,7 @@ def _without_runs(text: str) -> str:
     return "\n".join(kept) if len(kept) < len(lines) and not _parsed(text) else text
 
 
-def _fitted(item: Item, max_tokens: int, workspace: Workspace) -> dict[int, str]:
+def _fitted(item: Item, max_tokens: int, gone: str, workspace: Workspace) -> dict[int, str]:
     results, count = _results(item), workspace.tokenizer.count
     sizes = {index: item.parts[index].tokens or count(text) for index, text in results.items()}
     shares = _fair_shares(list(sizes.values()), max_tokens - item.tokens + sum(sizes.values()))
@@ -105,7 +108,7 @@ def _fitted(item: Item, max_tokens: int, workspace: Workspace) -> dict[int, str]
             if size <= share:
                 break
             chars = int(chars * share / size * 0.97**attempt) if attempt < TRIES - 1 else 0
-            texts[index] = _cut(text, chars)
+            texts[index] = _cut(text, chars, gone)
             size = count(texts[index])
     return texts
 
@@ -121,9 +124,9 @@ def _fair_shares(sizes: list[int], total: int) -> list[int]:
     return [min(size, cap) for size in sizes]
 
 
-def _cut(text: str, chars: int) -> str:
+def _cut(text: str, chars: int, gone: str) -> str:
     value = _parsed(text)
-    return _cut_json(text.strip(), chars, MAX_JSON_DEPTH) if value else _cut_text(text, chars)
+    return _cut_json(text.strip(), chars, gone, MAX_JSON_DEPTH) if value else _cut_text(text, chars, gone)
 
 
 def _parsed(text: str) -> dict[str, msgspec.Raw] | list[msgspec.Raw] | str | None:
@@ -134,15 +137,15 @@ def _parsed(text: str) -> dict[str, msgspec.Raw] | list[msgspec.Raw] | str | Non
     return parsed
 
 
-def _cut_json(text: str, chars: int, depth: int) -> str:
+def _cut_json(text: str, chars: int, gone: str, depth: int) -> str:
     """Still JSON: an array or an object loses members from its middle, and a string loses text."""
     value = _parsed(text) if len(text) > max(chars, 40) else None
     if not value:
         return text
     if isinstance(value, str):
-        return msgspec.json.encode(_cut_text(value, chars)).decode()
+        return msgspec.json.encode(_cut_text(value, chars, gone)).decode()
     if not depth or chars < 40:
-        return '"[… left out …]"'
+        return f'"[… {gone} …]"'
     keys = [f"{msgspec.json.encode(key).decode()}:" for key in value] if isinstance(value, dict) else [""] * len(value)
     members = [bytes(raw).decode() for raw in (value.values() if isinstance(value, dict) else value)]
     cap = chars // 2 if isinstance(value, list) else max(80, *_fair_shares(list(map(len, members)), chars * 3 // 4))
@@ -150,13 +153,13 @@ def _cut_json(text: str, chars: int, depth: int) -> str:
     pieces = []
     for run, is_kept in _runs(len(members), kept):
         if is_kept:
-            pieces += [keys[at] + _cut_json(members[at], cap, depth - 1) for at in run]
+            pieces += [keys[at] + _cut_json(members[at], cap, gone, depth - 1) for at in run]
         else:
-            pieces.append(f'"… {run[0]}":' * isinstance(value, dict) + f'"[… {len(run)} items left out …]"')
+            pieces.append(f'"… {run[0]}":' * isinstance(value, dict) + f'"[… {len(run)} items {gone} …]"')
     return ("{%s}" if isinstance(value, dict) else "[%s]") % ",".join(pieces)
 
 
-def _cut_text(text: str, chars: int) -> str:
+def _cut_text(text: str, chars: int, gone: str) -> str:
     """A document's markers always stay, so that what is left of it is still known for a document."""
     marked = marked_documents(text)
     edges = sorted({0, len(text), *(at for d in marked for at in (d.start, d.body_start, d.body_end, d.end))})
@@ -172,7 +175,7 @@ def _cut_text(text: str, chars: int) -> str:
         stretch = "".join(lines[run.start : run.stop])
         whole_lines = stretch.endswith("\n") and (not pieces or pieces[-1].endswith("\n"))
         amount = f"{len(stretch.splitlines())} lines" if whole_lines else f"{len(stretch)} characters"
-        pieces.append(stretch if is_kept else f"[… {amount} left out …]" + "\n" * whole_lines)
+        pieces.append(stretch if is_kept else f"[… {amount} {gone} …]" + "\n" * whole_lines)
     return "".join(pieces)
 
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from prefold_policies.compact.fold import Room, find_fold, fold_again
 from prefold_policies.prompt.conversation import History, Item, Role, Survival, total_tokens
+from prefold_policies.shaping.reading_back import hint_at
 from prefold_policies.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -58,7 +59,8 @@ def _room(plan: "Plan", start: int, limit: int, taken: int) -> Room:
     # Where reasoning is bound, recalls stay until the next fold, so they need room for more than one.
     recalls = 2 if plan.bound else 1
     recall = min(int(limit * settings.recall.share), left // (4 * recalls)) * settings.recall.enabled
-    return Room(start, left, ceiling, target, recall, recalls, plan.policy.profile.signs_current_turn, spare)
+    spares_turn, names_gaps = plan.policy.profile.signs_current_turn, bool(hint_at(plan, start))
+    return Room(start, left, ceiling, target, recall, recalls, spares_turn, spare, names_gaps)
 
 
 def _tail_reserve(tail: int, block_share: float, left: int) -> int:

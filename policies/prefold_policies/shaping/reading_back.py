@@ -5,32 +5,51 @@ from typing import TYPE_CHECKING
 from prefold_policies.compact.readback.answering import answered
 from prefold_policies.compact.readback.hint import hint_for
 from prefold_policies.compact.readback.rounds import rounds_in
-from prefold_policies.prompt.conversation import History
+from prefold_policies.prompt.conversation import History, Role, total_tokens
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.workspace import Workspace
 
 if TYPE_CHECKING:
     from prefold_policies.shaping.plan import Plan
 
+ROOM_SHARE = 0.35  # of what the head leaves: a fold would have to cut the middle out of a longer answer
+
 
 def answer_asks(plan: "Plan", sources: History, workspace: Workspace) -> None:
     """`sources` is the history once it is withheld, and before any result is cut short."""
-    settings, budget = plan.policy.settings.read_back, plan.budget
-    if not settings.enabled or plan.original.traits.server_held:  # source ids would count from the wrong turn
+    is_partial = plan.original.traits.server_held  # source ids would count from the wrong turn
+    if is_partial or not plan.policy.settings.read_back.enabled:
         return
     if not (rounds := [each for each in rounds_in(plan.original.history) if each.reads[0].position >= plan.frozen]):
         return
-    most = min(settings.max_tokens, int(settings.share * budget.in_force)) if budget.in_force else settings.max_tokens
-    forms = answered(sources, plan.history, rounds, budget.counted(most), workspace)
+    forms = answered(sources, plan.history, rounds, _answer_tokens(plan), workspace)
     plan.history, plan.answers = plan.history.replaced(forms), tuple(forms)
     plan.actions += (Action.READ_BACK,)
     if rounds[-1].is_newest:
         plan.reads = sum([len(read.ask.wanted) for read in rounds[-1].reads])
 
 
+def _answer_tokens(plan: "Plan") -> int:
+    """It may depend on the head, since a change there breaks the prefix anyway, but on nothing later."""
+    settings, budget, conversation = plan.policy.settings.read_back, plan.budget, plan.original
+    most = budget.counted(settings.max_tokens)
+    if not budget.in_force:
+        return most
+    limit, opening = budget.counted(budget.in_force), 0
+    while plan.history.role(opening) is not Role.ASSISTANT:
+        opening += 1
+    head = conversation.tools.tokens + total_tokens(plan.system) + plan.history.tokens(0, opening)
+    return int(min(most, settings.share * limit, ROOM_SHARE * (limit - head)))
+
+
 def hint_of(plan: "Plan") -> str:
-    """From the tools that the model could see at the fold, so that one loaded since leaves the ledger as it is."""
-    if not (plan.fold and plan.policy.settings.read_back.enabled):
+    """As it was at the fold, so that a tool that has been loaded since leaves the ledger as it is."""
+    return hint_at(plan, plan.fold.trigger) if plan.fold else ""
+
+
+def hint_at(plan: "Plan", length: int) -> str:
+    """How to ask, with the tools that the model had once the history had this length. Empty if it could not."""
+    if not plan.policy.settings.read_back.enabled:
         return ""
-    loaded = [name for at, note in plan.history.noted() if at < plan.fold.trigger for name in note.loads]
-    return hint_for((*plan.original.tools.names, *loaded))
+    items = (*plan.system, *(note for at, note in plan.history.noted() if at < length))
+    return hint_for((*plan.original.tools.names, *(name for item in items for name in item.loads)))

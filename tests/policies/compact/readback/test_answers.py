@@ -265,3 +265,11 @@ def test_a_result_that_a_vendors_compaction_froze_is_left_alone():
     turns = [*HISTORY[:5], *by_tool("m3", id="frozen"), compaction, wire.user("Go on."), *by_tool("m3")]
     frozen, later = results_in(Api.RESPONSES, Shaping().send(Api.RESPONSES, wire.request(Api.RESPONSES, turns)))
     assert (frozen, quotations(later)) == ("ok", PORT)
+
+
+def test_an_answer_is_shorter_where_the_head_leaves_little_room():
+    shaping = Shaping(8000)
+    text = answer(shaping, Api.CHAT, [*HISTORY, *by_tool("m1-m67")], system=wire.prose(6000))
+    assert shaping.shaped.layout.head > 6500
+    assert rest_of(text)
+    assert "left out" not in text

@@ -66,6 +66,15 @@ groups:
         annotations:
           summary: One request in a hundred waits over 500 ms in prefold. Add CPU, or raise --memo-mib.
 
+      - alert: PrefoldMemoTooSmall
+        expr: |
+          sum(rate(prefold_memo_lookups_total{memo="conversations", result="evicted"}[15m]))
+            > 0.05 * sum(rate(prefold_memo_lookups_total{memo="conversations"}[15m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Live conversations do not all fit in memory, so some are read afresh each turn. Raise --memo-mib.
+
       - alert: PrefoldDroppingConstraints
         expr: sum by (tenant) (increase(prefold_constraints_dropped_total[1h])) > 0
         labels: {severity: warning}

@@ -34,8 +34,10 @@ tests:
       - {series: 'prefold_added_latency_seconds_bucket{le="0.25"}', values: 0+900x90}
       - {series: 'prefold_added_latency_seconds_bucket{le="1"}', values: 0+1000x90}
       - {series: 'prefold_added_latency_seconds_bucket{le="+Inf"}', values: 0+1000x90}
+      - {series: 'prefold_memo_lookups_total{memo="conversations", result="hit"}', values: 0+900x90}
+      - {series: 'prefold_memo_lookups_total{memo="conversations", result="evicted"}', values: 0+100x90}
       - {series: 'prefold_constraints_dropped_total{tenant="desk"}', values: 0+1x90}
       - {series: 'prefold_cost_usd_total{tenant="desk"}', values: 0+12x90}
       - {series: 'prefold_direct_cost_usd_total{tenant="desk"}', values: 0+10x90}
     promql_expr_test:
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 90m, exp_samples: [{value: 11}]}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 90m, exp_samples: [{value: 12}]}

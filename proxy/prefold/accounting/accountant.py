@@ -31,6 +31,7 @@ from prefold.request.exchange import Exchange
 from prefold_cache_keys.protocols import TotalsKey
 from prefold_cache_keys.stores import Stores, StoreUnavailable
 from prefold_policies.prompt.conversation import Api
+from prefold_policies.workspace import Memos
 
 TICK_SECONDS = 0.2
 BATCH = 500  # requests in one call to the store
@@ -45,7 +46,8 @@ Pending = tuple[Exchange, Search | None]
 
 
 class Accountant:
-    def __init__(self, stores: Stores, policy_file: PolicyFile, options: Options) -> None:
+    def __init__(self, stores: Stores, policy_file: PolicyFile, options: Options, memos: Memos) -> None:
+        self._memos = memos
         self._stores, self._policy_file = stores, policy_file
         self._audit = AuditLog(stores.records)
         self._books, self._labels, self._metrics = Books(), ModelLabels(), Metrics()
@@ -223,6 +225,7 @@ class Accountant:
     def _note_health(self) -> None:
         metrics, resets, failed_reloads = self._metrics, self._stores.resets, self._policy_file.failed_reloads
         metrics.store_up.set(self._stores.healthy)
+        metrics.note_memos(self._memos)
         metrics.store_resets.inc(resets - self._resets_seen)
         metrics.failed_reloads.inc(failed_reloads - self._failed_reloads_seen)
         self._resets_seen, self._failed_reloads_seen = resets, failed_reloads

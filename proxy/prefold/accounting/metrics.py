@@ -4,12 +4,14 @@ import collections
 import os
 from collections.abc import Mapping
 
+from msgspec.structs import asdict
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 from prometheus_client.metrics import disable_created_metrics
 
 from prefold.accounting.books import Posting
 from prefold.accounting.breaks import Cause
 from prefold.accounting.tally import Group, Labels
+from prefold_policies.workspace import Memos
 
 # One counter for each, named prefold_<figure>_total, by tenant, model and API.
 FIGURES = {
@@ -65,6 +67,15 @@ class Metrics:
         self.dropped = self._counter("accounting_dropped", "Requests left uncounted, unrecorded or unlogged.", "reason")
         self.store_resets = self._counter("store_resets", "Times that a worker found the store wiped or rolled back.")
         self.failed_reloads = self._counter("policy_reload_failures", "Times that a worker rejected a policy file.")
+        self._lookups = self._counter("memo_lookups", "Lookups of work already done.", "memo", "result")
+        self._lookups_seen: collections.Counter[tuple[str, str]] = collections.Counter()
+        self._memo_bytes = Gauge(
+            "prefold_memo_bytes",
+            "What each memo holds.",
+            ["memo"],
+            registry=self._registry,
+            multiprocess_mode="livesum",
+        )
         self.store_up = Gauge(
             "prefold_store_up",
             "1 if every worker reaches the store.",
@@ -95,6 +106,14 @@ class Metrics:
             self._added.observe(exchange.delivery.added_seconds)
         if exchange.delivery.first_byte_seconds is not None:
             self._first_byte.observe(exchange.delivery.first_byte_seconds)
+
+    def note_memos(self, memos: Memos) -> None:
+        for name, memo in asdict(memos).items():
+            for result, total in ("hit", memo.hits), ("new", memo.first_sights), ("evicted", memo.dropped):
+                if (series := (name, result)) not in self._lookups_seen or total > self._lookups_seen[series]:
+                    self._lookups.labels(*series).inc(total - self._lookups_seen[series])
+                    self._memo_bytes.labels(name).set(memo.held_bytes)
+                    self._lookups_seen[series] = total
 
     def post(self, sums: Mapping[Group, Mapping[str, float]]) -> None:
         events, self._events = self._events, collections.Counter()

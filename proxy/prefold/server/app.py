@@ -63,7 +63,7 @@ async def _open_services(stack: AsyncExitStack, options: Options, policy_file: P
     except ValueError as error:
         raise StartupError(f"--redis: {error}") from None
     shaper, threads, upstream = Shaper(options.memo_mib * MIB), Threads(), Sender(options.idle_timeout)
-    accountant = Accountant(stores, policy_file, options)
+    accountant = Accountant(stores, policy_file, options, shaper.memos)
     stack.callback(threads.close)
     stack.push_async_callback(upstream.close)
     stack.push_async_callback(accountant.flush)

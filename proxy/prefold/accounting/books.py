@@ -2,11 +2,12 @@
 
 from msgspec import Struct
 
+from prefold.accounting.bills import Bill, bill_for
 from prefold.accounting.breaks import ADVICE, Break, Cause, advice_for, break_between
 from prefold.accounting.figures import Figures
 from prefold.accounting.openings import Openings
 from prefold.accounting.predecessors import Predecessor, Search, Trails, search_for
-from prefold.accounting.prices import Tariff, tariff_of
+from prefold.accounting.prices import tariff_of
 from prefold.accounting.reuse import Reuse
 from prefold.accounting.savings import CacheWitness, Estimate, estimate_by_size, estimate_repeat
 from prefold.accounting.trail import trail_of
@@ -14,7 +15,6 @@ from prefold.apis.routes import Purpose
 from prefold.apis.usage import Usage
 from prefold.request.exchange import CLIENT_LEFT, Delivery, Exchange
 from prefold_policies.memo import Memo
-from prefold_policies.policy.policy import MAX_MODEL_NAME
 from prefold_policies.prompt.models import Price
 
 TRAILS_BYTES, HEADS_BYTES, OPENINGS_BYTES = 20 * 2**20, 4 * 2**20, 4 * 2**20
@@ -57,27 +57,25 @@ class Books:
 
     def enter(self, exchange: Exchange, search: Search | None) -> Posting:
         entry = Posting(exchange, Figures(requests=1, guard_blocks=len(exchange.delivery.blocked)))
-        policy, usage, tariff = exchange.policy, exchange.delivery.usage, None
-        if policy and usage:
-            tariff = tariff_of(
-                (policy.priced_as or exchange.model)[:MAX_MODEL_NAME], exchange.started, policy.profile.price
-            )
+        policy, usage, bill = exchange.policy, exchange.delivery.usage, None
+        if exchange.call and policy and usage:
+            bill = bill_for(exchange.call, usage, exchange.started)
             is_hit = exchange.from_cache
             entry.estimate = estimate_repeat(usage, policy.profile) if is_hit else Estimate(usage, usage)
         if search:
             # Most short requests open a conversation and go on untouched, which leaves nothing to compare.
             if search.earlier or search.trail.changed or search.trail.observed:
-                self._compare(entry, search, tariff)
+                self._compare(entry, search, bill)
             if not entry.figures.continuations:
-                self._compare_opening(entry, tariff)
+                self._compare_opening(entry, bill)
             self.trails.leave(search)
         entry.figures.failed_requests = _has_failed(exchange.delivery)
         _count_tokens(entry)
-        if tariff:
-            _count_money(entry, tariff)
+        if bill:
+            _count_money(entry, bill)
         return entry
 
-    def _compare(self, entry: Posting, search: Search, tariff: Tariff | None) -> None:
+    def _compare(self, entry: Posting, search: Search, bill: Bill | None) -> None:
         exchange, trail, usage = entry.exchange, search.trail, entry.exchange.delivery.usage
         assert exchange.policy and exchange.conversation and exchange.shaped
         if exchange.conversation.server_held:  # it has only the newest turns, which identify nothing
@@ -96,15 +94,15 @@ class Books:
                 entry.estimate = estimate_by_size(usage, trail)
         entry.figures.continuations = predecessor is not None
         if predecessor and found:
-            cost = tariff.miss_cost(usage, lost or 0) if tariff and usage else None
+            cost = bill.miss_cost(lost or 0) if bill else None
             advice = advice_for(found.cause, exchange.shaped.volatile_in_head)
             entry.miss = Miss(found.cause, found.at, advice, predecessor.trail.request_id, lost, cost)
         if trail.fold.trigger and not trail.observed:
             _count_fold(entry.figures, search, predecessor)
 
-    def _compare_opening(self, entry: Posting, tariff: Tariff | None) -> None:
-        if (usage := entry.exchange.delivery.usage) and (found := self._openings.variation_in(entry.exchange)):
-            cause, cost = Cause.OPENING_VARIES, tariff.miss_cost(usage, found.fixed_tokens) if tariff else None
+    def _compare_opening(self, entry: Posting, bill: Bill | None) -> None:
+        if entry.exchange.delivery.usage and (found := self._openings.variation_in(entry.exchange)):
+            cause, cost = Cause.OPENING_VARIES, bill.miss_cost(found.fixed_tokens) if bill else None
             entry.miss = Miss(cause, found.at, ADVICE[cause], found.other_request, found.fixed_tokens, cost)
             entry.varying_line = found.line
 
@@ -156,19 +154,30 @@ def _count_tokens(entry: Posting) -> None:
         figures.drift_reported_tokens = usage.input - usage.compaction_input
     if estimate and estimate.enforced:
         figures.observed_input_tokens, figures.observed_enforced_input_tokens = usage.input, estimate.enforced.input
+    for advice in usage.billing.advice if usage.billing else ():
+        _count_advice(figures, advice.usage)
 
 
-def _count_money(entry: Posting, tariff: Tariff) -> None:
+def _count_advice(figures: Figures, usage: Usage) -> None:
+    """The client would have paid for an advisor without us too."""
+    figures.input_tokens += usage.input
+    figures.direct_input_tokens += usage.input
+    figures.output_tokens += usage.output
+    figures.cache_read_tokens += usage.cache_read
+    figures.cache_write_tokens += usage.cache_write
+
+
+def _count_money(entry: Posting, bill: Bill) -> None:
     figures, estimate, usage = entry.figures, entry.estimate, entry.exchange.delivery.usage
     assert estimate and usage
     entry.priced, figures.unpriced_requests = True, 0
-    billed = tariff.costs(usage)
-    direct = billed if estimate.direct is usage else tariff.costs(estimate.direct)
-    tidy = direct if estimate.tidy is estimate.direct else tariff.costs(estimate.tidy)
+    billed = bill.costs(usage)
+    direct = billed if estimate.direct is usage else bill.costs(estimate.direct)
+    tidy = direct if estimate.tidy is estimate.direct else bill.costs(estimate.tidy)
     if not entry.exchange.from_cache:
         figures.input_cost_usd, figures.cost_usd = billed
     figures.direct_input_cost_usd, figures.direct_cost_usd = direct
     figures.tidy_input_cost_usd = tidy[0]
     if estimate.enforced:
         figures.observed_cost_usd = figures.cost_usd
-        figures.observed_enforced_cost_usd = tariff.cost(estimate.enforced)
+        figures.observed_enforced_cost_usd = bill.costs(estimate.enforced)[1]

@@ -84,7 +84,7 @@ def test_a_full_queue_drops_accounts_and_never_replies(start_proxy, monkeypatch,
 
 def test_a_bug_of_ours_loses_one_account_only(proxy, monkeypatch):
     with monkeypatch.context() as broken:
-        broken.setattr(books, "tariff_of", None)
+        broken.setattr(books, "bill_for", None)
         assert proxy.post(PATHS["chat"], request("chat", HELLO)).status_code == 200
         assert metric(proxy, "accounting_dropped_total", reason="error") == 1
     assert ask(proxy, HELLO)["cost"]

@@ -69,7 +69,7 @@ def test_every_estimate_is_a_usage_that_a_provider_could_report(sequence):
         assert min(astuple(entry.figures)) >= 0, "a counter cannot fall"
         assert (entry.estimate is None) == (exchange.delivery.usage is None)
         for usage in filter(None, astuple(entry.estimate)[:3] if entry.estimate else ()):
-            assert min(astuple(usage)) >= 0
+            assert min(filter(None, astuple(usage)), default=0) >= 0
             assert usage.long_cache_write <= usage.cache_write <= usage.input - usage.cache_read
             assert usage.input <= POLICY.profile.window or exchange.conversation.server_held
         if exchange.observed:

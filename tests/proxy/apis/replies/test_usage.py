@@ -31,7 +31,7 @@ def usage_of(api, body, stream=False):
 def test_every_api_reports_in_one_convention(api, usage, stream):
     watching = watcher(api)
     relay_reply(watching, api, stream, usage=usage)
-    assert total_of([watching.usage]) == usage
+    assert (watching.usage and total_of([watching.usage])) == usage
 
 
 @streamed_or_not

@@ -9,8 +9,10 @@ from rich.console import Console
 
 from prefold.apis.rawjson import dumps
 from prefold.config.policy_file import load_policy
+from prefold.offline.replay.formats.recording import Recording
 from prefold.offline.replay.player import Player
-from prefold.offline.replay.records import Recording
+from prefold.offline.replay.results import Results
+from prefold.offline.replay.scripts import Scripts
 from prefold.offline.replay.table import show
 from prefold.offline.samples import agent_run, support_chat
 from prefold_policies.prompt.conversation import Api
@@ -24,11 +26,11 @@ def main() -> None:
     parser.add_argument("--model", default="gpt-5.6")
     arguments, console = parser.parse_args(), Console()
     for title, generate, budget in WORKLOADS:
-        player = Player(load_policy(None, budget=budget), "default")
+        player = Player(Scripts(load_policy(None, budget=budget), "default"), results := Results(), sweep={})
         for seed in range(arguments.conversations):
             player.play(Recording(seed, Api.CHAT, arguments.model, dumps(generate(seed).body())))
         console.print(f"\n{title}, with a budget of {budget:,} tokens", style="bold", highlight=False)
-        show(player.results, console)
+        show(results, None, console)
 
 
 if __name__ == "__main__":

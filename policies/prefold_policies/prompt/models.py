@@ -15,6 +15,8 @@ from prefold_policies.prompt.model_names import bare_name, name_key
 from prefold_policies.prompt.tokens import Vocabulary
 from prefold_policies.section import Section
 
+MARK_SECONDS = {"30m": 1800, "1h": 3600, "12h": 43_200}  # by the lifetime that a cache mark asks for
+
 MarkField = Literal["prompt_cache_breakpoint", "cache_control"]
 
 # A date, a tuning or a number format, at the end of a name.

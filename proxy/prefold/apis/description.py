@@ -43,6 +43,8 @@ class WireApi:
     routes: Mapping[str, Purpose]  # lenient patterns for the end of a path, so that no prompt is missed
     plain_routes: str  # a strict pattern for the same, for lending a key that the proxy holds
     usual_model: str  # for a log that names none
+    telltale: str | None = None  # a pattern for what only its JSON holds, for a log that names no route
+    own_models: str | None = None  # a pattern for models that mean this API, where a log shows nothing else
     model_in_url: str | None = None  # a pattern whose one group is the model
     streams_in_url: str | None = None  # a pattern, where the path and not the body asks for a stream
     unshaped: Mapping[str, str] = field(default_factory=dict)  # patterns like `routes`, and what a refusal says of each

@@ -7,14 +7,14 @@ import sys
 from contextlib import suppress
 
 import pytest
-from typer.testing import CliRunner
 
-from prefold.cli import app
+from prefold import Engine
 from prefold.errors import StartupError
 from prefold.offline import samples
 from prefold.offline.samples import Transcript
 from prefold_policies.prompt.conversation import Api
-from tests.support.wire import PATHS, agent_run, assistant, prose, request
+from tests.support.logs import invoke, replay
+from tests.support.wire import PATHS, agent_run, assistant, prose, request, user
 
 
 @pytest.fixture
@@ -26,14 +26,6 @@ def log(tmp_path):
         return path
 
     return write
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(app, ["replay", *map(str, arguments)], catch_exceptions=False)
-
-
-def replay(*arguments):
-    return json.loads(invoke(*arguments, "--json").stdout)
 
 
 def test_prefold_costs_less_than_a_window_and_keeps_more_than_dropping_half(log):
@@ -123,6 +115,17 @@ def test_a_tenants_rules_and_a_policys_price_apply(log, policy_path):
     assert direct["input_cost_usd"] == pytest.approx(direct["input_tokens"] * 2e-6)
     with pytest.raises(StartupError, match=r"--tenant .*desk"):
         replay(path, "--policy", policy_path(policy), "--tenant", "dusk")
+
+
+def test_a_share_picks_the_conversations_that_the_proxy_would(log, policy_path):
+    policy = policy_path(
+        {"rules": [{"name": "t", "match": {"share": 0.5}, "set": {"budget": {"max_input_tokens": 900}}}]}
+    )
+    bodies = [request(Api.CHAT, [user(f"Task {number}."), *agent_run(8)[1:]]) for number in range(12)]
+    engine = Engine(policy=policy)
+    sent = [engine.shape(body, api="chat").tokens_sent for body in bodies]
+    assert min(sent) <= 900 < max(sent)
+    assert replay(log(*bodies), "--policy", policy)["strategies"]["prefold"]["input_tokens"] == sum(sent)
 
 
 def test_an_unknown_price_is_shown_as_unknown_and_a_models_name_stays_text(log):

@@ -6,11 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefold.config.policy_file import load_policy
-from prefold.offline.replay import values
-from prefold.offline.replay.player import Player
-from prefold.offline.replay.records import Recording, records_in
+from prefold.offline.replay.formats import records, values
+from prefold.offline.replay.formats.recording import Recording
 from prefold_policies.prompt.conversation import Api
+from tests.support.logs import results_of
 from tests.support.wire import HISTORY, agent_run, request
 
 BODIES = [{"model": "m", "messages": [{"role": "user", "content": text}]} for text in ("one", "雪\u2028", "three")]
@@ -19,7 +18,8 @@ JSONL = "\n".join(LINES) + "\n"
 
 
 def found_in(data):
-    return list(records_in(io.BufferedReader(io.BytesIO(data if isinstance(data, bytes) else data.encode()))))
+    file = io.BufferedReader(io.BytesIO(data if isinstance(data, bytes) else data.encode()))
+    return list(records.found_in(values.values_in(file)))
 
 
 def outline(data):
@@ -39,7 +39,9 @@ def outline(data):
         JSONL.encode("utf-16"),
         gzip.compress(JSONL.encode("utf-8-sig"), mtime=0),
         b"".join(gzip.compress(f"{line}\n".encode(), mtime=0) for line in LINES),
+        values.zstd.compress(JSONL.encode()),
         json.dumps(BODIES),
+        json.dumps({"data": BODIES, "page": 1}),
         json.dumps(BODIES, indent=2),
         json.dumps(BODIES, indent=0),
         "[\n" + ",\n".join(LINES) + "\n]",
@@ -98,11 +100,9 @@ def test_a_logged_url_names_the_api_and_the_model():
 def test_a_bad_line_is_reported_with_its_number_and_the_rest_runs(bad, reason, position):
     lines = [line.encode() for line in LINES[:2]]
     lines.insert(position, bad)
-    player = Player(load_policy(None), "default")
-    for found in found_in(b"\n".join(lines)):
-        player.play(found)
-    [problem] = player.results.problems
-    assert (problem.line, player.results.requests) == (position + 1, 2)
+    results = results_of(b"\n".join(lines))
+    [problem] = results.problems
+    assert (problem.line, results.requests) == (position + 1, 2)
     assert reason in problem.reason
 
 
@@ -138,7 +138,5 @@ _LEAVES = st.none() | st.integers() | st.sampled_from(["user", "assistant", "too
 
 @given(st.recursive(_LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_KEYS, inner, max_size=4)))
 def test_any_json_is_either_played_or_reported(value):
-    player = Player(load_policy(None, budget=20), "default")
-    for found in found_in(json.dumps(value)):
-        player.play(found)
-    assert player.results.requests or player.results.skipped
+    results = results_of(json.dumps(value).encode(), budget=20)
+    assert results.requests or results.skipped

@@ -11,5 +11,6 @@ CHAT = WireApi(
     routes={r"/chat/completions": Purpose.GENERATE},
     plain_routes=r"/chat/completions",
     usual_model="gpt-5.6",
+    telltale=r'"role"\s*:\s*"(?:system|developer|tool|function)"|"(?:tools|tool_calls)"\s*:',
     model_in_url=AZURE_MODEL,
 )

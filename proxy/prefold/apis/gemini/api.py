@@ -21,6 +21,7 @@ GEMINI = WireApi(
     routes={r"/[^/]+:(?:stream)?generateContent": Purpose.GENERATE, r"/[^/]+:countTokens": Purpose.COUNT},
     plain_routes=rf"(?:/(?:models|tunedModels)/{NAME})?:(?:generateContent|streamGenerateContent|countTokens)",
     usual_model="gemini-3.5-flash",
+    telltale=r'^\[\s*\{[^{\[]*"parts"\s*:',
     model_in_url=r"/(?:models|tunedModels|endpoints)/([^/]+):\w+$",
     streams_in_url=r":streamGenerate",
     unshaped={r"/interactions": "Gemini's Interactions API is not shaped; generateContent is."},

@@ -8,6 +8,7 @@ ANTHROPIC = Vendor(
     "https://api.anthropic.com",
     key_header="x-api-key",
     url_variables=("ANTHROPIC_BASE_URL",),
+    account_headers=("anthropic-workspace-id", "anthropic-user-profile-id"),
     own_headers=("anthropic-version",),
     own_paths=("/v1/messages",),
 )
@@ -19,4 +20,6 @@ MESSAGES = WireApi(
     routes={r"(?:^|/v\d\w*)/messages": Purpose.GENERATE, r"/messages/count_?tokens": Purpose.COUNT},
     plain_routes=r"/messages(?:/count_tokens)?",
     usual_model="claude-sonnet-5-5",
+    telltale=r'"type"\s*:\s*"(?:tool_use|tool_result|thinking|redacted_thinking)"|"input_schema"\s*:',
+    own_models=r"(?i)claude",
 )

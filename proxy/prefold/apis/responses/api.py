@@ -15,5 +15,6 @@ RESPONSES = WireApi(
     },
     plain_routes=r"/responses(?:/compact|/input_tokens)?",
     usual_model="gpt-5.6",
+    telltale=r'"type"\s*:\s*"(?:input_text|output_text|function_call|custom_tool_call|reasoning)"',
     model_in_url=AZURE_MODEL,
 )

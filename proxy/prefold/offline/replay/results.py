@@ -1,14 +1,15 @@
 """What a replay found. Its JSON is public."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from enum import StrEnum
 
 from msgspec import Struct, field, structs
 
-from prefold.offline.replay.values import Skipped
+from prefold.accounting.prices import Tariff
+from prefold.apis.usage import Usage
 
 FORMAT_VERSION = 1
-MAX_LISTED_PROBLEMS = 1000
+MAX_LISTED = 1000  # problems, and files that are no logs
 
 
 class Contender(StrEnum):
@@ -18,52 +19,120 @@ class Contender(StrEnum):
     PREFOLD = "prefold"
 
 
-class Score(Struct):
+Row = Contender | int  # or prefold at one of a sweep's budgets
+
+
+class Problem(Struct, frozen=True):
+    file: str
+    line: int
+    reason: str
+
+
+class Bill(Struct):
+    requests: int = 0
     input_tokens: int = 0
     cache_read_tokens: int = 0
     input_cost_usd: float = 0  # of the requests whose price is known
+    priced: int = 0
+
+    def add(self, usage: Usage, tariff: Tariff | None) -> None:
+        self.requests += 1
+        self.input_tokens += usage.input
+        self.cache_read_tokens += usage.cache_read
+        if tariff:
+            self.priced += 1
+            self.input_cost_usd += tariff.costs(usage)[0]
+
+    def figures(self, direct: "Bill") -> dict[str, float | None]:
+        """None is unknown, or has nothing to measure."""
+        return {
+            "input_cost_usd": round(self.input_cost_usd, 6) if self.priced else None,
+            "cost_vs_direct": share(self.input_cost_usd, direct.input_cost_usd),
+            "input_tokens": self.input_tokens,
+            "cached": share(self.cache_read_tokens, self.input_tokens),
+        }
+
+
+class Score(Bill):
     over_budget: int = 0
+    folds: int = 0
     stated_values_kept: int = 0
     reused_names_kept: int = 0
 
 
 class Results(Struct):
     conversations: int = 0
-    requests: int = 0
-    folds: int = 0
     stated_values: int = 0
     reused_names: int = 0
     models: Counter[str] = field(default_factory=Counter)
-    unpriced_requests: int = 0
-    scores: dict[Contender, Score] = field(default_factory=lambda: {strategy: Score() for strategy in Contender})
+    sources: Counter[str] = field(default_factory=Counter)
+    scores: defaultdict[Row, Score] = field(default_factory=lambda: defaultdict(Score))
+    recorded: Bill = field(default_factory=Bill)
+    simulated: Bill = field(default_factory=Bill)  # the same requests, going direct
     notes: dict[str, None] = field(default_factory=dict)  # in order, each once
+    remarks: Counter[str] = field(default_factory=Counter)
     skipped: int = 0
-    problems: list[Skipped] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    ignored_files: list[str] = field(default_factory=list)
 
-    def skip(self, problem: Skipped) -> None:
+    @property
+    def requests(self) -> int:
+        return self.scores[Contender.DIRECT].requests
+
+    @property
+    def folds(self) -> int:
+        return self.scores[Contender.PREFOLD].folds
+
+    @property
+    def all_notes(self) -> list[str]:
+        return [*self.notes, *(f"{remark}: {number:,}." for remark, number in self.remarks.items())]
+
+    @property
+    def error(self) -> float | None:
+        """Of the simulated bill, as a share of the recorded one."""
+        recorded = self.recorded.input_cost_usd
+        return share(self.simulated.input_cost_usd - recorded, recorded)
+
+    def skip(self, problem: Problem) -> None:
         self.skipped += 1
-        if self.skipped <= MAX_LISTED_PROBLEMS:
+        if self.skipped <= MAX_LISTED:
             self.problems.append(problem)
 
-    def figures(self, strategy: Contender) -> dict[str, float | None]:
-        """None is unknown, or has nothing to measure."""
-        score, direct = self.scores[strategy], self.scores[Contender.DIRECT]
-        return {
-            "input_cost_usd": round(score.input_cost_usd, 6) if self.unpriced_requests < self.requests else None,
-            "cost_vs_direct": _share(score.input_cost_usd, direct.input_cost_usd),
-            "input_tokens": score.input_tokens,
-            "cached": _share(score.cache_read_tokens, score.input_tokens),
-            "stated_values_kept": _share(score.stated_values_kept, self.stated_values),
-            "reused_names_kept": _share(score.reused_names_kept, self.reused_names),
+    def figures(self, row: Row) -> dict[str, float | None]:
+        score = self.scores[row]
+        return score.figures(self.scores[Contender.DIRECT]) | {
+            "stated_values_kept": share(score.stated_values_kept, self.stated_values),
+            "reused_names_kept": share(score.reused_names_kept, self.reused_names),
             "over_budget": score.over_budget,
         }
 
+    def kept(self, row: Row) -> float:
+        """The share of all that was looked for."""
+        score, wanted = self.scores[row], self.stated_values + self.reused_names
+        return (score.stated_values_kept + score.reused_names_kept) / wanted if wanted else 1
+
     def as_json(self) -> dict[str, object]:
-        fields = {name: value for name, value in structs.asdict(self).items() if name != "scores"}
-        strategies = {strategy.value: self.figures(strategy) for strategy in Contender}
-        listed = {"notes": list(self.notes), "problems": list(map(structs.asdict, self.problems))}
-        return {"version": FORMAT_VERSION, **fields, **listed, "strategies": strategies}
+        recorded = self.recorded.figures(self.simulated) | {"requests": self.recorded.requests, "error": self.error}
+        return {
+            "version": FORMAT_VERSION,
+            "conversations": self.conversations,
+            "requests": self.requests,
+            "folds": self.folds,
+            "stated_values": self.stated_values,
+            "reused_names": self.reused_names,
+            "models": self.models,
+            "sources": self.sources,
+            "unpriced_requests": self.requests - self.scores[Contender.DIRECT].priced,
+            "notes": self.all_notes,
+            "skipped": self.skipped,
+            "problems": list(map(structs.asdict, self.problems)),
+            "ignored_files": self.ignored_files[:MAX_LISTED],
+            "strategies": {strategy.value: self.figures(strategy) for strategy in Contender},
+            "recorded": recorded | {"simulated": self.simulated.figures(self.simulated)}
+            if recorded["requests"]
+            else None,
+        }
 
 
-def _share(part: float, whole: float) -> float | None:
+def share(part: float, whole: float) -> float | None:
     return round(part / whole, 4) if whole else None

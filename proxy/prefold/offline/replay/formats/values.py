@@ -1,8 +1,10 @@
-"""Finds the JSON values in a file: one on each line, or one or more that spread over lines."""
+"""Finds the JSON values in a file: one on each line, one or more that spread over lines, or the rows of a table."""
 
+import csv
 import gzip
 import io
 import json
+import sys
 import zlib
 from collections.abc import Iterator
 from functools import partial
@@ -10,21 +12,26 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from prefold.apis.rawjson import MAX_DEPTH
+from prefold.apis.rawjson import MAX_DEPTH, dumps
 from prefold.config.options import MIB
+from prefold.offline.replay.formats.recording import Skipped
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 MAX_VALUE_MIB = 512
 GZIP_MAGIC = b"\x1f\x8b"
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # Codex compresses its older sessions
+
+_DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError)
+_DAMAGED = "the compressed data is damaged or cut short, so reading stops"
 
 
 class JsonValue(Struct, frozen=True):
     line: int
     raw: bytes
-
-
-class Skipped(Struct, frozen=True):
-    line: int
-    reason: str  # never quotes the file
 
 
 def values_in(file: io.BufferedReader) -> Iterator[JsonValue | Skipped]:
@@ -45,16 +52,32 @@ def values_in(file: io.BufferedReader) -> Iterator[JsonValue | Skipped]:
                 pending.append(line)
             elif line.strip():
                 yield JsonValue(number, line.strip())
-    except (EOFError, gzip.BadGzipFile, zlib.error):
-        ending = Skipped(number + 1, "the gzip data is damaged or cut short, so reading stops")
+    except _DAMAGE:
+        ending = Skipped(number + 1, _DAMAGED)
     except UnicodeError:
         ending = Skipped(number + 1, "the text's encoding is damaged, so reading stops")
     yield from _spread(start, pending) if pending else ()
     yield from [ending] if ending else ()
 
 
+def rows_in(file: io.BufferedReader) -> Iterator[JsonValue | Skipped]:
+    """Each row of a CSV file, as an object of strings."""
+    csv.field_size_limit(MAX_VALUE_MIB * MIB)
+    rows = csv.DictReader((line.decode() for line in _lines(file)), restkey="", strict=True)
+    try:
+        yield from (JsonValue(rows.line_num, dumps(row)) for row in rows)
+    except _DAMAGE:
+        yield Skipped(rows.line_num + 1, _DAMAGED)
+    except (csv.Error, UnicodeError):
+        yield Skipped(rows.line_num + 1, "not valid CSV in UTF-8, so reading stops")
+
+
 def _lines(file: io.BufferedReader) -> Iterator[bytes]:
-    stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
+    stream: gzip.GzipFile | zstd.ZstdFile | io.BufferedReader = file
+    if file.peek(2).startswith(GZIP_MAGIC):
+        stream = gzip.GzipFile(fileobj=file)
+    elif file.peek(4).startswith(ZSTD_MAGIC):
+        stream = zstd.ZstdFile(file)
     text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors="surrogateescape")
     try:
         for line in iter(partial(text.readline, MAX_VALUE_MIB * MIB + 1), ""):

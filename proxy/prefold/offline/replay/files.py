@@ -1,0 +1,93 @@
+"""Finds the logs among files and folders, and reads each once."""
+
+import io
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from prefold.errors import StartupError
+from prefold.offline.replay.formats.recording import Foreign, Found, Skipped
+from prefold.offline.replay.formats.records import found_in
+from prefold.offline.replay.formats.values import JsonValue, rows_in, values_in
+
+STANDARD_INPUT = Path("-")
+MAX_FOREIGN_VALUES = 1000  # at the start of a file in a folder; after so many it is taken to be no log
+SQLITE_MAGIC = b"SQLite format 3"
+
+_LOG_NAME = re.compile(r"\.(json|jsonl|ndjson|csv)(\.\d+)?(\.gz|\.zst)?$", re.IGNORECASE)
+
+
+class LogFile(Struct, frozen=True):
+    path: Path
+    size: int
+    is_named: bool  # by the user, and so meant to be a log. A folder holds other things too
+
+
+def files_under(paths: Iterable[Path]) -> list[LogFile]:
+    """Each once, however many of the paths lead to it."""
+    files: dict[Path, LogFile] = {}
+    try:
+        for path in paths:
+            if path == STANDARD_INPUT:
+                files[path] = LogFile(path, 0, is_named=True)
+            elif not path.is_dir():
+                size = path.stat().st_size
+                files[path.resolve()] = LogFile(path, size, is_named=True)
+            else:
+                for inner in filter(os.path.isfile, _walk(path)):
+                    files.setdefault(inner.resolve(), LogFile(inner, inner.stat().st_size, is_named=False))
+    except OSError as error:
+        raise StartupError(f"cannot read {error.filename}: {error.strerror}") from None
+    return list(files.values())
+
+
+def read(file: LogFile, on_position: Callable[[int], None]) -> Iterator[Found]:
+    """Gives nothing for a file in a folder that is no log."""
+    if not (file.is_named or _LOG_NAME.search(file.path.name)):
+        return
+    is_piped = file.path == STANDARD_INPUT
+    try:
+        with open(sys.stdin.fileno() if is_piped else file.path, "rb", closefd=not is_piped) as opened:
+            found = found_in(_values(file, opened, on_position))
+            yield from found if file.is_named else _unless_foreign(found)
+    except OSError as error:
+        if file.is_named:
+            raise StartupError(f"cannot read {file.path}: {error.strerror}") from None
+        yield Skipped(1, f"cannot be read: {error.strerror}")
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=fail):
+        folders.sort()
+        yield from (Path(parent, name) for name in sorted(names))
+
+
+def _values(
+    file: LogFile, opened: io.BufferedReader, on_position: Callable[[int], None]
+) -> Iterator[JsonValue | Skipped]:
+    if opened.peek(len(SQLITE_MAGIC)).startswith(SQLITE_MAGIC):
+        yield Skipped(1, "this is a database; for opencode's sessions, run `opencode export`")
+        return
+    suffix = _LOG_NAME.search(file.path.name)
+    for value in rows_in(opened) if suffix and suffix[1].lower() == "csv" else values_in(opened):
+        yield value
+        if file.size:
+            on_position(opened.tell())
+
+
+def _unless_foreign(found: Iterator[Found]) -> Iterator[Found]:
+    held: list[Found] = []
+    for each in found:
+        held.append(each)
+        if not isinstance(each, Foreign):
+            yield from held
+            yield from found
+        elif len(held) > MAX_FOREIGN_VALUES:
+            return

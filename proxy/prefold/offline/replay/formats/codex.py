@@ -1,0 +1,125 @@
+"""Codex's rollout files, which speak Responses: the items as they were sent, and events with each reply's usage."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from prefold.apis.format import Fields
+from prefold.apis.parts import as_count, as_dict, as_list, as_text
+from prefold.apis.rawjson import dumps
+from prefold.apis.usage import Usage
+from prefold.offline.replay.formats.bodies import holds_request
+from prefold.offline.replay.formats.recording import Found, Json, Reader, Recording, Remark, Sent, seconds
+from prefold_policies.prompt.conversation import Api, digest_of
+
+SOURCE = "Codex"
+CHARS_PER_TOKEN = 4  # as Codex reckons when it cuts a result
+RESULT_ALLOWANCE = 1.2
+
+_CONTEXT = ("<", "# AGENTS.md")  # how the messages begin that Codex itself sends as the user
+_INHERITS = Remark("Codex sessions that continue another file, whose turns are counted as head and never folded")
+
+
+class Codex(Reader):
+    def __init__(self) -> None:
+        self._meta: Json = {}
+        self._line, self._model, self._result_chars = 0, "", 0
+        self._items: list[Json] = []
+        self._sent: list[Sent] = []
+        self._time: float | None = None  # of the last item
+        self._trail = b""  # a digest of the items so far: a fork copies them, but with new times
+        self._awaits_usage = False
+        self._last_usage: Usage | None = None
+        self._early_usage: Usage | None = None  # older versions log it ahead of its reply
+
+    def knows(self, fields: Fields) -> bool:
+        return fields.keys() >= {"type", "timestamp", "payload"} and not holds_request(fields)
+
+    def read(self, line: int, value: Json) -> Iterator[Found]:
+        payload, self._line = as_dict(value["payload"]), self._line or line
+        match value["type"], payload.get("type"):
+            case "session_meta", _ if self._items or not self._meta:  # a fork's own line is followed by its parent's
+                yield from self._restart([])
+                self._meta, self._trail, self._last_usage = payload, b"", None
+                yield from [_INHERITS] if payload.get("history_base") else ()
+            case "turn_context", _:
+                self._model, limit = as_text(payload.get("model")), as_dict(payload.get("truncation_policy"))
+                unit = CHARS_PER_TOKEN if limit.get("mode") == "tokens" else 1
+                self._result_chars = int(as_count(limit.get("limit")) * unit * RESULT_ALLOWANCE)
+            case "response_item", item_type if item_type != "ghost_snapshot":
+                self._add(payload, seconds(value["timestamp"]))
+            case "event_msg", "token_count":
+                self._count(as_dict(as_dict(payload.get("info")).get("last_token_usage")))
+            case "token_usage_record", _:
+                self._count(as_dict(payload.get("usage")))
+            case "event_msg", "thread_rolled_back":
+                undone = self._user_turns()[::-1][: as_count(payload.get("num_turns"))]
+                yield from self._restart(self._items[: min(undone, default=None)])
+            case "compacted", _:
+                summary = {"type": "message", "role": "user", "content": as_text(payload.get("message"))}
+                history = list(map(as_dict, as_list(payload.get("replacement_history"))))
+                yield from self._restart(history or [*(self._items[at] for at in self._user_turns()), summary])
+
+    def finish(self) -> Iterator[Found]:
+        return self._restart([])
+
+    def _add(self, item: Json, time: float | None) -> None:
+        if item.get("role") == "user":
+            self._awaits_usage = False
+        elif self._begins_reply(item):
+            self._sent.append(Sent(len(self._items), self._model, self._trail.hex(), self._time))
+            self._awaits_usage = True
+        if 0 < self._result_chars < len(output := as_text(item.get("output"))):  # the log has it whole
+            item = item | {"output": f"{output[: self._result_chars // 2]}…{output[-self._result_chars // 2 :]}"}
+        if item.get("type") == "reasoning":  # where its content was scrubbed, nothing else tells one from another
+            item = item | {"id": self._trail.hex()[:8]}
+        self._items.append(item)
+        self._time, self._trail = time, digest_of(self._trail + dumps(item))
+        if self._early_usage and self._awaits_usage:
+            self._settle(self._early_usage)
+
+    def _begins_reply(self, item: Json) -> bool:
+        """A quick tool's output may be logged before the reply's next call. Only the usage shows where a reply ends."""
+        is_unfinished = self._awaits_usage and self._last_usage
+        return bool(self._items and _is_reply(item) and not _is_reply(self._items[-1]) and not is_unfinished)
+
+    def _count(self, counts: Json) -> None:
+        usage = Usage(
+            input=as_count(counts.get("input_tokens")),
+            cache_read=as_count(counts.get("cached_input_tokens")),
+            cache_write=as_count(counts.get("cache_write_input_tokens")),
+            output=as_count(counts.get("output_tokens")),
+        )
+        if not usage.input or usage == self._last_usage:  # it is repeated with every change in the rate limits
+            return
+        self._last_usage = self._early_usage = usage
+        if self._awaits_usage:
+            self._settle(usage)
+
+    def _settle(self, usage: Usage) -> None:
+        self._sent[-1] = replace(self._sent[-1], id=f"{self._trail.hex()}-{usage.input}", usage=usage)
+        self._awaits_usage, self._early_usage = False, None
+
+    def _user_turns(self) -> list[int]:
+        return [at for at, item in enumerate(self._items) if item.get("role") == "user" and _is_typed(item)]
+
+    def _restart(self, items: list[Json]) -> Iterator[Recording]:
+        """Gives what has been read, and goes on from these items."""
+        if self._sent:
+            instructions = as_dict(self._meta.get("base_instructions")).get("text")
+            body = dumps({"instructions": instructions, "input": self._items})
+            session = as_text(self._meta.get("id")) or SOURCE
+            yield Recording(self._line, Api.RESPONSES, self._model, body, tuple(self._sent), SOURCE, session)
+        self._line, self._items, self._sent = 0, items, []
+        self._awaits_usage, self._early_usage = False, None
+
+
+def _is_reply(item: Json) -> bool:
+    item_type = as_text(item.get("type"))
+    return item.get("role") == "assistant" or item_type == "reasoning" or item_type.endswith("_call")
+
+
+def _is_typed(message: Json) -> bool:
+    return not any(
+        as_text(as_dict(block).get("text")).startswith(_CONTEXT) for block in as_list(message.get("content"))
+    )

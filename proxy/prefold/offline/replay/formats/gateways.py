@@ -1,0 +1,59 @@
+"""What the logs of LiteLLM and Langfuse share: one request in each record, taken apart into fields."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from prefold.apis.parts import MARK_KEYS
+from prefold.apis.rawjson import Unreadable, dumps, loads
+from prefold.apis.registry import APIS
+from prefold.apis.sniffing import body_around
+from prefold.offline.replay.formats.bodies import recording_of
+from prefold.offline.replay.formats.recording import Found, Json, Remark, Sent
+from prefold_policies.prompt.conversation import Api
+
+FAILED = Remark("Failed requests, left out")
+NOT_A_REPLY = Remark("Records of something other than a request for a reply, left out")
+
+MAX_FILLED_CHARS = 32_000_000
+
+_UNTIMED = Remark("Requests whose time is not in ISO 8601, played in the file's order with a cache that never expires")
+_HEAD_FIELDS = ("tools", "functions", "system", "instructions", "thinking", "reasoning")
+_LOSSES = {
+    b"redacted-by-litellm": "LiteLLM redacted this prompt; unset `turn_off_message_logging`",
+    b"...truncated by litellm, ": "LiteLLM shortened this prompt for its logger; export it to S3 or to a file",
+}
+_GAP = re.compile(rb"\.\.\. \(litellm_truncated skipped (\d{1,9}) chars[^)\"]{0,400}\) \.\.\.")
+_FILLER = b" and"  # one token in four characters, as in usual text
+_FILLED = Remark("Prompts that LiteLLM cut at MAX_STRING_LENGTH_PROMPT_IN_DB, played with filler of the same length")
+
+
+def body_from(prompt: object, parameters: Json, api: Api | None = None) -> Json:
+    """`prompt` is a body, a list of messages, or one message's text."""
+    if isinstance(prompt, str):
+        prompt = [{"role": "user", "content": prompt}]
+    if api and isinstance(prompt, list):
+        prompt = {APIS[api].format.history_field: prompt}
+    body = prompt if isinstance(prompt, dict) else loads(body_around(dumps(prompt)))
+    return {name: parameters[name] for name in _HEAD_FIELDS if parameters.get(name)} | body
+
+
+def logged_request(line: int, source: str, body: Json, sent: Sent, api: Api | None = None) -> Iterator[Found]:
+    raw = dumps(body | {"model": sent.model})
+    for sign, reason in _LOSSES.items():
+        if sign in raw:
+            raise Unreadable(reason)
+    if missing := sum(map(int, _GAP.findall(raw))):
+        if missing > MAX_FILLED_CHARS:
+            raise Unreadable(f"LiteLLM cut over {MAX_FILLED_CHARS:,} characters from this prompt")
+        raw = _GAP.sub(lambda gap: _FILLER * (int(gap[1]) // len(_FILLER)), raw)
+        yield _FILLED
+    if sent.time is None:
+        yield _UNTIMED
+    usage = sent.usage if sent.usage and sent.usage.input else None
+    # The gateway may add marks of its own, after it has logged the request.
+    if usage and (usage.cache_read or usage.cache_write) and not any(f'"{key}"'.encode() in raw for key in MARK_KEYS):
+        sent = replace(sent, mark="1h" if usage.long_cache_write else "")
+    recording = recording_of(line, raw)
+    yield replace(recording, api=api or recording.api, sent=(replace(sent, usage=usage),), source=source)

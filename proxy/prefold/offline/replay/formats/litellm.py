@@ -1,0 +1,66 @@
+"""LiteLLM's standard logging payload, as its callbacks write it, and the rows of its spend log."""
+
+from collections.abc import Iterator
+
+from prefold.apis.format import Fields
+from prefold.apis.parts import as_dict, as_list, as_text
+from prefold.apis.rawjson import Unreadable
+from prefold.apis.usage import Usage
+from prefold.offline.replay.formats.gateways import FAILED, NOT_A_REPLY, body_from, logged_request
+from prefold.offline.replay.formats.recording import Found, Json, Reader, Remark, Sent, count, seconds, unquoted
+from prefold_policies.prompt.conversation import Api
+
+SOURCE = "LiteLLM"
+
+# By `call_type`. With None the body tells.
+_APIS = {
+    **dict.fromkeys(("completion", "acompletion")),
+    **dict.fromkeys(("responses", "aresponses"), Api.RESPONSES),
+    **dict.fromkeys(("anthropic_messages", "aanthropic_messages"), Api.MESSAGES),
+    **dict.fromkeys(f"{prefix}generate_content{end}" for prefix in ("", "a") for end in ("", "_stream")),
+}
+_OWN_CACHE = Remark("Requests that LiteLLM answered from its own cache, left out")
+
+
+class LiteLlm(Reader):
+    def knows(self, fields: Fields) -> bool:
+        return fields.keys() >= {"call_type", "startTime"}
+
+    def read(self, line: int, value: Json) -> Iterator[Found]:
+        if value.get("status") == "failure":
+            yield FAILED
+        elif (call_type := as_text(value["call_type"])) not in _APIS:
+            yield NOT_A_REPLY
+        elif str(value.get("cache_hit")).lower() == "true":
+            yield _OWN_CACHE
+        else:
+            request_id, time = as_text(value.get("request_id") or value.get("id")), seconds(value["startTime"])
+            # Some servers give every reply the same id.
+            sent = Sent(None, as_text(value.get("model")), request_id and f"{request_id}@{time}", time, _usage(value))
+            yield from logged_request(line, SOURCE, _body(value, _APIS[call_type]), sent, _APIS[call_type])
+
+
+def _body(value: Json, api: Api | None) -> Json:
+    request = as_dict(unquoted(value.get("proxy_server_request")))
+    if body := as_dict(request.get("body")) or request:
+        return body
+    if not (messages := unquoted(value.get("messages"))):
+        raise Unreadable("this row holds no prompt; turn on LiteLLM's `store_prompts_in_spend_logs`")
+    parameters = as_dict(unquoted(value.get("model_parameters")))
+    if any(as_dict(first).get("role") == "system" for first in as_list(messages)[:1]):  # it is logged in both
+        parameters = parameters | {"system": None, "instructions": None}
+    return body_from(messages, parameters, api)
+
+
+def _usage(value: Json) -> Usage:
+    metadata = as_dict(unquoted(value.get("metadata")))
+    counts = as_dict(metadata.get("usage_object") or metadata.get("additional_usage_values"))
+    counts = counts or as_dict(as_dict(unquoted(value.get("response"))).get("usage"))
+    details = as_dict(counts.get("prompt_tokens_details"))
+    written = counts.get("cache_creation_input_tokens") or details.get("cache_write_tokens")
+    return Usage(
+        input=count(value.get("prompt_tokens")),
+        cache_read=count(details.get("cached_tokens") or counts.get("cache_read_input_tokens")),
+        cache_write=count(written or details.get("cache_creation_tokens")),
+        long_cache_write=count(as_dict(details.get("cache_creation_token_details")).get("ephemeral_1h_input_tokens")),
+    )

@@ -1,0 +1,83 @@
+"""A replay from end to end: read the files, choose a sweep's budgets, and play."""
+
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+
+from rich.progress import Progress
+
+from prefold.apis.rawjson import Unreadable
+from prefold.errors import Refusal, StartupError
+from prefold.offline.replay.files import LogFile, read
+from prefold.offline.replay.formats.recording import Recording, Remark
+from prefold.offline.replay.player import Player
+from prefold.offline.replay.results import Problem, Results
+from prefold.offline.replay.scripts import Scripts
+from prefold.offline.replay.spool import Spool
+from prefold.offline.replay.sweep import Advice, Sizes, advise
+from prefold.offline.replay.table import printable
+from prefold_policies.policy.policy import Policy
+
+MAX_SHOWN_PROBLEMS = 100
+
+
+class Replay:
+    def __init__(self, scripts: Scripts, progress: Progress) -> None:
+        self.results = Results()
+        self._scripts, self._progress = scripts, progress
+
+    def run(self, files: Sequence[LogFile], policy_at: Callable[[int], Policy] | None = None) -> Advice | None:
+        """It is a sweep if `policy_at` gives the policy for a budget."""
+        try:
+            with closing(Spool()) as spool:
+                self._read(files, spool)
+                sweep = {budget: policy_at(budget) for budget in self._budgets(spool)} if policy_at else {}
+                player = Player(self._scripts, self.results, sweep)
+                for file, recording in self._shown(spool, "Replaying"):
+                    try:
+                        player.play(recording)
+                    except (Unreadable, Refusal) as error:
+                        self._skip(Problem(file, recording.line, str(error)))
+        except sqlite3.OperationalError as error:
+            raise StartupError(f"cannot write a temporary copy of the logs: {error}. TMPDIR names its folder") from None
+        return advise(self.results, list(sweep)) if sweep else None
+
+    def _read(self, files: Sequence[LogFile], spool: Spool) -> None:
+        task, done = self._progress.add_task("Reading", total=sum(file.size for file in files) or None), 0
+
+        def show(position: int) -> None:
+            self._progress.update(task, completed=done + position)
+
+        for file in files:
+            name, found = str(file.path), None
+            for found in read(file, show):
+                if isinstance(found, Recording):
+                    spool.add(name, found)
+                elif isinstance(found, Remark):
+                    self.results.remarks[found.text] += 1
+                else:
+                    self._skip(Problem(name, found.line, found.reason))
+            if found is None:
+                self.results.ignored_files.append(name)
+            done += file.size
+        self._progress.remove_task(task)
+
+    def _budgets(self, spool: Spool) -> list[int]:
+        sizes, scripts = Sizes(), self._scripts
+        for _, recording in self._shown(spool, "Choosing budgets"):
+            with suppress(Unreadable, Refusal):  # it is reported when it is played
+                script = scripts.of(recording)
+                sizes.add(script, scripts.token_factor(script.whole.model, recording.api))
+        return sizes.budgets()
+
+    def _shown(self, spool: Spool, title: str) -> Iterator[tuple[str, Recording]]:
+        task = self._progress.add_task(title, total=spool.size)
+        for file, recording in spool:
+            yield file, recording
+            self._progress.advance(task, len(recording.body))
+        self._progress.remove_task(task)
+
+    def _skip(self, problem: Problem) -> None:
+        self.results.skip(problem)
+        if self.results.skipped <= MAX_SHOWN_PROBLEMS:
+            self._progress.console.print(f"{printable(problem.file)}, line {problem.line}: {problem.reason}")

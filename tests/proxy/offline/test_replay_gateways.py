@@ -1,0 +1,156 @@
+import csv
+import json
+
+import pytest
+
+from prefold.apis.usage import Usage
+from prefold_policies.prompt.conversation import Api
+from tests.support.logs import START, recordings, replay, results_of, save, stamp
+from tests.support.wire import HISTORY, agent_run, request
+
+USAGE = {"prompt_tokens_details": {"cached_tokens": 2000, "cache_write_tokens": 300}}
+RECORDED = Usage(input=2310, cache_read=2000, cache_write=300)
+
+
+def payload(body, number=0, **fields):
+    """LiteLLM's standard logging payload."""
+    history = body.get("messages") or body["input"]
+    parameters = {name: value for name, value in body.items() if value is not history}
+    return {
+        "id": f"r{number}",
+        "call_type": "acompletion",
+        "startTime": START + number,
+        "status": "success",
+        "model": body["model"],
+        "messages": history,
+        "model_parameters": parameters,
+        "prompt_tokens": 2310,
+        "metadata": {"usage_object": USAGE},
+        **fields,
+    }
+
+
+def spend_row(body, number=0, **fields):
+    return {
+        "request_id": f"r{number}",
+        "call_type": "acompletion",
+        "startTime": stamp(number),
+        "cache_hit": "None",
+        "model": body["model"],
+        "messages": "{}",
+        "proxy_server_request": json.dumps(body),
+        "prompt_tokens": 2310,
+        "metadata": json.dumps({"usage_object": USAGE}),
+        **fields,
+    }
+
+
+def generation(body, number=0, **fields):
+    """As Langfuse's API and tables have it."""
+    details = {"input": 10, "input_cached_tokens": 2000, "input_cache_creation": 300, "output": 5, "total": 2315}
+    return {
+        "id": f"o{number}",
+        "traceId": "t",
+        "type": "GENERATION",
+        "startTime": stamp(number),
+        "model": body["model"],
+        "input": body,
+        "usageDetails": details,
+        **fields,
+    }
+
+
+def blob_row(body, number=0):
+    details = {"input": 310, "cache_read_input_tokens": 2000, "cache_creation_input_tokens": 300, "total": 2310}
+    return {
+        "id": f"o{number}",
+        "trace_id": "t",
+        "type": "GENERATION",
+        "provided_model_name": body["model"],
+        "start_time": stamp(number).replace("T", " ")[:-1],
+        "input": json.dumps(body),
+        "usage_details": details,
+    }
+
+
+def as_csv(path, rows):
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        for row in rows:
+            writer.writerow({name: cell if isinstance(cell, str) else json.dumps(cell) for name, cell in row.items()})
+    return path
+
+
+@pytest.mark.parametrize("record", [payload, spend_row, generation, blob_row])
+def test_an_export_is_played_in_time_order_and_once_however_it_was_saved(record, tmp_path):
+    bodies = [request(Api.CHAT, agent_run(rounds, words=600), system="Hi.", tools=["read"]) for rounds in range(2, 6)]
+    rows = [record(body, number) for number, body in enumerate(bodies)]
+    [first] = recordings(rows[:1])
+    assert (json.loads(first.body), first.sent[0].usage, first.sent[0].time) == (bodies[0], RECORDED, START)
+    report = replay(save(tmp_path / "a.jsonl", rows))
+    assert report["strategies"] == replay(save(tmp_path / "bodies.jsonl", bodies))["strategies"]
+    assert (report["conversations"], report["recorded"]["requests"]) == (1, 4)
+    pages = save(tmp_path / "b.json", [{"data": rows[:0:-1]}]), save(tmp_path / "c.json", [rows[1::-1]])
+    assert replay(*pages) == replay(as_csv(tmp_path / "d.csv", rows[::-1])) == report
+
+
+@pytest.mark.parametrize(("call_type", "api"), [("aresponses", Api.RESPONSES), ("anthropic_messages", Api.MESSAGES)])
+def test_litellms_call_type_names_the_api(call_type, api):
+    [recording] = recordings([payload(request(api, agent_run(0), system="Hi."), call_type=call_type)])
+    assert recording.api is api and HISTORY[api] in json.loads(recording.body) and b"Hi." in recording.body
+
+
+BODY = request(Api.CHAT, agent_run(1))
+
+
+@pytest.mark.parametrize(
+    ("record", "words"),
+    [
+        (payload(BODY, status="failure"), "Failed requests"),
+        (payload(BODY, call_type="aembedding"), "something other"),
+        (spend_row(BODY, cache_hit="True"), "own cache"),
+        (spend_row(BODY, proxy_server_request="{}"), "store_prompts_in_spend_logs"),
+        (payload(BODY, messages=[{"role": "user", "content": "redacted-by-litellm"}]), "turn_off_message_logging"),
+        (payload(BODY, messages="[{'role'...truncated by litellm, this logger"), "shortened"),
+        (generation(BODY, level="ERROR"), "Failed requests"),
+        (generation(BODY, type="SPAN"), "something other"),
+        (generation(BODY, input=None), "no `input`"),
+        ({"id": "t", "timestamp": stamp(0), "bookmarked": False, "input": BODY["messages"]}, "export the observations"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_record_that_is_not_a_whole_answered_prompt_is_left_out_with_its_reason(record, words):
+    results = results_of(json.dumps(record).encode())
+    [said] = [*results.all_notes, *(problem.reason for problem in results.problems)]
+    assert words in said and not results.requests
+
+
+def test_text_that_litellm_cut_keeps_its_size():
+    cut = "Start... (litellm_truncated skipped 8000 chars. Set `MAX_STRING_LENGTH_PROMPT_IN_DB`.) ...end."
+    row = spend_row({"model": "gpt-5.4", "messages": [{"role": "user", "content": cut}]})
+    results = results_of(json.dumps(row).encode())
+    assert results.simulated.input_tokens == pytest.approx(2000, abs=20)
+    assert "filler" in results.all_notes[0]
+
+
+def test_langchains_tools_and_calls_are_read_from_a_trace():
+    tool, call = {"type": "function", "function": {"name": "read"}}, {"id": "c", "name": "read", "args": {"path": "a"}}
+    messages = [
+        {"role": "user", "content": "Go."},
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "c"}], "tool_calls": [call]},
+        {"role": "tool", "content": "Text.", "tool_call_id": "c"},
+        {"role": "tool", "content": tool},
+    ]
+    [recording] = recordings([{"id": "t", "timestamp": stamp(0), "observations": [generation(BODY, input=messages)]}])
+    body = json.loads(recording.body)
+    assert (recording.api, body["tools"], len(body["messages"])) == (Api.CHAT, [tool], 3)
+    assert body["messages"][1]["tool_calls"][0]["function"] == {"name": "read", "arguments": '{"path":"a"}'}
+
+
+def test_a_client_that_set_no_marks_is_billed_uncached_and_gains_from_ours(tmp_path):
+    bodies = [request(Api.MESSAGES, agent_run(rounds, words=600), system="Hi.", tools=["a"]) for rounds in range(2, 9)]
+    rows = [payload(body, number, call_type="anthropic_messages", metadata={}) for number, body in enumerate(bodies)]
+    strategies = replay(save(tmp_path / "a.jsonl", rows))["strategies"]
+    assert strategies["direct"]["cached"] == 0
+    assert strategies["prefold"]["cost_vs_direct"] < 0.5

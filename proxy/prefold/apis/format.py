@@ -92,6 +92,10 @@ class PromptFormat(ABC):
     def repacked(self, route: Route, original: bytes, body: bytes) -> bytes:
         return body
 
+    def without_account(self, body: bytes) -> bytes:
+        """Less any field that does the job of one of the vendor's account headers."""
+        return body
+
     def as_array(self, history: bytes) -> bytes:
         """The history field, where the API has a shorthand for a single item."""
         return history

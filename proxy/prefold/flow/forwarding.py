@@ -27,12 +27,14 @@ class Forwarding:
         self._call, self._destination = call, destination
 
     async def send(self, outgoing: Outgoing) -> Reply:
-        request = self._request
+        request, call, body = self._request, self._call, outgoing.body
+        if self._destination.held_key:
+            body = wire_of(call.route, call.api).format.without_account(body)
         headers = headers_for(request, self._destination)
         for_a_prompt(headers, outgoing.headers)
-        url = url_for(self._destination, self._call.route.raw_path, request.rel_url.raw_query_string)
+        url = url_for(self._destination, call.route.raw_path, request.rel_url.raw_query_string)
         return await self._services.upstream.send(
-            request.method, url, headers, outgoing.body, decode=True, signed_for=self._destination.signed_for
+            request.method, url, headers, body, decode=True, signed_for=self._destination.signed_for
         )
 
     def was_answered(self, reply: Reply) -> bool:

@@ -5,11 +5,13 @@ import base64
 from prefold.apis.format import Draft, Fields
 from prefold.apis.messages.prompt import MessagesFormat
 from prefold.apis.parts import as_dict, as_list, as_text
-from prefold.apis.rawjson import Unreadable, dumps, edited, loads
+from prefold.apis.rawjson import Unreadable, dumps, edited, loads, members, object_of
 from prefold.apis.routes import Purpose, Route
+from prefold.errors import Refusal
 from prefold_policies.prompt.conversation import Item, Traits
 
 _BETA_HEADER, _BETA_FIELD = "anthropic-beta", "anthropic_beta"
+_ACCOUNT_FIELD = "user_profile_id"
 _COUNTED = ("input", "invokeModel", "body")  # where a counting request holds the real one, in base64
 
 
@@ -29,6 +31,13 @@ class BedrockFormat(MessagesFormat):
         if route.purpose is not Purpose.COUNT:
             return body
         return edited(original, _COUNTED, lambda _: b'"%b"' % base64.b64encode(body))
+
+    def without_account(self, body: bytes) -> bytes:
+        try:
+            fields = members(body)
+        except Unreadable as error:
+            raise Refusal(400, "unreadable_body", f"prefold cannot lend its credentials: {error}.") from None
+        return body if fields.pop(_ACCOUNT_FIELD, None) is None else object_of(fields)
 
     def traits(self, fields: Fields, route: Route, last: Item | None) -> Traits:
         if "anthropic_version" not in fields and "claude" not in route.model.lower():

@@ -45,8 +45,8 @@ class Assembly:
         return self.arguments[0] if len(self.arguments) == 1 else "".join(self.arguments)
 
     def as_call(self, *, cut_off: bool) -> Call:
-        if not self.name:
-            raise unreadable("a tool call has no name")
+        if self.arguments and not self.name:
+            raise unreadable("arguments arrived without a tool's name")
         if self._kind == "custom":
             return Call(self.name, None if cut_off else self.value(), free_text=True)
         return Call(self.name, self.value() or (None if cut_off else {}))

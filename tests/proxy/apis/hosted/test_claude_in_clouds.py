@@ -5,6 +5,7 @@ import json
 import anthropic
 import boto3
 import pytest
+from aiohttp import web
 from botocore.exceptions import EventStreamError
 
 from prefold.apis.usage import Usage
@@ -101,6 +102,23 @@ def test_a_route_that_is_not_shaped_says_so(start_proxy, upstream, path, words):
     refused = start_proxy(budget=4000).post(path, HELLO)
     assert (refused.status_code, upstream.requests) == (403, [])
     assert words in refused.json()["error"]["message"]
+
+
+@on_bedrock
+@pytest.mark.parametrize(
+    ("refuses", "words"),
+    [
+        (lambda sent: "anthropic_beta" in sent.json, "invalid beta flag"),
+        (lambda sent: "cache_control" in sent.text, "extraneous key [cache_control] is not permitted"),
+    ],
+)
+def test_what_bedrock_refuses_of_ours_is_left_out_and_signed_anew(start_proxy, upstream, host, refuses, words):
+    async def strict(request, sent):
+        return web.json_response({"message": words}, status=400) if refuses(sent) else await host.mock(request, sent)
+
+    upstream.handler, client = strict, host.client(start_proxy(holding(upstream.url, "aws"), budget=4000), KEY)
+    assert reply_to(client, True, **long_run(host.model, thinking={"type": "adaptive"})).content
+    assert len(upstream.requests) == 2
 
 
 @on_bedrock

@@ -78,6 +78,20 @@ def test_the_proxy_signs_the_folded_request(start_proxy, upstream, host, model, 
     assert KEY not in str(sent.headers)
 
 
+def test_a_held_api_key_goes_as_a_bearer_token(start_proxy, upstream, host, monkeypatch):
+    monkeypatch.setenv("HELD_KEY", "held")
+    policy = holding(upstream.url, None) | {"upstreams": {"cloud": {"url": upstream.url, "api_key_env": "HELD_KEY"}}}
+    host.client(start_proxy(policy), KEY).messages.create(model=host.model, **HELLO)
+    assert upstream.last.headers.getall("Authorization") == ["Bearer held"]
+
+
+@on_bedrock
+def test_only_a_caller_with_its_own_key_chooses_the_user_profile(start_proxy, upstream, host):
+    for client in (host.client(start_proxy()), host.client(start_proxy(holding(upstream.url, "aws")), KEY)):
+        client.messages.create(model=host.model, user_profile_id="theirs", **HELLO)
+    assert ["theirs" in sent.text for sent in upstream.requests] == [True, False]
+
+
 @on_bedrock
 def test_a_large_body_on_an_open_route_is_signed_too(start_proxy, upstream, host):
     proxy, key = start_proxy(holding(upstream.url, "aws", open_routes=["/model/*/converse"])), f"Bearer {KEY}"

@@ -1,8 +1,10 @@
 """Carries the upstream's reply to the client as it arrives."""
 
+import re
 import time
 
 from aiohttp import web
+from multidict import CIMultiDict
 
 from prefold.apis.replies import Replies, ReplyWatcher
 from prefold.config.options import MIB
@@ -14,6 +16,8 @@ from prefold.upstream.sender import BROKEN, end_to_end, failure
 
 MAX_REPLY_BYTES = 64 * MIB  # of a reply that we read whole
 SMALL_REPLY_BYTES = MIB  # a reply known to be this small is sent in one write
+
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")  # aiohttp reads these in a reply's head, but will not write them
 
 
 class Relay:
@@ -32,7 +36,8 @@ class Relay:
         self._request, self._exchange, self._reply = request, exchange, reply
         self._replies, self._watcher = replies, watcher
         self._begun = begun
-        self._headers = end_to_end(reply.headers)
+        self._headers = _writable(end_to_end(reply.headers))
+        self._reason = _CONTROL.sub(" ", reply.reason or "")
         self.content_type = self._headers.get("Content-Type", "")
         self.copy: bytearray | None = None  # what the client got, while that is within `keep` bytes
         self._keep = 0
@@ -64,7 +69,7 @@ class Relay:
         self._note(body)
         self._headers.popall("Content-Length", None)
         self._headers.update(report_headers(self._exchange))
-        return web.Response(status=self._reply.status, reason=self._reply.reason, headers=self._headers, body=body)
+        return web.Response(status=self._reply.status, reason=self._reason, headers=self._headers, body=body)
 
     async def _events(self, watcher: ReplyWatcher) -> web.StreamResponse:
         self._headers.popall("Content-Length", None)
@@ -99,7 +104,7 @@ class Relay:
 
     async def _begin(self) -> web.StreamResponse:
         self._headers.update(report_headers(self._exchange))
-        response = web.StreamResponse(status=self._reply.status, reason=self._reply.reason, headers=self._headers)
+        response = web.StreamResponse(status=self._reply.status, reason=self._reason, headers=self._headers)
         await response.prepare(self._request)
         return response
 
@@ -123,3 +128,9 @@ class Relay:
         self._exchange.delivery.error = refusal.code
         if self._request.transport:
             self._request.transport.close()
+
+
+def _writable(headers: CIMultiDict[str]) -> CIMultiDict[str]:
+    if "".join(headers.values()).isprintable():
+        return headers
+    return CIMultiDict((name, _CONTROL.sub(" ", value).strip(" ")) for name, value in headers.items())

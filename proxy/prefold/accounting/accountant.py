@@ -27,6 +27,7 @@ from prefold.audit import AuditLog
 from prefold.config.options import MIB, Options
 from prefold.config.policy_file import PolicyFile
 from prefold.errors import describe
+from prefold.logs import take_lost_lines
 from prefold.request.exchange import Exchange
 from prefold_cache_keys.protocols import TotalsKey
 from prefold_cache_keys.stores import Stores, StoreUnavailable
@@ -169,8 +170,7 @@ class Accountant:
         with _surviving():
             self._post(tally)
             await pace.pause()
-            if lost := self._request_log.write():
-                self._metrics.dropped.labels("log_unwritable").inc(lost)
+            self._request_log.write()
         await pace.pause()
 
     def _enter_one(self, exchange: Exchange, search: Search | None, tally: Tally) -> None:
@@ -225,6 +225,8 @@ class Accountant:
     def _note_health(self) -> None:
         metrics, resets, failed_reloads = self._metrics, self._stores.resets, self._policy_file.failed_reloads
         metrics.store_up.set(self._stores.healthy)
+        if lost := take_lost_lines():
+            metrics.dropped.labels("log_unwritable").inc(lost)
         metrics.note_memos(self._memos)
         metrics.store_resets.inc(resets - self._resets_seen)
         metrics.failed_reloads.inc(failed_reloads - self._failed_reloads_seen)
@@ -240,5 +242,4 @@ def _surviving() -> Iterator[None]:
 
 
 def _report(error: Exception) -> None:
-    with suppress(OSError):  # nor must a log that cannot be written
-        log.error("accounting_failed", error=describe(error))
+    log.error("accounting_failed", error=describe(error))

@@ -7,8 +7,6 @@ import structlog
 from prefold.accounting.books import Posting
 from prefold.request.exchange import CacheOutcome
 
-ATOMIC_WRITE = 4096  # bytes; a pipe may mix a longer write with another worker's
-
 _FROM_RECORD = (
     *("traceparent", "tenant", "api", "model", "status", "error", "observed", "tokens_received", "tokens_sent"),
     *("actions", "warnings", "blocked_tools", "failed_open", "added_ms", "total_ms"),
@@ -46,16 +44,10 @@ class RequestLog:
             return
         self._lines.append(line)
 
-    def write(self) -> int:
-        """Returns how many lines were lost, to a full disk or a closed pipe."""
+    def write(self) -> None:
         lines, self._lines = self._lines, []
-        step = max(1, ATOMIC_WRITE // (1 + max(map(len, lines), default=0)))
-        for start in range(0, len(lines), step):
-            try:
-                self._stream.info("\n".join(lines[start : start + step]))
-            except OSError:
-                return len(lines) - start
-        return 0
+        if lines:
+            self._stream.info("\n".join(lines))
 
 
 def _to_microdollars(dollars: float) -> float:

@@ -13,7 +13,7 @@ import typer
 
 from prefold.config.options import Options, checked_upstream, default_data_dir
 from prefold.errors import StartupError
-from prefold.logs import configure_logging
+from prefold.logs import log_to_standard_error
 from prefold_policies.policy.settings import Mode
 
 _DEFAULTS = Options(Path())
@@ -85,7 +85,7 @@ def serve(
     if workers > 1 and sys.platform == "win32":
         raise StartupError("--workers needs a system that can fork; on Windows, run several proxies instead")
     gc.disable()  # until all is loaded, there is nothing to collect
-    configure_logging()
+    log_to_standard_error()
     with ExitStack() as stack:
         if workers > 1:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="prefold-"))

@@ -5,7 +5,7 @@ import os
 import signal
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
-from contextlib import asynccontextmanager, contextmanager, redirect_stderr
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from prefold.admin.tokens import load_tokens
 from prefold.config.options import Options
 from prefold.config.policy_file import PolicyFile
 from prefold.errors import StartupError
-from prefold.logs import configure_logging
+from prefold.logs import drain_logs, log_to
 from prefold.offline.wording import counted, dollars
 from prefold.server.app import serving
 from prefold.server.workers import listen
@@ -63,9 +63,11 @@ def logging_to(path: Path | None) -> Iterator[None]:
     except OSError as error:
         raise StartupError(f"cannot write to {path}: {error.strerror}") from None
     with file:
-        with redirect_stderr(file):
-            configure_logging()
-        yield
+        log_to(file)
+        try:
+            yield
+        finally:
+            drain_logs()
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -20,7 +20,8 @@ from prefold.accounting.metrics import worker_exited
 from prefold.admin.tokens import Tokens, load_tokens
 from prefold.config.options import Options
 from prefold.config.policy_file import PolicyFile
-from prefold.errors import StartupError
+from prefold.errors import StartupError, describe
+from prefold.logs import drain_logs
 from prefold.server.app import BACKLOG, serving
 from prefold.upstream.connections import tls_context
 from prefold_policies.prompt.tokens import encoding
@@ -95,9 +96,11 @@ def _work(options: Options, policy_file: PolicyFile, tokens: Tokens, listener: s
 
 
 class _Supervisor:
+    """Workers tell it of each good policy that they load: when one must be replaced, the file may hold a bad one."""
+
     def __init__(self, count: int, work: Callable[[], None], policy_file: PolicyFile) -> None:
         self._count, self._work, self._policy_file = count, work, policy_file
-        self._workers: dict[Any, BaseProcess] = {}
+        self._workers: dict[Any, BaseProcess] = {}  # by the pipe from each, which ends when the worker does
         self._stopping = False
 
     def run(self) -> None:
@@ -105,24 +108,46 @@ class _Supervisor:
             self._start()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._pass_on)
-        while self._workers:
-            for sentinel in wait(list(self._workers)):
-                self._replace(self._workers.pop(sentinel))
+        restart_at = 0.0
+        while self._workers or not self._stopping:
+            is_short = len(self._workers) < self._count and not self._stopping
+            seconds = max(0, restart_at - time.monotonic()) if is_short else RESTART_SECONDS
+            pipes: list[Any] = wait(list(self._workers), seconds)
+            for pipe in pipes:
+                try:
+                    self._policy_file.adopt(pipe.recv())
+                except (EOFError, OSError):
+                    self._bury(pipe)
+                    restart_at = restart_at if is_short else time.monotonic() + RESTART_SECONDS
+            if is_short and not pipes and not self._stopping:  # so it has all the news
+                self._start()
 
     def _start(self) -> None:
-        worker = multiprocessing.get_context("fork").Process(target=self._work)
-        worker.start()
-        self._workers[worker.sentinel] = worker
+        pipe, to_supervisor = multiprocessing.Pipe(duplex=False)
+        with to_supervisor:
+            worker = multiprocessing.get_context("fork").Process(target=self._be_worker, args=(pipe, to_supervisor))
+            worker.start()
+        self._workers[pipe] = worker
 
-    def _replace(self, worker: BaseProcess) -> None:
+    def _be_worker(self, pipe: Connection, to_supervisor: Connection) -> None:
+        for inherited in pipe, *self._workers:  # or, with the supervisor gone, a full pipe would block for ever
+            inherited.close()
+        self._policy_file.on_reload = to_supervisor.send
+        try:
+            self._work()
+        except Exception as error:  # a traceback would come too late to be written
+            log.error("worker_failed", error=str(error) if isinstance(error, StartupError) else describe(error))
+            sys.exit(1)
+        finally:
+            drain_logs()
+
+    def _bury(self, pipe: Connection) -> None:
+        worker = self._workers.pop(pipe)
+        pipe.close()
         worker.join()
         worker_exited(worker.pid or 0)
         if not self._stopping:
             log.error("worker_exited", pid=worker.pid, status=worker.exitcode)
-            time.sleep(RESTART_SECONDS)
-        if not self._stopping:
-            self._policy_file.reload()  # the new worker must not start on the policy of long ago
-            self._start()
 
     def _pass_on(self, number: int, _: object) -> None:
         if multiprocessing.parent_process():  # a new worker that has yet to set its own handlers

@@ -2,11 +2,14 @@
 
 import asyncio
 import json
+import re
 import signal
 import socket
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,6 +18,9 @@ from aiohttp import web
 from prefold.flow.bodies import zstd
 from tests.support import wire
 from tests.support.background import wait_for
+from tests.support.pipes import full_pipe
+from tests.support.proxy import ProxyClient
+from tests.support.redis import unused_ports
 from tests.support.replies import reply_events
 
 CHAT = "/v1/chat/completions"
@@ -136,3 +142,56 @@ def test_each_limit_refuses_under_a_memory_cap(start_process):
     ]:
         assert proxy.post(CHAT, body, headers).json()["error"]["code"] == code
     assert proxy.post(CHAT, HELLO).status_code == 200
+
+
+def workers_of(proxy, count=2):
+    supervisor = psutil.Process(proxy.process.pid)
+    return wait_for(lambda: len(children := supervisor.children()) == count and children)
+
+
+def test_a_new_worker_gets_the_last_good_policy_while_the_file_holds_a_typo(start_process, upstream, tmp_path):
+    def is_enforced():
+        proxy.post(CHAT, HELLO, {"Connection": "close"}).raise_for_status()
+        return "Be brief." in upstream.last.text
+
+    path = tmp_path / "policy.yaml"
+    path.write_text("version: 1")
+    proxy = start_process("--workers", 2, "--policy", path)
+    (tmp_path / "style.md").write_text("Be brief.")
+    guards = [{"tool": "refund", "arguments": {"properties": {"amount": {"type": "number", "maximum": 5}}}}]
+    rule = {"match": {"model": "gpt-*"}, "set": {"reference_files": ["style.md"], "guards": guards}}
+    path.write_text(json.dumps({"version": 1, "rules": [rule]}))
+    wait_for(lambda: proxy.log.count("policy_reloaded") == 2)
+    path.write_text("version: 1\nrulez: []")
+    (tmp_path / "style.md").unlink()
+    for worker in workers_of(proxy):
+        worker.kill()
+    wait_for(lambda: "worker_exited" in proxy.log)
+    assert is_enforced()
+    path.write_text("version: 1")
+    wait_for(lambda: not is_enforced())
+
+
+@pytest.mark.parametrize(("log", "workers"), [("unread", 2), ("full", 1)])
+def test_a_log_that_takes_nothing_stops_no_start_request_or_shutdown(upstream, tmp_path, log, workers):
+    """The policy earns a warning, so that even the start has a line to write."""
+    (tmp_path / "policy.yaml").write_text("{version: 1, defaults: {guards: [{tool: a, arguments: {maximum: 5}}]}}")
+    [port] = unused_ports()
+    flags = ["--port", port, "--upstream", upstream.url, "--data-dir", tmp_path, "--policy", tmp_path / "policy.yaml"]
+    command = [sys.executable, "-m", "prefold", "serve", *map(str, flags), "--workers", str(workers)]
+    with full_pipe() if log == "unread" else Path("/dev/full").open("wb") as output, ExitStack() as stack:
+        process = stack.enter_context(subprocess.Popen(command, stdout=output, stderr=output))
+        stack.callback(process.kill)
+        proxy = ProxyClient(f"http://127.0.0.1:{port}")
+        stack.callback(proxy.http.close)
+        wait_for(lambda: is_listening(port), 60)
+        assert {proxy.post(CHAT, HELLO, {"Connection": "close"}).status_code for _ in range(20)} == {200}
+        if log == "full":
+            wait_for(lambda: re.search(r'"log_unwritable"} 2\d', proxy.http.get("/metrics").text))
+        process.terminate()
+        assert process.wait(30) == 0
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

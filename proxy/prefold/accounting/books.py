@@ -142,6 +142,7 @@ def _count_tokens(entry: Posting) -> None:
     if is_billed and _reached_model(exchange):
         figures.received_tokens = exchange.tokens_received or 0
         figures.sent_tokens = figures.received_tokens if exchange.observed else exchange.tokens_sent or 0
+        figures.reads = exchange.shaped.reads if exchange.shaped and not exchange.observed else 0
     if usage is None:
         figures.unknown_usage = is_billed and (_reached_model(exchange) or exchange.delivery.error == CLIENT_LEFT)
         return

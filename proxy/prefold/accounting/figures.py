@@ -18,6 +18,7 @@ class Figures(Struct, gc=False):
     response_cache_hits: int = 0
     guard_blocks: int = 0
     folds: int = 0
+    reads: int = 0  # of earlier turns, by the model
     constraints_dropped: int = 0
 
     input_tokens: int = 0

@@ -38,6 +38,7 @@ FIGURES = {
     "observed_cost_usd": "Cost of requests in observe mode.",
     "observed_enforced_cost_usd": "Estimated cost of those requests, had the policy been enforced.",
     "folds": "Folds made.",
+    "reads": "Times that a model read earlier turns back.",
     "constraints_dropped": "Constraints that a fold had no room for.",
     "guard_blocks": "Tool calls that a guard stopped, or would have in observe mode.",
 }

@@ -58,6 +58,7 @@ def _prompt(entry: Posting) -> dict[str, object] | None:
         "cut": shaped.cut,
         "folds": shaped.folds,
         "new_fold": bool(entry.figures.folds),
+        "reads": shaped.reads,
         "constraints_dropped": shaped.ledger.constraints_dropped if shaped.ledger else 0,
     }
 

@@ -21,7 +21,7 @@ def environment(tmp_path, upstream):
     return inherited | folders | {"HTTP_PROXY": upstream.url, "HTTPS_PROXY": upstream.url}
 
 
-def test_the_demo_shows_its_four_scenes_keeps_the_dashboard_open_and_leaves_nothing(environment, upstream, tmp_path):
+def test_the_demo_shows_its_scenes_keeps_the_dashboard_open_and_leaves_nothing(environment, upstream, tmp_path):
     with subprocess.Popen(COMMAND, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as demo:
         try:
             told = " ".join("".join(takewhile(lambda line: "Ctrl-C" not in line, demo.stdout)).split())
@@ -33,6 +33,7 @@ def test_the_demo_shows_its_four_scenes_keeps_the_dashboard_open_and_leaves_noth
         assert (demo.stderr.read(), demo.wait()) == ("", 0)
     assert "SIMULATED" in told
     assert re.search(r"\[m\d+\] \w+", told)
+    assert re.search(r"<prefold-turn m3 tool search> billing/\S+:\d+: total", told)
     assert "to 0, and prefold tells why: system_changed" in told
     assert re.findall(r"Prefold-Cache: (\w+) You have (\d+)", told) == [("miss", "30"), ("hit", "30"), ("miss", "14")]
     assert "issue_refund was blocked" in told

@@ -22,7 +22,7 @@ def turns_at(history: History, spans: list[Span], before: int, max_tokens: int, 
     quotations: list[str] = []
     for number, excerpt in _excerpts(history, known):
         piece = _fitted(history, excerpt, room, tokenizer)
-        # A text that would fit a page of its own is not split.
+        # A page that is half full ends before a text that does not fit.
         if piece.goes_on and quotations and (room < max_tokens // 2 or len(piece.text) <= SMALLEST_PIECE):
             piece = replace(piece, text="")
         if piece.text:
@@ -47,7 +47,7 @@ def _excerpts(history: History, spans: list[Span]) -> Iterator[tuple[int, Excerp
             start, offset = span.offset if position == span.first else 0, 0
             for origin, text in texts_of(history.items[position]):
                 if (skipped := max(start - offset, 0)) < len(text):
-                    yield number, Excerpt(position, offset + skipped, origin, text[skipped:])
+                    yield number, Excerpt(position, offset + skipped, origin, text[skipped:], resumes=skipped > 0)
                 offset += len(text)
 
 

@@ -47,7 +47,8 @@ def _located(history: History, hit: Hit) -> Excerpt:
             offset += at
             break
         offset += len(text)
-    return Excerpt(hit.position, offset + hit.start, hit.origin, hit.text, hit.end < len(hit.whole))
+    resumes, goes_on = hit.start > 0, hit.end < len(hit.whole)
+    return Excerpt(hit.position, offset + hit.start, hit.origin, hit.text, resumes, goes_on)
 
 
 def _joined(excerpts: list[Excerpt]) -> list[Excerpt]:

@@ -20,6 +20,7 @@ class Excerpt(Struct, frozen=True, gc=False):
     offset: int  # in the item's text, which is its `texts_of` end to end
     origin: Origin
     text: str
+    resumes: bool  # it starts in the middle of a text
     goes_on: bool = False
 
 
@@ -38,7 +39,7 @@ def texts_of(item: Item) -> list[tuple[Origin, str]]:
 
 
 def quoted(history: History, excerpt: Excerpt) -> str:
-    place = Span(excerpt.position, excerpt.position, excerpt.offset)
+    place = Span(excerpt.position, excerpt.position, excerpt.offset if excerpt.resumes else 0)
     who = speaker(excerpt.origin, tool_behind(history, excerpt.position, excerpt.origin))
     return f"<prefold-turn {place} {who}{' (goes on)' * excerpt.goes_on}>\n{unmarked(excerpt.text)}"
 

@@ -22,6 +22,7 @@ PATH = "/v1/chat/completions"
 class SimulatedProvider:
     def __init__(self) -> None:
         self.next_reply: Message | None = None
+        self.last_read = ""  # the text of the last prompt's last message
         self._adapter = Shaper(32 * MIB).adapters[Api.CHAT]
         self._cache, self._profile = ProviderCache(), profile_of(LIKE)
 
@@ -45,6 +46,7 @@ class SimulatedProvider:
             return web.json_response({"error": {"message": message, "type": "invalid_request_error"}}, status=400)
         split, vocabulary = self._adapter.split(await request.read()), self._profile.vocabulary
         prompt = self._adapter.read(split, route_of("POST", PATH), LIKE, vocabulary)
+        self.last_read = prompt.history.items[-1].text
         usage = self._cache.send(LIKE, self._profile, prompt.tools, prompt.system + prompt.history.items)
         output = self._adapter.reader(vocabulary).item(dumps(reply)).tokens
         cached = {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write}

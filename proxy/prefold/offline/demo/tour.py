@@ -1,14 +1,16 @@
-"""The demo's four scenes. Every figure and quotation in them is what the proxy answered."""
+"""The demo's scenes. Every figure and quotation in them is what the proxy answered."""
 
 from typing import Any
 
 from prefold.offline.demo.client import Client
 from prefold.offline.demo.narrator import Narrator
 from prefold.offline.samples import Transcript, agent_run, support, support_chat
+from prefold.offline.samples.transcript import tool
+from prefold_policies.compact.readback.asks import TOOL
 
 AGENT, DESK, SEARCH = "coding-agent", "support-desk", "help-search"
 BUDGET, REFUND_LIMIT = 16_000, 500
-QUOTED_RULES = 3
+QUOTED_RULES, QUOTED_LINES = 3, 5
 
 _REFUND_GUARD = {"required": ["amount"], "properties": {"amount": {"type": "number", "maximum": REFUND_LIMIT}}}
 TENANT_SETTINGS: dict[str, dict[str, Any]] = {
@@ -18,8 +20,14 @@ TENANT_SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-async def fold(client: Client, narrator: Narrator) -> None:
+def _agent() -> Transcript:
     run = agent_run(seed=1)
+    run.tools.append(tool(TOOL, "Read earlier turns, by their ids or by words to find.", what="string"))
+    return run
+
+
+async def fold(client: Client, narrator: Narrator) -> None:
+    run = _agent()
     narrator.say(f"A coding agent works under a budget of {BUDGET:,} tokens, and resends its history with each step.")
     answers = [await client.ask(AGENT, body, reply) for body, reply in run.turns()]
     record = await client.record_of(answers[-1])
@@ -31,6 +39,18 @@ async def fold(client: Client, narrator: Narrator) -> None:
     )
     rules = [rule for rule in record["ledger"]["constraints"] if rule["source_id"] != "m1"][:QUOTED_RULES]
     narrator.quote(*(f"[{rule['source_id']}] {rule['text']}" for rule in rules))
+
+
+async def read_back(client: Client, narrator: Narrator) -> None:
+    run, what = _agent(), "m3"
+    run.user("Which lines did your very first search find?")
+    run.call(None, TOOL, {"what": what}, "")
+    await client.ask(AGENT, run.body(), {"role": "assistant", "content": "These."})
+    narrator.say(
+        f'No ledger keeps everything, so the model calls {TOOL} for "{what}". The application returns nothing, and '
+        "prefold fills that result from the history that came with the request:"
+    )
+    narrator.quote(*client.provider.last_read.splitlines()[:QUOTED_LINES], "…")
 
 
 async def miss(client: Client, narrator: Narrator) -> None:
@@ -76,4 +96,10 @@ async def guard(client: Client, narrator: Narrator) -> None:
     narrator.quote(answer.text)
 
 
-SCENES = (("A fold", fold), ("A cache miss", miss), ("An invalidation", invalidation), ("A guard", guard))
+SCENES = (
+    ("A fold", fold),
+    ("Reading back", read_back),
+    ("A cache miss", miss),
+    ("An invalidation", invalidation),
+    ("A guard", guard),
+)

@@ -116,7 +116,8 @@ class GeminiFormat(PromptFormat):
     def with_preamble(self, first: Item | None, text: str) -> list[tuple[bytes, str]]:
         name = first.field if first else _SYSTEM[0]
         theirs = members(first.raw)[name] if first else b"{}"
-        theirs = theirs if theirs.startswith(b"{") else b"{}"
+        if theirs.startswith(b'"'):  # the SDKs' shorthand, which some gateways take
+            theirs = object_of({"parts": object_of({"text": theirs})})
         system = with_members(theirs, {"parts": array_of([dumps({"text": text}), *_raw_parts(theirs)])})
         return [(object_of({name: system}), name)]
 

@@ -13,6 +13,7 @@ from prefold_cache_keys.protocols import StoreUnavailable
 T = TypeVar("T")
 
 PATIENT_TIMEOUT = 4.0  # seconds, where no client's request is waiting
+BULK_TIMEOUT = 60.0  # for local work that may go through millions of rows
 SKIP_SECONDS = 3.0
 MAX_CALLS = 32  # in flight, of each kind
 _TICKS = 20
@@ -89,6 +90,7 @@ class Breakers:
         self.value_writes = Breaker("cache writes", request_timeout)
         self.record_writes = Breaker("record writes", PATIENT_TIMEOUT)
         self.admin = Breaker("admin calls", PATIENT_TIMEOUT)  # always attempted
+        self.bulk = Breaker("admin calls", BULK_TIMEOUT)  # likewise
         self.sweeps = Breaker("sweeps", PATIENT_TIMEOUT)
         self.of_traffic = (
             self.version_reads,

@@ -45,7 +45,7 @@ class Stores:
 async def open_stores(
     data_dir: Path, redis_url: str | None, prefix: str, max_records: int = MAX_RECORDS
 ) -> AsyncIterator[Stores]:
-    """Waits for nothing: a store that is down is tried again until it is up. Raises ValueError for a bad URL."""
+    """A store that is down is not waited for, but tried again until it is up. Raises ValueError for a bad URL."""
     async with _in_redis(redis_url, prefix, max_records) if redis_url else _in_sqlite(data_dir, max_records) as stores:
         yield stores
 

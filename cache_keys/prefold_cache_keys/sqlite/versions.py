@@ -5,9 +5,11 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
+from typing import Self
 
 from prefold_cache_keys.breaker import Breakers
 from prefold_cache_keys.changes import lifted_by, merged
@@ -38,6 +40,13 @@ class SqliteVersions(Database):
         self._breakers = breakers
         self._watch = watch
 
+    async def __aenter__(self) -> Self:
+        """Comparing large files takes seconds, and a request would not wait that long."""
+        with suppress(StoreUnavailable, OSError):
+            if self._path.exists():
+                await self._attempt(self._breakers.bulk, self._make_whole)
+        return self
+
     async def read(self, labels: Sequence[Label], *, mint: bool = False) -> Snapshot:
         snapshot = await read_in_pages(labels, self._breakers, self._snapshot)
         unknown = [label for label, state in snapshot.states.items() if not state.generation]
@@ -54,7 +63,7 @@ class SqliteVersions(Database):
 
     async def write(self, changes: Sequence[Change], max_denied: int | None = None) -> dict[Label, frozenset[str]]:
         expected, limit = self._watch.epoch, max_denied or math.inf
-        outcome = await self._attempt(self._breakers.admin, partial(self._write, merged(changes, limit), limit))
+        outcome = await self._attempt(self._breakers.bulk, partial(self._write, merged(changes, limit), limit))
         if isinstance(outcome, TooManyDenials):
             raise outcome
         epoch, writes, lifted = outcome
@@ -66,7 +75,7 @@ class SqliteVersions(Database):
             self._make_whole(db)
             return _written(db, labels)
 
-        return await self._attempt(self._breakers.admin, export)
+        return await self._attempt(self._breakers.bulk, export)
 
     async def tend_copy(self) -> None:
         def tend(db: Connection) -> None:

@@ -62,7 +62,7 @@ def test_every_answer_is_the_one_that_the_release_gave(old, start_proxy):
 
 async def test_totals_and_cached_replies_are_kept(old):
     async with open_stores(old.folder, old.url, "prefold") as stores:
-        totals = await stores.records.totals(time.time() - 7200)
+        totals = await stores.records.totals(time.time() - 7200, time.time())
         assert sum(sums["requests"] for sums in totals.values()) == 3
         assert [await stores.values.purge(Label(Facet.PRINCIPAL, name)) for name in ("ann", "bo")] == [1, 1]
 

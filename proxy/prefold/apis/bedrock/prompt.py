@@ -33,6 +33,8 @@ class BedrockFormat(MessagesFormat):
         return edited(original, _COUNTED, lambda _: b'"%b"' % base64.b64encode(body))
 
     def without_account(self, body: bytes) -> bytes:
+        if _ACCOUNT_FIELD.encode() not in body and b"\\u00" not in body:  # a key may be spelled with escapes
+            return body
         try:
             fields = members(body)
         except Unreadable as error:

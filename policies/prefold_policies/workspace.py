@@ -9,6 +9,7 @@ from prefold_policies.effort import SLOW, spend
 from prefold_policies.memo import Memo
 from prefold_policies.policy.settings import Settings
 from prefold_policies.prompt.conversation import Item
+from prefold_policies.prompt.removal import Cleared, Removal
 from prefold_policies.prompt.tokens import Tokenizer
 
 T = TypeVar("T")
@@ -19,6 +20,8 @@ class Editor(Protocol):
 
     def with_texts(self, item: Item, texts: Mapping[int, str]) -> Item:
         """Replace the text of the parts at these indexes, and nothing else."""
+
+    def without_documents(self, item: Item, removal: Removal) -> Cleared: ...
 
     def user_message(self, text: str) -> Item: ...
 

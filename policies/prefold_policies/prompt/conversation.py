@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from prefold_policies.effort import spend
 from prefold_policies.prompt.items import Items
+from prefold_policies.prompt.provenance import Provenance
 
 Digest = NewType("Digest", bytes)
 JsonPath = tuple[str | int, ...]
@@ -75,7 +76,6 @@ class Part(Struct, frozen=True, gc=False):
     tool: str = ""
     ref: str = ""  # the call id, or a fingerprint of what we cannot read
     tokens: int = 0
-    enclosed: tuple[DocumentRef, ...] = ()  # documents marked inside an opaque part, which we cannot withhold
     failed: bool = False  # a result that the API itself marks as an error
 
 
@@ -99,7 +99,8 @@ class Item(Struct, frozen=True, gc=False):
     continues: bool = False  # forms one reply with an assistant item just before it
     unseen: bool = False  # stands for content that the vendor holds
     marks: tuple[str, ...] = ()  # the lifetime of each cache mark on it; "" is the API's default
-    documents: tuple[DocumentRef, ...] = ()  # declared by markers in its text
+    documents: tuple[DocumentRef, ...] = ()  # declared by markers in any of its strings
+    provenance: Provenance | None = None
     field: str = ""  # the top-level field that holds it, for system text outside the history array
 
     @property
@@ -110,7 +111,9 @@ class Item(Struct, frozen=True, gc=False):
     def is_notable(self) -> bool:
         """Some step has to know of it on every request."""
         freezes = self.survival is Survival.FREEZES
-        return bool(self.marks or self.documents or self.unseen or self.loads or self.asks or freezes)
+        return bool(
+            self.marks or self.documents or self.provenance or self.unseen or self.loads or self.asks or freezes
+        )
 
     @property
     def note(self) -> Self:

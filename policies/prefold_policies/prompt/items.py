@@ -6,7 +6,7 @@ request has brought is only a number here, and is parsed from the body again if 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, overload
 
@@ -32,6 +32,30 @@ class _NoSource:
 
 
 _NO_SOURCE: Source = _NoSource()
+
+
+class _Changed:
+    """Another source, some of whose items take another form when they are read."""
+
+    def __init__(
+        self, source: Source, indexes: Mapping[int, int], change: Callable[[int, Item], Item], sizes: Mapping[int, int]
+    ) -> None:
+        self._source, self._indexes, self._change, self._sizes = source, indexes, change, sizes
+
+    def item(self, number: int) -> Item:
+        item = self._source.item(number)
+        return self._change(self._indexes[number], item) if number in self._indexes else item
+
+    def spelled(self, numbers: range) -> Iterator[memoryview]:
+        for number in numbers:
+            if self._indexes.get(number) in self._sizes:
+                yield memoryview(self.item(number).raw)
+            else:
+                yield from self._source.spelled(range(number, number + 1))
+
+    def tokens(self, numbers: range) -> int:
+        sizes = ((at, self._sizes.get(self._indexes.get(at, -1))) for at in numbers)
+        return sum([size or self._source.tokens(range(at, at + 1)) for at, size in sizes])
 
 
 class Items(Sequence["Item"]):
@@ -79,6 +103,16 @@ class Items(Sequence["Item"]):
 
     def splice(self, start: int, stop: int, items: Iterable[Item]) -> None:
         self._slots[start:stop] = items
+
+    def changed(self, indexes: Collection[int], change: Callable[[int, Item], Item], sizes: Mapping[int, int]) -> Items:
+        """With `change` applied to these, each when it is read. `sizes` has the tokens of all that it rewrites."""
+        slots, unread = self._slots.copy(), {}
+        for index in indexes:
+            if isinstance(slot := slots[index], int):
+                unread[slot] = index
+            else:
+                slots[index] = change(index, slot)
+        return Items(slots, _Changed(self._source, unread, change, sizes))
 
     def at_hand(self) -> list[tuple[int, Item]]:
         """The items that are more than a number, with their indexes."""

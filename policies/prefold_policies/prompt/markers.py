@@ -1,37 +1,35 @@
-"""`<prefold-document>` markers: which documents a text declares, and where each lies."""
+"""Pairs the tags of `<prefold-document>` markers, to tell where each document lies. In doubt it reaches further."""
 
-import html
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from prefold_policies.prompt.conversation import DocumentRef
+from prefold_policies.prompt.tags import Tag, tags_in
 
-OUTDATED_FLAG = "outdated"
 
-# Tool results are often JSON inside a string, where any punctuation may come escaped, and more than once.
-_LESS, _GREATER, _EQUALS = r"(?:<|\\{1,4}u003c)", r"(?:>|\\{1,4}u003e)", r"(?:=|\\{1,4}u003d)"
-_SLASH, _SPACE, _QUOTE = r"(?:\\{0,4}/)", r"(?:\s|\\{1,4}[nrt])", r"""(?:\\{0,7}["']|\\{1,4}u002[27])"""
-# A quoted value may hold brackets. It stops short of the next marker, which keeps the search linear.
-_QUOTED = rf"(?P<quote>{_QUOTE})(?:(?!{_LESS}{_SLASH}?prefold-document).)*?(?P=quote)"
-_WELL_FORMED = rf"(?>{_SPACE}+[\w:.-]+(?:\s*{_EQUALS}\s*(?:{_QUOTED}|[\w:.-]+))?)*{_SPACE}*/?"
-_TAG = re.compile(
-    rf"{_LESS}(?P<closing>{_SLASH})?prefold-document(?![\w-])"
-    rf"(?P<attributes>{_WELL_FORMED}|[^<>]{{0,2048}}?){_GREATER}",
-    re.IGNORECASE | re.DOTALL,
-)
-# Every attribute is read, so that neither `chunk-id="7"` nor `url="?id=7"` is taken for the id.
-_ATTRIBUTE = re.compile(
-    r"""\\{1,4}[nrt]|(?P<name>[\w:.-]+)(?:\s*=\s*(?:(?P<quote>["'])(?P<quoted>.*?)(?P=quote)|(?P<bare>\S+)))?""",
-    re.DOTALL,
-)
-_PLAIN, _ESCAPED = re.compile(r'=\s*"'), re.compile(r"""\\(?:u[0-9a-fA-F]{4}|["'/])""")
-_JSON_ESCAPE = re.compile(r"""\\(?:u([0-9a-fA-F]{4})|([\\"'/]))""")
-_JSON_DEPTH = 3
-_ENTITY = re.compile(r"&#?\w+;")  # `html.unescape` needs no semicolon, and would spoil a URL's `&section=2`
-_NEEDS_QUOTES = re.compile(r"""["'\u2018\u2019\u201c\u201d\\]""")
-_FLAG = re.compile(rf"\s{OUTDATED_FLAG}$")
+class End(NamedTuple):
+    text: int  # which of the message's texts
+    body_end: int
+    end: int
+
+
+class Extent(Struct, frozen=True, gc=False):
+    """From an opening tag in one of a message's texts to its end, in that text or a later one."""
+
+    text: int
+    tag: Tag
+    to: End
+
+
+class Marking(Struct, frozen=True, gc=False):
+    extents: list[Extent]  # by start; they may overlap
+    doubtful: bool  # some tag is broken, names nothing or closes nothing
+
+    @property
+    def documents(self) -> list[DocumentRef]:
+        return [document for extent in self.extents for document in extent.tag.documents]
 
 
 class MarkedDocument(Struct, frozen=True, gc=False):
@@ -39,25 +37,49 @@ class MarkedDocument(Struct, frozen=True, gc=False):
 
     document: DocumentRef
     start: int
-    tag_end: int  # just before the opening marker's closing bracket
     body_start: int
     body_end: int
     end: int
     outdated: bool = False
 
 
+def marking_of(texts: Sequence[str]) -> Marking:
+    """For the texts of one message, in order. Markers nest."""
+    extents: list[Extent] = []
+    opened: list[tuple[int, Tag]] = []
+    named: set[str] = set()
+    # The last closing tag that no document accounts for, and the last that none in its own text does.
+    stray = foreign = End(-1, 0, 0)
+    doubtful = False
+    for at, text in enumerate(texts):
+        for tag in tags_in(text):
+            doubtful |= tag.doubtful
+            if not tag.closing:
+                opened.append((at, tag))
+                named.update(document.id for document in tag.documents)
+                continue
+            end = End(at, tag.start, tag.end)
+            first, opening = opened.pop() if opened and not tag.doubtful else (at, None)
+            if opening and opening.documents:
+                extents.append(Extent(first, opening, end))
+                foreign = end if first < at else foreign
+            else:
+                stray, doubtful = end, True
+            if unopened := tuple([document for document in tag.documents if document.id not in named]):
+                extents.append(Extent(0, Tag(0, 0, 0, False, unopened, doubtful=True), end))
+    extents += [Extent(at, tag, max(_open_end(texts, at, tag), foreign)) for at, tag in opened if tag.documents]
+    # Any document before a stray closing tag may have mentioned that tag, and so seem to end too early.
+    extents = [Extent(extent.text, extent.tag, stray) if extent.to < stray else extent for extent in extents]
+    return Marking(sorted(extents, key=lambda extent: (extent.text, extent.tag.start)), doubtful)
+
+
 def marked_documents(text: str) -> list[MarkedDocument]:
-    """Every document in `text`, by start. Markers nest, and an unclosed one runs to the end."""
-    if "old-" not in text and "OLD-" not in text:  # far quicker than the pattern
-        return []
-    found, opened = [], []
-    for tag in _TAG.finditer(text):
-        if not tag["closing"]:
-            opened.append(tag)
-        elif opened:
-            found.append(_marked(opened.pop(), tag.start(), tag.end()))
-    found += [_marked(tag, len(text), len(text)) for tag in opened]
-    return sorted(found, key=lambda marked: marked.start)
+    """Every document in a text that stands alone, by start."""
+    return [
+        MarkedDocument(document, each.tag.start, each.tag.end, each.to.body_end, each.to.end, each.tag.outdated)
+        for each in marking_of([text]).extents
+        for document in each.tag.documents
+    ]
 
 
 def split_documents(text: str) -> Iterator[tuple[str, MarkedDocument | None]]:
@@ -71,25 +93,7 @@ def split_documents(text: str) -> Iterator[tuple[str, MarkedDocument | None]]:
     yield text[position:], None
 
 
-def _marked(tag: re.Match[str], body_end: int, end: int) -> MarkedDocument:
-    attributes = _ATTRIBUTE.finditer(_out_of_json(tag["attributes"]))
-    values = {found["name"].lower(): _value(found) for found in attributes if found["quote"] or found["bare"]}
-    document = DocumentRef(values.get("id", ""), values.get("version"))
-    outdated = bool(_FLAG.search(tag["attributes"]))
-    return MarkedDocument(document, tag.start(), tag.end("attributes"), tag.end(), body_end, end, outdated)
-
-
-def _out_of_json(attributes: str) -> str:
-    """A bare double quote shows that no JSON string is left, so any backslash after that is the id's own."""
-    for _ in range(_JSON_DEPTH):
-        if _PLAIN.search(attributes) or not _ESCAPED.search(attributes):
-            break
-        attributes = _JSON_ESCAPE.sub(lambda found: found[2] or chr(int(found[1], 16)), attributes)
-        attributes = attributes.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins surrogate pairs
-    return attributes
-
-
-def _value(attribute: re.Match[str]) -> str:
-    """Empty if its quotes are curly or unclosed. The request is then refused, where a guess could miss a revocation."""
-    value = _ENTITY.sub(lambda found: html.unescape(found[0]), attribute["bare"] or attribute["quoted"])
-    return "" if attribute["bare"] and _NEEDS_QUOTES.search(value) else value.strip()
+def _open_end(texts: Sequence[str], at: int, tag: Tag) -> End:
+    """The end of its text. If nothing follows it there, it must mean what follows in the message."""
+    last = len(texts) - 1 if len(texts[at]) - tag.end < 8 and not texts[at][tag.end :].strip() else at
+    return End(last, len(texts[last]), len(texts[last]))

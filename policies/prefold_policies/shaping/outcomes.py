@@ -32,6 +32,7 @@ class Caution(StrEnum):
     DOCUMENT_WITHHELD = auto()
     DOCUMENT_OUTDATED = auto()
     DOCUMENTS_UNCHECKED = auto()
+    DOUBTFUL_MARKER = auto()
     STORE_UNAVAILABLE = auto()
     UNREADABLE_BODY = auto()
     FAILED_OPEN = auto()

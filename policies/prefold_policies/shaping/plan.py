@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from prefold_policies.compact.fold import Fold, Room
 from prefold_policies.compact.protect import is_protected
+from prefold_policies.compact.readback.rounds import rounds_in
 from prefold_policies.compact.trim import shortened
 from prefold_policies.effort import spend
 from prefold_policies.enforce.withhold import Standing, outdated_notices, withhold
@@ -107,7 +108,8 @@ def plan_prompt(
 
 def _withhold(plan: Plan, workspace: Workspace) -> None:
     if plan.standing:
-        cleared, plan.tainted = withhold(plan.original, plan.standing, plan.frozen, workspace.editor)
+        read_back = {read.position for round in rounds_in(plan.history) for read in round.reads}
+        cleared, plan.tainted = withhold(plan.original, plan.standing, plan.frozen, workspace, read_back)
         plan.system, plan.history = cleared.system, cleared.history
         if not plan.bound:
             plan.moved += outdated_notices(plan.original, plan.standing)

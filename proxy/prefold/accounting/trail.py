@@ -8,7 +8,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from prefold.request.exchange import Exchange
-from prefold_policies.enforce.withhold import Standing
+from prefold_policies.enforce.withhold import Standing, declared_by, notes_of
 from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.prompt.conversation import (
@@ -193,6 +193,5 @@ def _withheld(conversation: Conversation, standing: Standing) -> tuple[tuple[int
         unfit = (each for each in documents if each in standing.withheld or each in standing.outdated)
         return [(each.id, each.version, each in standing.withheld) for each in unfit]
 
-    history = conversation.history
-    items = [*((-1, item) for item in conversation.system), *history.noted()]
-    return tuple([(at, crc32(ascii(found).encode())) for at, item in items if (found := affected(item.documents))])
+    found = ((at, affected(declared_by(note, native_ids=True))) for at, note in notes_of(conversation))
+    return tuple([(at, crc32(ascii(unfit).encode())) for at, unfit in found if unfit])

@@ -6,7 +6,6 @@ from typing import Any
 
 from prefold.apis.rawjson import dumps, with_members
 from prefold_policies.prompt.conversation import JsonPath, Kind, Part, digest_of
-from prefold_policies.prompt.markers import marked_documents
 
 MARK_KEYS = ("cache_control", "prompt_cache_breakpoint")
 
@@ -46,12 +45,10 @@ def opaque_part(value: Any, tokens: int | None = None, kind: Kind = Kind.OPAQUE)
     if isinstance(value, dict):
         value = {key: member for key, member in value.items() if key not in MARK_KEYS}
     spelled = dumps(value)
-    texts = _strings(value) if kind is Kind.OPAQUE and b"prefold-document" in spelled else ()
     return Part(
         kind,
         ref=digest_of(spelled).hex(),
         tokens=sum(map(_estimate, _strings(value))) if tokens is None else tokens,
-        enclosed=tuple(marked.document for text in texts for marked in marked_documents(text)),
     )
 
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from prefold.apis.deferred import set_aside, with_loaded
 from prefold.apis.format import Fields, PromptFormat
+from prefold.apis.marked_items import with_documents, without_documents
 from prefold.apis.parts import as_dict, marks_in
 from prefold.apis.rawjson import array_of, dumps, edited, elements, loads, object_of
 from prefold.apis.tool_names import names_of
@@ -15,7 +16,7 @@ from prefold_policies.effort import spend
 from prefold_policies.memo import Memo
 from prefold_policies.order.tools import canonical_tool, tool_sort_key
 from prefold_policies.prompt.conversation import Item, Tools, digest_of
-from prefold_policies.prompt.markers import marked_documents
+from prefold_policies.prompt.removal import Cleared, Removal
 from prefold_policies.prompt.tokens import FRAME_TOKENS, Tokenizer
 
 ITEM_BYTES = 500  # an item's own objects, beside its bytes and text
@@ -35,9 +36,10 @@ class ItemReader:
         item: Item | None = self._memo.get(key)
         if item is None:
             spend(ITEM_EFFORT)
-            value = as_dict(loads(raw))
+            value = as_dict(parsed := loads(raw))
             read = self.format.read_system(raw, field, value[field]) if field else self.format.read_item(raw, value)
-            self._memo.put(key, item := self._counted(read), 2 * len(raw) + ITEM_BYTES)
+            item = self._counted(with_documents(self.format, read, parsed))
+            self._memo.put(key, item, 2 * len(raw) + ITEM_BYTES)
         return item
 
     def system_fields(self, fields: Fields) -> tuple[Item, ...]:
@@ -65,6 +67,15 @@ class ItemReader:
             return [raw]
 
         return self._edit(("texts", *texts.items()), item, edit)[0]
+
+    def without_documents(self, item: Item, removal: Removal) -> Cleared:
+        key = (removal, item.raw, item.field)
+        raw, changed, complete = self._memoised(
+            key, lambda: without_documents(self.format, item, removal), 2 * len(item.raw)
+        )
+        left = self.item(raw, item.field)
+        left = with_loaded(left, item.loaded_tokens) if item.loaded_tokens else left
+        return Cleared(left, changed, complete and removal.marked.isdisjoint(left.documents))
 
     def user_message(self, text: str) -> Item:
         return self._memoised(("message", text), lambda: self.item(self.format.user_message(text)), 3 * len(text))
@@ -102,20 +113,18 @@ class ItemReader:
         return self._edit("unsigned", item, lambda: [self.format.without_reasoning(item.raw)])[0]
 
     def _counted(self, item: Item) -> Item:
-        count, parts, documents = self.tokenizer.count, [], []
+        count, parts = self.tokenizer.count, []
         for part in item.parts:
             tokens = part.tokens + count(part.text) + (count(part.tool) + 1 if part.tool else 0)
             parts.append(replace(part, tokens=tokens))
-            documents += [*part.enclosed, *(marked.document for marked in marked_documents(part.text))]
         content = [(part.kind, part.text, part.tool, part.ref, bool(part.path), part.failed) for part in parts]
         meaning = (self.format.api, item.role, item.survival.name, item.opens, item.holds, item.closes, content)
         return replace(
             item,
             parts=tuple(parts),
-            digest=digest_of(dumps((*meaning, *item.running))),
+            digest=digest_of(dumps((*meaning, *item.running, *filter(None, [item.provenance])))),
             tokens=sum([part.tokens for part in parts]) + FRAME_TOKENS * max(len(parts), 1),
             asks=bool(item.opens) and any(map(ask_in, parts)),
-            documents=tuple(dict.fromkeys(documents)),
         )
 
     def _read_tools(self, raw: bytes) -> Tools:

@@ -7,11 +7,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefold_cache_keys.protocols import Record, StoreUnavailable
-from prefold_policies.enforce.withhold import WITHHELD_NOTICE, Standing, withhold_text
+from prefold_policies.enforce.dependants import dependants, holders_behind
+from prefold_policies.enforce.notices import WITHHELD_NOTICE, withhold_texts
 from prefold_policies.prompt.conversation import DocumentRef, Kind, Role
 
 FORMAT = 1
 PAGE_TURNS = 32
+
+_ROLES = {role[0]: role for role in Role}
 
 
 class Passage(Struct, frozen=True, omit_defaults=True):
@@ -20,21 +23,29 @@ class Passage(Struct, frozen=True, omit_defaults=True):
     tool: str = ""
 
 
-class Turn(Struct, frozen=True):
+class Turn(Struct, frozen=True, omit_defaults=True):
     role: Role
     parts: list[Passage]
+    unlocated: tuple[str, ...] = ()  # the ids of documents that it holds, though no marker in its parts shows where
 
     def without(self, withheld: frozenset[DocumentRef]) -> "Turn":
         """For a turn that holds or answers the withheld text. An answer may quote it, so goes whole."""
-        if self.role is Role.ASSISTANT:
+        if self.role is Role.ASSISTANT or any(document.id in self.unlocated for document in withheld):
             return Turn(self.role, [Passage(Kind.TEXT, WITHHELD_NOTICE)])
-        standing = Standing(withheld)
-        return Turn(self.role, [replace(part, text=withhold_text(part.text, standing)) for part in self.parts])
+        texts = withhold_texts([part.text for part in self.parts], withheld)
+        return Turn(self.role, [replace(part, text=text) for part, text in zip(self.parts, texts, strict=True)])
 
 
 class DocumentUse(Struct, frozen=True):
+    """With neither list, nothing shows which turns hold it."""
+
     document: DocumentRef
-    positions: list[int] | None  # of the turns that hold or answer it; None where no marker shows that
+    positions: list[int] | None  # only in older records: of the turns that hold or answer it
+    holders: list[int] | None = None  # of the turns that hold it
+
+    @property
+    def is_located(self) -> bool:
+        return self.positions is not None or self.holders is not None
 
 
 class StoredText(Struct, frozen=True):
@@ -43,6 +54,19 @@ class StoredText(Struct, frozen=True):
     ledger: str | None
     subjects: list[str]
     documents: list[DocumentUse]
+    roles: str = ""  # the initial of each turn's, if there are documents
+    read_back: tuple[int, ...] = ()
+
+    def dependants_of(self, uses: list[DocumentUse]) -> set[int]:
+        holders = {position for use in uses for position in use.holders or ()}
+        found = dependants((_ROLES[initial] for initial in self.roles), holders, frozenset(self.read_back))
+        return found.union(*(use.positions or () for use in uses))
+
+    def behind(self, position: int, uses: list[DocumentUse]) -> list[DocumentUse]:
+        """Those of `uses` that the turn holds or answers."""
+        roles = [_ROLES[initial] for initial in self.roles[: position + 1]]
+        sources = holders_behind(roles, frozenset(self.read_back))
+        return [use for use in uses if position in (use.positions or ()) or not sources.isdisjoint(use.holders or ())]
 
 
 class Payload(Struct, frozen=True, omit_defaults=True, gc=False):

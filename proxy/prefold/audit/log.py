@@ -5,6 +5,7 @@ from itertools import islice
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from prefold.audit.formats import FORMAT, PAGE_TURNS, DocumentUse, Passage, Payload, StoredText, Turn
 from prefold.request.exchange import Exchange
@@ -13,10 +14,11 @@ from prefold_cache_keys.keys import framed
 from prefold_cache_keys.protocols import Record, RecordStore
 from prefold_cache_keys.scopes import MAX_ID_CHARS, with_parents
 from prefold_policies.compact.ledger import WrittenLedger
-from prefold_policies.enforce.withhold import dependants
+from prefold_policies.compact.readback.rounds import rounds_in
+from prefold_policies.enforce.withhold import declared_by, notes_of
 from prefold_policies.memo import Memo
 from prefold_policies.policy.settings import AuditSettings
-from prefold_policies.prompt.conversation import DocumentRef, History, Item, digest_of
+from prefold_policies.prompt.conversation import Conversation, DocumentRef, History, Item, digest_of
 
 DAY = 86_400
 REFRESH_SECONDS = 3600  # text still in use is written again this often, and may outlive its records by as much
@@ -80,37 +82,44 @@ class _NewTexts:
     def add(self, exchange: Exchange) -> StoredText:
         conversation, shaped = exchange.conversation, exchange.shaped
         assert conversation and exchange.caller
-        positions = dependants(conversation) if exchange.documents else {}
-        withheld = shaped.standing.withheld if shaped else frozenset()
-        tainted = {position for document in withheld for position in positions.get(document, ())}
-        history = conversation.history
-        return StoredText(
+        history, holders = conversation.history, _holders(exchange, conversation)
+        bare = unmarked(exchange.documents, frozenset(holders))
+        text = StoredText(
             turns=len(history.items),
-            pages=[self._page(history, start, withheld, tainted) for start in range(0, len(history.items), PAGE_TURNS)],
+            pages=[],
             ledger=self._ledger(shaped.ledger) if shaped and shaped.ledger else None,
             subjects=subjects_of(exchange.caller),
             documents=[
-                *(DocumentUse(document, sorted(found)) for document, found in positions.items()),
-                *(DocumentUse(document, None) for document in unmarked(exchange.documents, frozenset(positions))),
+                *(DocumentUse(document, None, positions) for document, positions in holders.items()),
+                *(DocumentUse(document, None) for document in bare),
             ],
+            roles=history.roles.decode() if holders else "",
+            read_back=tuple([read.position for round in rounds_in(history) for read in round.reads]) if holders else (),
         )
+        withheld = shaped.standing.withheld if shaped else frozenset()
+        unfit = [use for use in text.documents if use.document in withheld]
+        losses: dict[int, list[DocumentRef]] = {position: [] for position in text.dependants_of(unfit)}
+        for use in unfit:
+            for position in use.holders or ():
+                losses.setdefault(position, []).append(use.document)
+        return replace(text, pages=[self._page(history, start, losses) for start in range(0, text.turns, PAGE_TURNS)])
 
-    def _page(self, history: History, start: int, withheld: frozenset[DocumentRef], tainted: set[int]) -> str:
+    def _page(self, history: History, start: int, losses: dict[int, list[DocumentRef]]) -> str:
+        """`losses` has the withheld documents that each turn holds; none, for one that only answers them."""
         items = history.items[start : start + PAGE_TURNS]
-        key = _key("p", history.chain[start + len(items)], withheld)
+        lost = [losses.get(position) for position in range(start, start + len(items))]
+        key = _key("p", history.chain[start + len(items)], lost)
         if self._lacks(key):
-            turns = [
-                self._turn(item, withheld if at in tainted else frozenset()) for at, item in enumerate(items, start)
-            ]
-            self.texts[key] = _encode(turns)
+            self.texts[key] = _encode([self._turn(item, withheld) for item, withheld in zip(items, lost, strict=True)])
         return key
 
-    def _turn(self, item: Item, withheld: frozenset[DocumentRef]) -> str:
+    def _turn(self, item: Item, withheld: list[DocumentRef] | None) -> str:
         """What was withheld from the model is not stored, or a client that resends it would undo a purge."""
-        key = _key("m", item.digest, withheld)
+        key = _key("m", item.digest, [withheld])
         if self._lacks(key):
-            turn = Turn(item.role, [Passage(part.kind, part.text, part.tool) for part in item.parts])
-            self.texts[key] = _encode(turn.without(withheld) if withheld else turn)
+            unlocated = (*item.provenance.native, *item.provenance.outside) if item.provenance else ()
+            turn = Turn(item.role, [Passage(part.kind, part.text, part.tool) for part in item.parts], unlocated)
+            self.texts[key] = _encode(turn if withheld is None else turn.without(frozenset(withheld)))
         return key
 
     def _ledger(self, written: WrittenLedger) -> str:
@@ -121,6 +130,15 @@ class _NewTexts:
 
     def _lacks(self, key: str) -> bool:
         return key not in self.texts and not self._shelved.get((self._shelf, key))
+
+
+def _holders(exchange: Exchange, conversation: Conversation) -> dict[DocumentRef, list[int]]:
+    native_ids = bool(exchange.policy and exchange.policy.settings.documents.native_ids)
+    holders: dict[DocumentRef, list[int]] = {}
+    for position, note in notes_of(conversation):
+        for document in declared_by(note, native_ids):
+            holders.setdefault(document, []).append(position)
+    return holders
 
 
 def _has_text(exchange: Exchange) -> bool:
@@ -151,9 +169,9 @@ def _document_ids(exchange: Exchange) -> tuple[str, ...]:
     return tuple(sorted(set(islice(ids, MAX_DOCUMENTS + MAX_PARENTS))))
 
 
-def _key(kind: str, digest: bytes, withheld: frozenset[DocumentRef]) -> str:
-    if withheld:
-        digest = digest_of(digest + b"".join(sorted(framed((each.id, each.version)) for each in withheld)))
+def _key(kind: str, digest: bytes, losses: list[list[DocumentRef] | None]) -> str:
+    if any(lost is not None for lost in losses):
+        digest = digest_of(digest + _encode(losses))
     return kind + digest.hex()
 
 

@@ -29,10 +29,10 @@ async def read_request(stores: Stores, separators: Set[str], record: Record, rea
     if text is None:
         return found
     withheld, ledger = await _withheld(stores, separators, text), None
-    if text.ledger and all(use.positions is not None for use in withheld):
+    if text.ledger and all(use.is_located for use in withheld):
         [stored] = await stores.records.get_texts(record.tenant, [text.ledger])
         if stored:
-            sources = {source_id(position) for use in withheld for position in use.positions or ()}
+            sources = set(map(source_id, text.dependants_of(withheld)))
             ledger = _ledger_without(msgspec.json.decode(stored), sources)
             log.info("audit_text_read", request_id=record.id, what="ledger", tenant=record.tenant, reader=reader)
     names = sorted({use.document.id for use in withheld})
@@ -50,11 +50,11 @@ async def read_source(
         raise Refusal(404, "source_not_found", f"{source[:80]!r} is not one of this request's {text.turns} sources.")
     position, withheld = int(number[1]) - 1, await _withheld(stores, separators, text)
     for use in withheld:
-        if use.positions is None:
+        if not use.is_located:
             message = f"Document {use.document.id!r} was revoked or denied, and no marker shows which turns hold it."
             raise Refusal(403, "document_revoked", message)
     turn = await _turn(stores, record, text, position)
-    if here := frozenset(use.document for use in withheld if position in (use.positions or ())):
+    if here := frozenset(use.document for use in text.behind(position, withheld)):
         turn = turn.without(here)
     log.info("audit_text_read", request_id=record.id, what=source, tenant=record.tenant, reader=reader)
     return {

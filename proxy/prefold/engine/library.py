@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from prefold.apis.adapter import Outgoing
 from prefold.apis.conversation_ids import bounded_id
+from prefold.apis.mentions import Windows, mentions_in
 from prefold.apis.routing import reply_route
 from prefold.config.policy_file import load_policy
 from prefold.engine.preparing import inputs_of, prepare
@@ -20,7 +21,7 @@ from prefold.engine.shaper import Shaper
 from prefold.errors import Refusal
 from prefold.request.caller import Caller
 from prefold.request.report import Report
-from prefold_policies.enforce.withhold import Standing, documents_in
+from prefold_policies.enforce.withhold import Standing
 from prefold_policies.policy.document import DEFAULT_TENANT
 from prefold_policies.policy.settings import Mode, Settings
 from prefold_policies.prompt.conversation import Api
@@ -71,9 +72,11 @@ class Engine:
         _refuse_guards(opened.call.effective.settings)
         try:
             if not (prompt := read_prompt(self._shaper, opened, report)):
+                if mentions_in(Windows().next(opened.body, is_last=True)).documents:
+                    report.warn(Caution.DOCUMENTS_UNCHECKED)
                 return _result(Outgoing(opened.body), None, None, report)
             _refuse_guards(prompt.call.effective.settings)
-            if documents_in(prompt.conversation):
+            if prompt.declared.documents:
                 report.warn(Caution.DOCUMENTS_UNCHECKED)
             prepared = prepare(self._shaper, prompt, inputs_of(prompt, Standing()), report, ask_for_usage=False)
         finally:

@@ -12,7 +12,7 @@ from prefold.engine.reading import Prompt
 from prefold.engine.shaper import Inputs, Shaper
 from prefold.errors import Refusal, not_enforced
 from prefold.request.report import Report, Step
-from prefold_policies.enforce.withhold import CannotWithhold, Standing
+from prefold_policies.enforce.withhold import CannotWithhold, Standing, check_withheld
 from prefold_policies.policy.settings import Mode
 from prefold_policies.proposals.findings import Findings
 from prefold_policies.shaping.budget import budget_for
@@ -36,7 +36,7 @@ def inputs_of(prompt: Prompt, standing: Standing, findings: Findings = _NOTHING_
 def prepare(shaper: Shaper, prompt: Prompt, inputs: Inputs, report: Report, *, ask_for_usage: bool) -> Prepared:
     call, shaped, refusal = prompt.call, None, None
     try:
-        shaped = _shape(shaper, inputs, report)
+        shaped = _checked(prompt, _shape(shaper, inputs, report), inputs.standing)
         report.warn(*shaped.warnings)
         _hold_to_budget(prompt, shaped)
         outgoing = shaper.adapter_for(call.route, call.api, call.effective).write(
@@ -44,7 +44,10 @@ def prepare(shaper: Shaper, prompt: Prompt, inputs: Inputs, report: Report, *, a
         )
         report.did(call, *shaped.actions, *outgoing.actions)
         if not call.observed:
+            report.warn(*[Caution.DOCUMENT_WITHHELD] * bool(inputs.standing.withheld))
             return Prepared(outgoing, shaped.layout.total, shaped)
+    except CannotWithhold as error:
+        refusal = Refusal(403, "document_revoked", str(error))
     except Refusal as refused:
         refusal = refused
     except Exception as error:  # a fault of ours, even in doing the least that the policy asks
@@ -62,8 +65,8 @@ def _shape(shaper: Shaper, inputs: Inputs, report: Report) -> Shaped:
     policy = inputs.policy
     try:
         return shaper.shape(inputs)
-    except CannotWithhold as error:
-        raise Refusal(403, "document_revoked", str(error)) from None
+    except CannotWithhold:
+        raise
     except Exception as error:
         if policy.settings.mode is Mode.POLICY_ONLY:
             raise
@@ -73,6 +76,16 @@ def _shape(shaper: Shaper, inputs: Inputs, report: Report) -> Shaped:
     budget = budget_for(inputs.conversation, policy, inputs.asked_budget).explicit
     overflows = bool(budget and shaped.layout.total > budget)
     return replace(shaped, budget=budget, overflows=overflows, warnings=(Caution.OVER_BUDGET,) * overflows)
+
+
+def _checked(prompt: Prompt, shaped: Shaped, standing: Standing) -> Shaped:
+    """The last look at what is about to be sent, whatever the steps before have done."""
+    if standing.withheld:
+        if left := standing.withheld & prompt.declared.in_fields:
+            raise CannotWithhold(left, "it is named outside the system text and the history")
+        native_ids = prompt.call.effective.settings.documents.native_ids
+        check_withheld((*shaped.system, *shaped.items), standing.withheld, native_ids)
+    return shaped
 
 
 def _hold_to_budget(prompt: Prompt, shaped: Shaped) -> None:

@@ -8,9 +8,11 @@ from prefold.apis.rawjson import TooDeep, Unreadable
 from prefold.apis.registry import wire_of
 from prefold.apis.routes import Route
 from prefold.apis.split import Split
+from prefold.engine.declaring import Declared, declared_in
 from prefold.engine.shaper import Shaper
 from prefold.errors import Refusal, not_enforced
 from prefold.request.access import admit
+from prefold.request.body_principal import wants_body_principal, with_body_principal
 from prefold.request.call import Call, in_conversation, resolve
 from prefold.request.caller import Caller
 from prefold.request.report import Report, Step
@@ -32,6 +34,7 @@ class Prompt(Struct, frozen=True):
     split: Split
     conversation: Conversation  # as the client sent it
     tokens: int  # our estimate, in the model's tokens
+    declared: Declared
 
 
 def open_call(shaper: Shaper, policy: Policy, caller: Caller, route: Route, api: Api, body: bytes) -> Opened:
@@ -39,13 +42,14 @@ def open_call(shaper: Shaper, policy: Policy, caller: Caller, route: Route, api:
     try:
         split = adapter.split_on(route, body)
         others = tuple(adapter.format.other_models(split.fields)) if policy.restricts else ()
-        return Opened(resolve(policy, caller, route, api, split.fields.model, others), body, split)
+        call = resolve(policy, caller, route, api, split.fields.model, others)
+        return Opened(with_body_principal(call, split.fields) if wants_body_principal(call) else call, body, split)
     except Exception as error:  # what comes of it depends on the policy
         return Opened(resolve(policy, caller, route, api), body, error)
 
 
 def read_prompt(shaper: Shaper, opened: Opened, report: Report) -> Prompt | None:
-    """None if the body cannot be read, yet may be forwarded as it came."""
+    """None if the body cannot be read, yet may be forwarded as it came once its documents are checked."""
     call, split = opened.call, opened.split
     if isinstance(split, Exception):
         _admit_unread(opened, split, report)
@@ -57,12 +61,16 @@ def read_prompt(shaper: Shaper, opened: Opened, report: Report) -> Prompt | None
         adapter = shaper.adapter_for(call.route, call.api, call.effective)
         conversation = adapter.read(split, call.route, call.model, profile.vocabulary)
         call = in_conversation(call, split.fields, conversation)
+        native_ids = call.effective.settings.documents.native_ids
+        declared = declared_in(adapter.format, split, conversation, native_ids, shaper.memos.items)
     except Exception as error:
         _admit_unread(opened, error, report)
         return None
     if opened.call.observed and not call.observed:  # its share enforces what was only noted
         admit(call, report)
-    return Prompt(call, split, conversation, math.ceil(conversation.tokens * profile.token_factor))
+    if declared.doubtful:
+        report.warn(Caution.DOUBTFUL_MARKER)
+    return Prompt(call, split, conversation, math.ceil(conversation.tokens * profile.token_factor), declared)
 
 
 def _admit_unread(opened: Opened, error: Exception, report: Report) -> None:
@@ -77,6 +85,5 @@ def _admit_unread(opened: Opened, error: Exception, report: Report) -> None:
         report.fail_open(Step.READ, error)
         refusal = not_enforced()
     call, caller = opened.call, opened.call.caller
-    restricted = call.policy.may_restrict(caller.tenant, caller.principal) or caller.budget
-    if restricted or b"prefold-document" in opened.body:
+    if call.policy.may_restrict(caller.tenant, caller.principal) or caller.budget:
         report.refuse(call, refusal)

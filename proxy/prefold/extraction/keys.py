@@ -11,6 +11,7 @@ from prefold_cache_keys.keys import key_of
 from prefold_cache_keys.protocols import Snapshot
 from prefold_cache_keys.scopes import Label
 from prefold_policies.compact.ledger import GENERATOR_VERSION
+from prefold_policies.enforce.withhold import declared_by
 from prefold_policies.prompt.conversation import DocumentRef
 from prefold_policies.proposals import PROPOSALS_VERSION
 from prefold_policies.proposals.findings import Findings
@@ -58,7 +59,8 @@ class FindingKeys(Struct, frozen=True):
         Documents that later turns bring, and edits to other callers' rules, leave it alone, and so the prefix too.
         """
         caller, policy, history = self.call.caller, self.plan.policy, self.plan.original.history
-        documents = {document for at in history.notable if at < length for document in history.items[at].documents}
+        native_ids = policy.settings.documents.native_ids
+        documents = {each for at, note in history.noted() if at < length for each in declared_by(note, native_ids)}
         documents.update(caller.documents)
         labels = labels_to_read(documents, subjects_of(caller), policy.settings.documents.chunk_separator)
         states = {label: self.snapshot.states[label] for label in labels}

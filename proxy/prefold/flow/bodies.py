@@ -5,7 +5,7 @@ import gzip
 import io
 import sys
 import zlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 
 from aiohttp import web
 
@@ -19,6 +19,7 @@ else:
 
 SILENCE_SECONDS = 60
 PIECE = MIB
+MAX_UNPACKED = 1024 * MIB  # for a body that is only searched, piece by piece
 
 
 class _Inflater(io.BufferedIOBase):
@@ -57,6 +58,27 @@ class Body:
         self._request, self._intake = request, intake
         self._held = 0
 
+    @property
+    def ended(self) -> bool:
+        return self._request.content.at_eof()
+
+    @property
+    def is_packed(self) -> bool:
+        return self._encoding not in ("", "identity")
+
+    @property
+    def _encoding(self) -> str:
+        return ",".join(self._request.headers.getall("Content-Encoding", ())).strip().lower()
+
+    async def head(self, size: int) -> bytes:
+        """At least `size` more bytes, or all that are left. The rest may be streamed, so its size has no limit."""
+        pieces = []
+        async for piece in self.pieces():
+            pieces.append(self._hold(piece, 0))
+            if (size := size - len(piece)) <= 0:
+                break
+        return b"".join(pieces)
+
     async def read(self) -> bytes:
         """As it came."""
         self._check_size(self._request.content_length or 0)
@@ -82,20 +104,29 @@ class Body:
             yield piece
 
     async def decoded(self, packed: bytes) -> bytes:
-        encoding = ",".join(self._request.headers.getall("Content-Encoding", ())).strip().lower()
-        if encoding in ("", "identity"):
+        if not self.is_packed:
             return packed
-        if encoding not in _DECODERS:
+        pieces, size = [], 0
+        for piece in self.unpacked(packed):
+            pieces.append(self._hold(piece, size))
+            size += len(piece)
+            await asyncio.sleep(0)
+        return b"".join(pieces)
+
+    def unpacked(self, packed: bytes) -> Iterator[bytes]:
+        if not (packed and self.is_packed):
+            yield from pieces_of(packed)
+            return
+        if (encoding := self._encoding) not in _DECODERS:
             raise Refusal(415, "unsupported_encoding", f"Content-Encoding must be one of: {', '.join(_DECODERS)}.")
-        stream, pieces, size = _DECODERS[encoding](io.BytesIO(packed)), [], 0
+        stream, size = _DECODERS[encoding](io.BytesIO(packed)), 0
         try:
             while piece := stream.read(PIECE):
-                pieces.append(self._hold(piece, size))
-                size += len(piece)
-                await asyncio.sleep(0)
+                if (size := size + len(piece)) > MAX_UNPACKED:
+                    raise Refusal(413, "request_too_large", f"The body unpacks to over {MAX_UNPACKED // MIB} MiB.")
+                yield piece
         except (OSError, EOFError, zlib.error, zstd.ZstdError):
             raise Refusal(400, "invalid_encoding", f"The body is not valid {encoding}, or was cut short.") from None
-        return b"".join(pieces)
 
     def release(self) -> None:
         self._intake.in_flight -= self._held
@@ -115,3 +146,7 @@ class Body:
             raise Refusal(
                 413, "request_too_large", f"The body is over the limit of {self._intake.max_body // MIB} MiB."
             )
+
+
+def pieces_of(body: bytes) -> Iterator[bytes]:
+    return (body[start : start + PIECE] for start in range(0, len(body), PIECE))

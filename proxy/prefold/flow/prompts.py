@@ -10,19 +10,20 @@ from prefold.apis.routes import Purpose
 from prefold.engine.preparing import Prepared, inputs_of, prepare
 from prefold.engine.reading import Prompt, open_call, read_prompt
 from prefold.extraction.extractor import Assistance
-from prefold.flow.bodies import Body
+from prefold.flow.bodies import Body, pieces_of
 from prefold.flow.forwarding import Forwarding
 from prefold.flow.opening import NOTHING_READ
 from prefold.flow.reporting import report_headers
 from prefold.flow.response_cache import Lookup, StoredReply
 from prefold.flow.safety_net import SafetyNet
 from prefold.flow.services import Services
+from prefold.flow.unread import UnreadCheck
 from prefold.request.access import destination_of
+from prefold.request.body_principal import wants_body_principal
 from prefold.request.call import Call
 from prefold.request.caller import Caller, Destination
 from prefold.request.exchange import CacheOutcome, CacheResult, Exchange
 from prefold.request.versions import Checked, check_versions
-from prefold_policies.enforce.withhold import documents_in
 from prefold_policies.policy.policy import Policy
 from prefold_policies.policy.settings import Mode
 
@@ -39,7 +40,7 @@ class PromptFlow:
         began, exchange.body_bytes = time.perf_counter(), len(content)
 
         call, destination, prompt = await self._read(policy, caller, content)
-        checked = await self._check(call, prompt)
+        checked = await self._check(call, prompt, content)
         lookup = await self._look_up(call, destination, prompt, checked, content)
         exchange.cache = lookup.result
         if lookup.reply:
@@ -67,6 +68,7 @@ class PromptFlow:
         shaper, run = services.shaper, partial(services.threads.run, len(content))
         opened = await run(partial(open_call, shaper, policy, caller, exchange.route, exchange.api, content))
         exchange.call = call = opened.call
+        exchange.caller = call.caller  # the body may have named the principal
         destination = destination_of(call, services.options.upstream_for(call.api))
         if prompt := await run(partial(read_prompt, shaper, opened, exchange.report)):
             exchange.call = call = prompt.call
@@ -74,9 +76,12 @@ class PromptFlow:
             services.unknown_models.note(call)
         return call, destination, prompt
 
-    async def _check(self, call: Call, prompt: Prompt | None) -> Checked:
-        settings = call.effective.settings
-        marked = documents_in(prompt.conversation) if prompt else frozenset()
+    async def _check(self, call: Call, prompt: Prompt | None, content: bytes) -> Checked:
+        if not prompt:
+            by_users = wants_body_principal(call)
+            await UnreadCheck(self._services, self._exchange, call, by_users=by_users).whole(pieces_of(content))
+            return _NOTHING_CHECKED
+        settings, marked = call.effective.settings, prompt.declared.documents
         self._exchange.documents = documents = marked.union(call.caller.documents)
         if documents or settings.response_cache.enabled or settings.extraction.model:
             return await check_versions(self._services.stores.versions, call, marked, self._exchange.report)

@@ -10,7 +10,7 @@ from prefold.request.caller import Caller, Destination
 from prefold.request.report import Report
 from prefold_cache_keys.keys import Scope
 from prefold_cache_keys.protocols import Snapshot, StoreUnavailable, VersionStore
-from prefold_cache_keys.scopes import BadId, Facet, Label, check_id, labels_of, with_parents
+from prefold_cache_keys.scopes import Facet, Label, labels_of, with_parents
 from prefold_policies.enforce.withhold import Standing
 from prefold_policies.policy.settings import Mode
 from prefold_policies.prompt.conversation import DocumentRef
@@ -19,8 +19,6 @@ from prefold_policies.shaping.outcomes import Caution
 MAX_DOCUMENTS = 10_000  # for one request, by header and marker together
 MAX_PARENTS = 100_000  # of those documents, counted once for each chunk
 
-_MARKER_ADVICE = ' Write id="..." and version="..." in straight quotes, or &lt;prefold- to only mention a marker.'
-
 
 class Checked(Struct, frozen=True):
     documents: frozenset[DocumentRef] = frozenset()  # declared by header or marker
@@ -28,22 +26,25 @@ class Checked(Struct, frozen=True):
     snapshot: Snapshot | None = None  # None if nothing may be cached, since the store could not vouch for it
 
 
-async def check_versions(store: VersionStore, call: Call, marked: frozenset[DocumentRef], report: Report) -> Checked:
+async def check_versions(
+    store: VersionStore, call: Call, marked: frozenset[DocumentRef], report: Report, *, caches: bool = True
+) -> Checked:
     """`marked` are those that the prompt declares. In observe mode, what would be refused goes on unchecked."""
     try:
-        return await _check(store, call, marked, report)
+        return await _check(store, call, marked, report, caches)
     except Refusal as refusal:
         report.refuse(call, refusal)
     return Checked()
 
 
-async def _check(store: VersionStore, call: Call, marked: frozenset[DocumentRef], report: Report) -> Checked:
+async def _check(
+    store: VersionStore, call: Call, marked: frozenset[DocumentRef], report: Report, caches: bool
+) -> Checked:
     caller, settings = call.caller, call.effective.settings
     documents = marked.union(caller.documents)
     separator = settings.documents.chunk_separator
-    _check_ids(documents)
-    _check_parents(documents, separator)
-    caches = settings.mode is Mode.ENFORCE and (settings.response_cache.enabled or bool(settings.extraction.model))
+    _check_limits(documents, separator)
+    caches &= settings.mode is Mode.ENFORCE and (settings.response_cache.enabled or bool(settings.extraction.model))
     try:
         snapshot = await store.read(labels_to_read(documents, subjects_of(caller), separator), mint=caches)
     except StoreUnavailable:
@@ -128,20 +129,9 @@ def unmarked(documents: Iterable[DocumentRef], marked: frozenset[DocumentRef]) -
     )
 
 
-def _check_ids(documents: frozenset[DocumentRef]) -> None:
+def _check_limits(documents: frozenset[DocumentRef], separator: str | None) -> None:
     if len(documents) > MAX_DOCUMENTS:
         raise Refusal(400, "too_many_documents", f"A request may declare at most {MAX_DOCUMENTS} documents.")
-    for document in documents:
-        for attribute, value in (("id", document.id), ("version", document.version)):
-            try:
-                if value is not None:
-                    check_id(value)
-            except BadId as error:
-                message = f"In a <prefold-document> marker, the {attribute} {error}.{'' if value else _MARKER_ADVICE}"
-                raise Refusal(400, "invalid_document_marker", message) from None
-
-
-def _check_parents(documents: frozenset[DocumentRef], separator: str | None) -> None:
     if separator and sum(f"{each.id}@{each.version}".count(separator) for each in documents) > MAX_PARENTS:
         message = f"The documents of one request may hold the chunk separator at most {MAX_PARENTS} times."
         raise Refusal(400, "too_many_documents", message)
@@ -165,10 +155,10 @@ def _enforced(standing: Standing, call: Call, marked: frozenset[DocumentRef], re
         withheld, outdated = withheld | outdated, frozenset()
     if standing.outdated:
         report.warn(Caution.DOCUMENT_OUTDATED)
-    if withheld:
-        report.warn(Caution.DOCUMENT_WITHHELD)
     return Standing(withheld, outdated)
 
 
 def _cannot_withhold(document: DocumentRef, why: str) -> str:
-    return f"Document {document.id!r} {why}, and no <prefold-document> marker shows which text to withhold."
+    return (
+        f"Document {document.id!r} {why}, and prefold can withhold only text that is marked in a prompt which it reads."
+    )

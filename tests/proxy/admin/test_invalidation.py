@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from prefold_policies.enforce.withhold import OUTDATED_NOTICE, WITHHELD_NOTICE
+from prefold_policies.enforce.notices import OUTDATED_NOTICE, WITHHELD_NOTICE
 from prefold_policies.prompt.conversation import Api
 from tests.support.wire import PATHS, assistant, check_structure, prose, request, results, user
 
@@ -200,14 +200,10 @@ def test_bad_input_gets_a_400_that_names_it_and_changes_nothing(proxy):
         (proxy.admin("POST", "/prefold/invalidations", content=b""), "Invalid JSON"),
         (proxy.admin("POST", "/prefold/versions", json={"format": 2}), "format"),
         (proxy.post(CHAT, asking("?"), {"Prefold-Documents": "refunds@"}), "'refunds@'"),
-        (proxy.post(CHAT, asking("<prefold-document>text")), "the id '' is empty"),
-        (proxy.post(CHAT, asking("<prefold-document id=“refunds”>text")), "straight quotes"),
-        (proxy.post(CHAT, asking('<prefold-document id="refunds>text')), "straight quotes"),
-        (proxy.post(CHAT, asking(marked(version="v\x01"))), r"the version 'v"),
     ]:
         assert (reply.status_code, named in reply.json()["error"]["message"]) == (400, True), reply.text
     assert proxy.admin("GET", "/prefold/versions").json() == {"format": 1, "documents": [], "permissions": []}
-    assert len(proxy.admin("GET", "/prefold/requests").json()["requests"]) == 5
+    assert len(proxy.admin("GET", "/prefold/requests").json()["requests"]) == 1
 
 
 def test_loading_an_export_restores_what_was_lost_and_undoes_nothing(start_proxy, tmp_path):

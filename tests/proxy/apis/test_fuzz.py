@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from prefold.apis import rawjson
 from prefold.errors import Refusal
-from prefold_policies.enforce.withhold import Standing, withhold_text
+from prefold_policies.enforce.notices import withhold_texts
 from prefold_policies.prompt.conversation import Api, DocumentRef
 from prefold_policies.prompt.markers import marked_documents, split_documents
 from tests.support import wire
@@ -104,9 +104,9 @@ MARKER_PIECES = [
 def test_withholding_leaves_no_marker_of_the_document(pieces):
     text = "".join(pieces)
     found = marked_documents(text)
-    assert all(0 <= marked.start < marked.body_start <= marked.body_end <= marked.end <= len(text) for marked in found)
+    assert all(0 <= marked.start <= marked.body_start <= marked.body_end <= marked.end <= len(text) for marked in found)
     assert all(piece in text for piece, _ in split_documents(text))
-    cleared = withhold_text(text, Standing(frozenset({DocumentRef("a")})))
+    [cleared] = withhold_texts([text], {DocumentRef("a")})
     assert DocumentRef("a") not in [marked.document for marked in marked_documents(cleared)]
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from structlog.testing import capture_logs
 
-from prefold_policies.enforce.withhold import WITHHELD_NOTICE
+from prefold_policies.enforce.notices import WITHHELD_NOTICE
 from prefold_policies.prompt.conversation import Api
 from tests.support.redis import RedisServer
 from tests.support.wire import PATHS, assistant, prose, request, user

@@ -20,10 +20,11 @@ from prefold.accounting.predecessors import Search
 from prefold.accounting.record import record_of
 from prefold.accounting.request_log import RequestLog
 from prefold.accounting.shared_trails import SharedTrails
+from prefold.accounting.tags import tags_of
 from prefold.accounting.tally import HOUR, Tally, group_of
 from prefold.accounting.trials import Trials
 from prefold.apis.usage import Usage
-from prefold.audit import AuditLog
+from prefold.audit import AuditLog, Filing
 from prefold.config.options import MIB, Options
 from prefold.config.policy_file import PolicyFile
 from prefold.errors import describe
@@ -58,7 +59,7 @@ class Accountant:
 
         self._queue: deque[Exchange] = deque()
         self._orphans: list[Pending] = []
-        self._unsaved_records: list[tuple[Exchange, dict[str, object]]] = []
+        self._unsaved_records: list[Filing] = []
         self._unsaved_totals: defaultdict[TotalsKey, Counter[str]] = defaultdict(Counter)
         self._held = self._held_bytes = 0
         self._resets_seen = self._failed_reloads_seen = 0
@@ -184,7 +185,7 @@ class Accountant:
         self._metrics.note(labels, entry)
         record = record_of(entry)
         self._request_log.add(entry, record)
-        self._unsaved_records.append((exchange, record))
+        self._unsaved_records.append(Filing(exchange, record, tags_of(entry, record, labels[1]), entry.varying_line))
 
     def _post(self, tally: Tally) -> None:
         sums = tally.sums()
@@ -202,7 +203,7 @@ class Accountant:
                     lost = ""
                 except StoreUnavailable:
                     lost = "store_unavailable"
-            self._release([exchange for exchange, _ in records], lost)
+            self._release([filing.exchange for filing in records], lost)
 
     async def _save_totals(self) -> None:
         """What the store does not take is offered again, so that an outage leaves no hole in the dashboard."""

@@ -18,7 +18,7 @@ from prefold_policies.prompt.conversation import digest_of
 
 COMPARED = (
     *("requests", "failed_requests", "unknown_usage", "unpriced_requests"),
-    *("cost_usd", "input_tokens", "cache_read_tokens", "folds"),
+    *("cost_usd", "input_tokens", "cache_read_tokens", "folds", "reads"),
 )
 DISTANT_TOKENS = 8000
 SEEN_SECONDS = 86_400

@@ -9,12 +9,15 @@ from typing import Any
 import structlog
 from aiohttp.web import Request
 
+from prefold.accounting.breaks import Cause
+from prefold.accounting.tags import Event, Tag
 from prefold.admin.bodies import wildcard_warnings
+from prefold.admin.periods import PERIOD_NAMES, bad_query, period_in
 from prefold.audit.purge import purge
-from prefold.audit.reading import read_request, read_source, summary_of
+from prefold.audit.reading import read_request, read_source, summaries_of
 from prefold.config.policy_file import PolicyFile
 from prefold.errors import Refusal
-from prefold_cache_keys.protocols import Record
+from prefold_cache_keys.protocols import Record, cursor_at
 from prefold_cache_keys.scopes import BadId, Facet, Label, check_id
 from prefold_cache_keys.stores import Stores
 
@@ -22,6 +25,7 @@ DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
 SETTLE_SECONDS = 0.6  # for other workers and replicas to record the requests that they have finished
 
 _FILTERS = (Facet.PRINCIPAL, Facet.DOCUMENT, Facet.TENANT)
+_CHOICES = {Tag.CAUSE: tuple(Cause), Tag.EVENT: tuple(Event)}
 _CURSOR = re.compile(r"\d{16}:[!-~]{1,128}", re.ASCII)
 _LIMIT = re.compile(r"[1-9]\d{0,3}", re.ASCII)
 
@@ -35,15 +39,19 @@ class Requests:
     flush: Callable[[], Awaitable[None]]
 
     async def find(self, request: Request) -> dict[str, Any]:
-        label = _filter_in(request, "limit", "cursor")
+        label = _filter_in(request, "limit", "cursor", *Tag, *PERIOD_NAMES)
         limit, cursor = request.query.get("limit", str(DEFAULT_LIMIT)), request.query.get("cursor")
         if not _LIMIT.fullmatch(limit) or int(limit) > MAX_LIMIT:
-            raise _bad_query(f"`limit` must be a whole number from 1 to {MAX_LIMIT}.")
+            raise bad_query(f"`limit` must be a whole number from 1 to {MAX_LIMIT}.")
         if cursor and not _CURSOR.fullmatch(cursor):
-            raise _bad_query("`cursor` must be the `next` of an earlier page.")
+            raise bad_query("`cursor` must be the `next` of an earlier page.")
+        tags, since = _tags_in(request), 0
+        if any(name in request.query for name in PERIOD_NAMES):
+            period = period_in(request.query)
+            since, cursor = period.start, cursor or cursor_at(period.stop)
         await self.flush()
-        page = await self.stores.records.find(label, int(limit), cursor)
-        return {"requests": [summary_of(record) for record in page.records], "next": page.next}
+        page = await self.stores.records.find(label, int(limit), cursor, tags, since)
+        return {"requests": await summaries_of(self.stores, page.records), "next": page.next}
 
     async def show(self, request: Request) -> dict[str, Any]:
         return await read_request(self.stores, self._separators(), await self._record(request), request.remote)
@@ -55,7 +63,7 @@ class Requests:
     async def purge(self, request: Request) -> dict[str, Any]:
         label = _filter_in(request)
         if label is None:
-            raise _bad_query("Say what to purge: give `principal`, `document` or `tenant`.")
+            raise bad_query("Say what to purge: give `principal`, `document` or `tenant`.")
         await asyncio.sleep(SETTLE_SECONDS)
         await self.flush()
         counts = await purge(self.stores, self._separators(), label)
@@ -83,18 +91,26 @@ def _filter_in(request: Request, *other_names: str) -> Label | None:
     filters = [(name, value) for name, value in request.query.items() if name not in other_names]
     for name, _ in filters:
         if name not in _FILTERS:
-            raise _bad_query(f"{name[:80]!r} is not one of {', '.join([*_FILTERS, *other_names])}.")
+            raise bad_query(f"{name[:80]!r} is not one of {', '.join([*_FILTERS, *other_names])}.")
     if len(filters) > 1:
-        raise _bad_query("Give only one of `principal`, `document` and `tenant`, once.")
+        raise bad_query("Give only one of `principal`, `document` and `tenant`, once.")
     if not filters:
         return None
     [(name, value)] = filters
     try:
         check_id(value)
     except BadId as error:
-        raise _bad_query(f"The {name} {error}.") from None
+        raise bad_query(f"The {name} {error}.") from None
     return Label(Facet(name), value)
 
 
-def _bad_query(message: str) -> Refusal:
-    return Refusal(400, "invalid_query", message)
+def _tags_in(request: Request) -> list[str]:
+    given = [(Tag(name), value.strip()) for name, value in request.query.items() if name in tuple(Tag)]
+    if len(given) > len(dict(given)):
+        raise bad_query("Give each filter once.")
+    for tag, value in given:
+        if not (value and value.isprintable()):
+            raise bad_query(f"`{tag}` must be text on one line.")
+        if tag in _CHOICES and value not in _CHOICES[tag]:
+            raise bad_query(f"`{tag}` must be one of {', '.join(_CHOICES[tag])}.")
+    return [tag.of(value) for tag, value in given]

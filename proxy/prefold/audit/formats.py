@@ -56,6 +56,7 @@ class StoredText(Struct, frozen=True):
     documents: list[DocumentUse]
     roles: str = ""  # the initial of each turn's, if there are documents
     read_back: tuple[int, ...] = ()
+    varying_line: str = ""
 
     def dependants_of(self, uses: list[DocumentUse]) -> set[int]:
         holders = {position for use in uses for position in use.holders or ()}

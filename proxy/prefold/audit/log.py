@@ -38,22 +38,34 @@ class Shelf(Struct, frozen=True):
     max_bytes: int
 
 
+class Filing(Struct, frozen=True):
+    """What is to be kept of one request."""
+
+    exchange: Exchange
+    fields: dict[str, object]
+    tags: tuple[str, ...]
+    varying_line: str  # prompt text, so kept only with the rest of it
+
+
 class AuditLog:
     def __init__(self, records: RecordStore) -> None:
         self._records = records
         self._shelved = Memo(MEMO_BYTES)
 
-    async def write(self, entries: Sequence[tuple[Exchange, dict[str, object]]]) -> None:
+    async def write(self, filings: Sequence[Filing]) -> None:
         """Raises StoreUnavailable. Records go first, so that no text is stored which a purge could not find."""
         records = []
         epochs: dict[str, str] = {}
         batches: dict[Shelf, _NewTexts] = {}
-        for exchange, fields in entries:
+        for filing in filings:
+            exchange = filing.exchange
             settings, text = exchange.policy.settings.audit if exchange.policy else _DEFAULTS, None
             if settings.store_text and _has_text(exchange):
                 shelf = await self._shelf(exchange, settings, epochs)
                 text = batches.setdefault(shelf, _NewTexts(shelf, self._shelved)).add(exchange)
-            records.append(_record(exchange, settings, Payload(FORMAT, fields, text)))
+                if filing.varying_line and not exchange.documents:  # the line might be a document's
+                    text = replace(text, varying_line=filing.varying_line)
+            records.append(_record(exchange, settings, Payload(FORMAT, filing.fields, text), filing.tags))
         await self._records.add(records)
         for shelf, new in batches.items():
             for texts in _in_batches(new.texts):
@@ -147,7 +159,7 @@ def _has_text(exchange: Exchange) -> bool:
     return checked and exchange.conversation is not None and exchange.caller is not None
 
 
-def _record(exchange: Exchange, settings: AuditSettings, payload: Payload) -> Record:
+def _record(exchange: Exchange, settings: AuditSettings, payload: Payload, tags: tuple[str, ...]) -> Record:
     caller = exchange.caller
     return Record(
         exchange.id,
@@ -158,6 +170,7 @@ def _record(exchange: Exchange, settings: AuditSettings, payload: Payload) -> Re
         _document_ids(exchange) if exchange.documents else (),
         _encode(payload),
         has_text=payload.text is not None,
+        tags=tags,
     )
 
 

@@ -1,7 +1,7 @@
 """Reads the audit trail as today's revocations and denials allow."""
 
 import re
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from typing import Any
 
 import msgspec
@@ -11,23 +11,36 @@ from prefold.audit.formats import PAGE_TURNS, DocumentUse, StoredText, Turn, pay
 from prefold.errors import Refusal
 from prefold.request.versions import labels_to_read, standing_of
 from prefold_cache_keys.protocols import Record
+from prefold_cache_keys.scopes import Facet, Label
 from prefold_cache_keys.stores import Stores
 from prefold_policies.prompt.conversation import DocumentRef, source_id
 
+_LABELS_A_READ = 1000
 _SOURCE_ID = re.compile(r"m([1-9]\d{0,8})", re.ASCII)
 
 log = structlog.get_logger()
 
 
-def summary_of(record: Record) -> dict[str, Any]:
-    """Ids and counts alone."""
-    return {"id": record.id, **payload_of(record).fields}
+async def summaries_of(stores: Stores, records: Sequence[Record]) -> list[dict[str, Any]]:
+    """Ids and counts alone. A record's documents include those that its chunks belong to."""
+    revoked = await _revoked_among(stores, {name for record in records for name in record.documents})
+    return [
+        {
+            "id": record.id,
+            **payload_of(record).fields,
+            "revoked_documents": sorted(revoked.intersection(record.documents)),
+        }
+        for record in records
+    ]
 
 
 async def read_request(stores: Stores, separators: Set[str], record: Record, reader: str | None) -> dict[str, Any]:
-    found, text = summary_of(record), payload_of(record).text
+    [found], text = await summaries_of(stores, [record]), payload_of(record).text
     if text is None:
         return found
+    if text.varying_line:
+        found["varying_line"] = text.varying_line
+        log.info("audit_text_read", request_id=record.id, what="varying_line", tenant=record.tenant, reader=reader)
     withheld, ledger = await _withheld(stores, separators, text), None
     if text.ledger and all(use.is_located for use in withheld):
         [stored] = await stores.records.get_texts(record.tenant, [text.ledger])
@@ -64,6 +77,14 @@ async def read_source(
         "parts": turn.parts,
         "withheld_documents": sorted({document.id for document in here}),
     }
+
+
+async def _revoked_among(stores: Stores, documents: set[str]) -> set[str]:
+    labels, revoked = [Label(Facet.DOCUMENT, name) for name in documents], set()
+    for start in range(0, len(labels), _LABELS_A_READ):
+        snapshot = await stores.versions.read(labels[start : start + _LABELS_A_READ])
+        revoked |= {label.id for label, state in snapshot.states.items() if state.revoked}
+    return revoked
 
 
 async def _withheld(stores: Stores, separators: Set[str], text: StoredText) -> list[DocumentUse]:

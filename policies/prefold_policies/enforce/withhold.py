@@ -59,7 +59,7 @@ def outdated_notices(conversation: Conversation, standing: Standing) -> tuple[st
     """For outdated documents that a header declared, whose text we cannot point at."""
     if not standing.outdated:
         return ()
-    marked = {document.id for document in documents_in(conversation, native_ids=False)}
+    marked = {document.id for _, note in notes_of(conversation) for document in note.documents}
     names = sorted({html.escape(document.id) for document in standing.outdated if document.id not in marked})
     return tuple(f'The text of document "{name}" in this conversation is outdated.' for name in names)
 

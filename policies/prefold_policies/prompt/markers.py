@@ -1,5 +1,6 @@
 """Pairs the tags of `<prefold-document>` markers, to tell where each document lies. In doubt it reaches further."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,15 @@ from msgspec import Struct
 
 from prefold_policies.prompt.conversation import DocumentRef
 from prefold_policies.prompt.tags import Tag, tags_in
+
+MAX_TAGS = 100_000  # in one message
+
+_BLANK = re.compile(r"\s*+")
+
+
+class TooManyTags(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"A message may hold at most {MAX_TAGS:,} <prefold-document> tags.")
 
 
 class End(NamedTuple):
@@ -50,9 +60,11 @@ def marking_of(texts: Sequence[str]) -> Marking:
     named: set[str] = set()
     # The last closing tag that no document accounts for, and the last that none in its own text does.
     stray = foreign = End(-1, 0, 0)
-    doubtful = False
+    doubtful, count = False, 0
     for at, text in enumerate(texts):
         for tag in tags_in(text):
+            if (count := count + 1) > MAX_TAGS:
+                raise TooManyTags
             doubtful |= tag.doubtful
             if not tag.closing:
                 opened.append((at, tag))
@@ -95,5 +107,5 @@ def split_documents(text: str) -> Iterator[tuple[str, MarkedDocument | None]]:
 
 def _open_end(texts: Sequence[str], at: int, tag: Tag) -> End:
     """The end of its text. If nothing follows it there, it must mean what follows in the message."""
-    last = len(texts) - 1 if len(texts[at]) - tag.end < 8 and not texts[at][tag.end :].strip() else at
+    last = len(texts) - 1 if _BLANK.fullmatch(texts[at], tag.end) else at
     return End(last, len(texts[last]), len(texts[last]))

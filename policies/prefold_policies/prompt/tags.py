@@ -3,7 +3,7 @@
 import html
 import re
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 
 from msgspec import Struct
 
@@ -12,15 +12,18 @@ from prefold_policies.prompt.conversation import DocumentRef
 OUTDATED_FLAG = "outdated"
 MAX_GUESSES = 4  # how many times `id=` is read in one broken tag
 
-# What any text or JSON that holds a tag must show. Each begins with a literal, so searching for it is quick.
-_SIGNS = (r"-(?<=(?i:prefold-))(?i:document)", r"u00(?:2[dD]|3\d|[4-7])")
-_TEXT_SIGNS, _BYTE_SIGNS = [re.compile(sign) for sign in _SIGNS], [re.compile(sign.encode()) for sign in _SIGNS]
+# Any text or JSON that holds a tag shows one of these. Each begins with a literal, so searching for it is quick.
+_PLAIN_NAME, _ESCAPED_LETTER = re.compile(r"-(?<=(?i:prefold-))(?i:document)"), re.compile(r"\\u00(?:2[dD]|3\d|[4-7])")
+_PLAIN_NAME_BYTES, _ESCAPED_LETTER_BYTES = (
+    re.compile(each.pattern.encode()) for each in (_PLAIN_NAME, _ESCAPED_LETTER)
+)
 
 
 def escapable(character: str) -> str:
     """Tool results are often JSON inside a string, where any character may come escaped, and more than once."""
+    # A search is quick only while each branch begins with a literal.
     codes = "|".join(sorted({f"{ord(case):04x}" for case in (character, character.upper())}))
-    return rf"(?:{character}|\\\\{{0,7}}u(?:{codes}))"  # a search is quick if each branch begins with a literal
+    return rf"(?:{character}|\\\\{{0,7}}u(?:{codes}))"
 
 
 _LESS, _GREATER, _EQUALS = map(escapable, "<>=")
@@ -42,7 +45,7 @@ _ATTRIBUTE = re.compile(
 _PLAIN, _ESCAPED = re.compile(r'=\s*+"'), re.compile(r"""\\(?:u[0-9a-fA-F]{4}|["'/])""")
 _JSON_ESCAPE = re.compile(r"""\\(?:u([0-9a-fA-F]{4})|([\\"'/]))""")
 _JSON_DEPTH = 6
-_ENTITY = re.compile(r"&#?\w+;")  # `html.unescape` needs no semicolon, and would spoil a URL's `&section=2`
+_ENTITY = re.compile(r"&#?\w{1,32};")  # `html.unescape` needs no semicolon, and would spoil a URL's `&section=2`
 _FLAG = re.compile(rf"\s{OUTDATED_FLAG}$")
 _FIT_ID = re.compile(r"[^\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ud800-\udfff]{1,1024}")
 
@@ -52,7 +55,7 @@ _VERSION = re.compile(rf"(?<![\w?&-])version\s*+=\s*+[{_MARKS}]([^{_MARKS}<>=]++
 _NEXT = r"(?:\s{0,8}/?>|[\s,;]{1,8}[\w:.-]{1,40}\s?=)"  # the tag's end, or another attribute
 _TO_FIRST_QUOTE = re.compile(rf"[^{_MARKS}\n]{{1,1024}}+(?=[{_MARKS}](?!\w))")
 _TO_LAST_QUOTE = re.compile(rf"[^\n]{{1,1024}}?(?=[{_MARKS}]{_NEXT})")
-_TO_NEXT = re.compile(rf"[^<>\n]{{1,1024}}?(?=\\*[{_MARKS}]|&quot;|{_NEXT})")
+_TO_NEXT = re.compile(rf"[^<>\n]{{1,1024}}?(?=\\{{0,8}}[{_MARKS}]|&quot;|{_NEXT})")
 _FIRST_WORD = re.compile(rf"[^{_MARKS}<>\\\s]{{1,1024}}")
 _LIKELY_END = re.compile(rf"[{_MARKS}]\s?/?>|\Z")
 
@@ -70,14 +73,14 @@ class Tag(Struct, frozen=True, gc=False):
 def may_hold_tags(text: str | bytes) -> bool:
     """Bytes are JSON in UTF-8. Far quicker than looking for the tags."""
     if isinstance(text, str):
-        return any(sign.search(text) for sign in _TEXT_SIGNS)
-    return any(sign.search(text) for sign in _BYTE_SIGNS)
+        return bool(_PLAIN_NAME.search(text) or _ESCAPED_LETTER.search(text))
+    return bool(_PLAIN_NAME_BYTES.search(text) or _ESCAPED_LETTER_BYTES.search(text))
 
 
 def tags_in(text: str) -> Iterator[Tag]:
     """No tag is read past the start of the next, which keeps this linear."""
     if may_hold_tags(text):
-        for name, following in pairwise([*_START.finditer(text), None]):
+        for name, following in pairwise(chain(_START.finditer(text), [None])):
             if name:
                 yield _tag(text, name, following.start() if following else len(text))
 

@@ -16,10 +16,11 @@ from prefold.apis.document_fields import DOCUMENT_FIELDS
 from prefold.apis.format import PromptFormat
 from prefold.apis.parts import as_dict
 from prefold.apis.rawjson import Unreadable, array_of, dumps, elements, loads, members, object_of
+from prefold.errors import Refusal
 from prefold_policies.effort import spend
 from prefold_policies.enforce.notices import WITHHELD_NOTICE, edits_for, with_edits
 from prefold_policies.prompt.conversation import Item, JsonPath, Kind, Part, digest_of
-from prefold_policies.prompt.markers import Marking, marking_of
+from prefold_policies.prompt.markers import Marking, TooManyTags, marking_of
 from prefold_policies.prompt.provenance import Provenance
 from prefold_policies.prompt.removal import Removal
 from prefold_policies.prompt.tags import fit_id, may_hold_tags
@@ -50,7 +51,10 @@ class _Strings:
         for string in self._walk(value, (), None):
             is_copy = string.attachment is not None and attachments[string.attachment].citation
             groups[string.attachment if is_copy else None].append(string)
-        self.groups = [(strings, marking_of([string.text for string in strings])) for strings in groups.values()]
+        try:
+            self.groups = [(strings, marking_of([string.text for string in strings])) for strings in groups.values()]
+        except TooManyTags as error:
+            raise Refusal(400, "too_many_documents", str(error)) from None
 
     def _walk(self, value: Any, path: JsonPath, attachment: int | None) -> Iterator[_String]:
         attachment = self._numbers.get(path, attachment)

@@ -45,13 +45,17 @@ class Windows:
 class Mentions(Struct, frozen=True):
     documents: frozenset[DocumentRef] = frozenset()
     doubtful: bool = False
+    garbled: bool = False  # some marker's id was not in the encoding that we took it for
     users: frozenset[str] = frozenset()
+
+    def __bool__(self) -> bool:
+        return bool(self.documents or self.doubtful or self.users)
 
 
 def mentions_in(window: Window, id_keys: tuple[str, ...] = (), user_keys: tuple[str, ...] = ()) -> Mentions:
     """A field with one of `id_keys` names a document wherever it is, and one with one of `user_keys` a user."""
     spend(len(window.text) // SEARCHES_PER_COUNT)
-    documents, doubtful = set(map(DocumentRef, _values(window.text, id_keys))), False
+    documents, doubtful = set[DocumentRef](), False
     if may_hold_tags(window.text):
         spend(len(window.text))
         text = _unescaped(window.text)
@@ -62,7 +66,9 @@ def mentions_in(window: Window, id_keys: tuple[str, ...] = (), user_keys: tuple[
             if tag.start < limit:
                 documents.update(tag.documents)
                 doubtful |= tag.doubtful
-    return Mentions(frozenset(documents), doubtful, frozenset(_values(window.text, user_keys)))
+    garbled = any("\ufffd" in document.id for document in documents)
+    documents.update(map(DocumentRef, _values(window.text, id_keys)))
+    return Mentions(frozenset(documents), doubtful, garbled, frozenset(_values(window.text, user_keys)))
 
 
 def _values(text: str, keys: tuple[str, ...]) -> list[str]:

@@ -22,18 +22,24 @@ class Declared(Struct, frozen=True):
     doubtful: bool = False
 
 
+_NOTHING = Declared()
+
+
 def declared_in(
     format: PromptFormat, split: Split, conversation: Conversation, native_ids: bool, memo: Memo
 ) -> Declared:
     found = list(_in_other_fields(format, split, DOCUMENT_FIELDS[format.api].id_keys if native_ids else (), memo))
-    in_fields = frozenset[DocumentRef]().union(*[mentions.documents for mentions in found])
     notes = (*conversation.system, *conversation.history.notes)
+    if not (any(found) or any(note.documents or note.provenance for note in notes)):
+        return _NOTHING
+    in_fields = frozenset[DocumentRef]().union(*[mentions.documents for mentions in found])
     doubts = [each.doubtful for each in found] + [note.provenance.doubtful for note in notes if note.provenance]
     return Declared(documents_in(conversation, native_ids) | in_fields, in_fields, any(doubts))
 
 
 def _in_other_fields(format: PromptFormat, split: Split, id_keys: tuple[str, ...], memo: Memo) -> Iterator[Mentions]:
-    fields = [each for each in split.fields.items() if each[0] not in (format.history_field, *format.system_fields)]
+    read_as_items = (format.history_field, *format.system_fields)
+    fields = [each for each in split.fields.items() if each[0] not in read_as_items]
     if split.envelope:
         outer, inner = split.envelope
         fields += [each for each in outer.items() if each[0] != inner]

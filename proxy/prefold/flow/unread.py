@@ -15,7 +15,6 @@ from prefold.request.call import Call
 from prefold.request.exchange import Exchange
 from prefold.request.versions import MAX_DOCUMENTS, check_versions
 from prefold_cache_keys.scopes import MAX_LIST_IDS
-from prefold_policies.prompt.conversation import DocumentRef
 from prefold_policies.shaping.outcomes import Caution
 
 MAX_UNREAD_DOCUMENTS = 500_000  # a batch is many requests
@@ -64,6 +63,8 @@ class UnreadCheck:
         self._documents |= found.documents
         if len(self._users) <= MAX_LIST_IDS:
             self._users |= found.users
+        if found.garbled:
+            self._refuse("unreadable_body", "prefold cannot tell a document's id: the body is not valid Unicode.")
         if found.doubtful:
             self._exchange.report.warn(Caution.DOUBTFUL_MARKER)
         if len(self._documents) > MAX_UNREAD_DOCUMENTS:
@@ -89,14 +90,8 @@ class UnreadCheck:
             group = tuple(unchecked[start : start + MAX_DOCUMENTS])
             if len(exchange.documents) < MAX_DOCUMENTS:  # no record lists more
                 exchange.documents = exchange.documents.union(group)
-            if any(map(_is_garbled, group)):
-                self._refuse("unreadable_body", "prefold cannot tell a document's id: the body is not valid Unicode.")
             declaring = replace(call, caller=replace(call.caller, documents=group))
             await check_versions(self._services.stores.versions, declaring, frozenset(), exchange.report, caches=False)
 
     def _refuse(self, code: str, message: str) -> None:
         self._exchange.report.refuse(self._call, Refusal(400, code, message))
-
-
-def _is_garbled(document: DocumentRef) -> bool:
-    return "\ufffd" in document.id

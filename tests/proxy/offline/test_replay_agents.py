@@ -176,7 +176,22 @@ def test_a_codex_fork_adds_only_its_own_requests_and_one_by_reference_is_noted(t
         save(tmp_path / f"2026/rollout-{name}.jsonl", log.lines)
     report = replay(tmp_path)
     assert (report["requests"], report["conversations"], report["recorded"]["input_tokens"]) == (3, 3, 3030)
-    assert "continue another file" in report["notes"][0]
+    assert "was not given" in report["notes"][0]
+
+
+def test_a_codex_fork_by_reference_is_played_as_a_copy_would_be(tmp_path):
+    parent_id = "019d0000-0000-7000-8000-000000000001"
+    first, copied = CodexLog(parent_id), CodexLog("c2")
+    for log in first, copied:
+        log.exchange("one?", prose(2000), 5000)
+    fork = CodexLog("c2", history_base={"thread_id": parent_id, "end_ordinal_exclusive": len(first.lines)})
+    first.exchange("later?", "later.", 7000)
+    for log in fork, copied:
+        log.time = 50
+        log.exchange("two?", "two.", 7010)
+    parent = save(tmp_path / f"rollout-2026-{parent_id}.jsonl", first.lines)
+    by_reference, by_copy = save(tmp_path / "a.jsonl", fork.lines), save(tmp_path / "b.jsonl", copied.lines)
+    assert replay(parent, by_reference) == replay(parent, by_copy)
 
 
 def test_a_new_turn_drops_older_models_reasoning_and_the_cache_behind_it(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from prefold.apis.usage import Usage
 from prefold_policies.prompt.conversation import Api
-from tests.support.logs import START, recordings, replay, results_of, save, stamp
+from tests.support.logs import START, invoke, recordings, replay, results_of, save, stamp
 from tests.support.wire import HISTORY, agent_run, request
 
 USAGE = {"prompt_tokens_details": {"cached_tokens": 2000, "cache_write_tokens": 300}}
@@ -112,9 +112,10 @@ BODY = request(Api.CHAT, agent_run(1))
         (spend_row(BODY, cache_hit="True"), "own cache"),
         (spend_row(BODY, proxy_server_request="{}"), "store_prompts_in_spend_logs"),
         (payload(BODY, messages=[{"role": "user", "content": "redacted-by-litellm"}]), "turn_off_message_logging"),
-        (payload(BODY, messages="[{'role'...truncated by litellm, this logger"), "shortened"),
+        (payload(BODY, messages="[{'role'...truncated by litellm, this logger"), "cut short"),
         (generation(BODY, level="ERROR"), "Failed requests"),
         (generation(BODY, type="SPAN"), "something other"),
+        (generation(BODY, input=json.dumps(BODY)[:60]), "cut short"),
         (generation(BODY, input=None), "no `input`"),
         ({"id": "t", "timestamp": stamp(0), "bookmarked": False, "input": BODY["messages"]}, "export the observations"),
     ],
@@ -124,6 +125,11 @@ def test_a_record_that_is_not_a_whole_answered_prompt_is_left_out_with_its_reaso
     results = results_of(json.dumps(record).encode())
     [said] = [*results.all_notes, *(problem.reason for problem in results.problems)]
     assert words in said and not results.requests
+
+
+def test_a_table_with_other_columns_is_refused_and_not_read_as_questions(tmp_path):
+    result = invoke(as_csv(tmp_path / "a.csv", [{"input": "Hello"}] * 2), save(tmp_path / "b.json", [BODY]), "--json")
+    assert result.stderr.count("must be CSV from") == json.loads(result.stdout)["requests"] == 1
 
 
 def test_text_that_litellm_cut_keeps_its_size():

@@ -1,23 +1,26 @@
-"""Finds the logs among files and folders, and reads each once."""
+"""Finds the logs among files and folders, and reads them."""
 
-import io
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
+from prefold.apis.parts import as_dict
+from prefold.apis.rawjson import Unreadable, loads
 from prefold.errors import StartupError
-from prefold.offline.replay.formats.recording import Foreign, Found, Skipped
-from prefold.offline.replay.formats.records import found_in
+from prefold.offline.replay.formats.recording import Foreign, Found, Json, Skipped
+from prefold.offline.replay.formats.records import found_in, found_in_table
 from prefold.offline.replay.formats.values import JsonValue, rows_in, values_in
 
 STANDARD_INPUT = Path("-")
 MAX_FOREIGN_VALUES = 1000  # at the start of a file in a folder; after so many it is taken to be no log
 SQLITE_MAGIC = b"SQLite format 3"
 
+_LAST_ID = re.compile(r"[0-9a-f-]{36}(?=\.jsonl)")
 _LOG_NAME = re.compile(r"\.(json|jsonl|ndjson|csv)(\.\d+)?(\.gz|\.zst)?$", re.IGNORECASE)
 
 
@@ -45,19 +48,35 @@ def files_under(paths: Iterable[Path]) -> list[LogFile]:
     return list(files.values())
 
 
-def read(file: LogFile, on_position: Callable[[int], None]) -> Iterator[Found]:
-    """Gives nothing for a file in a folder that is no log."""
-    if not (file.is_named or _LOG_NAME.search(file.path.name)):
-        return
-    is_piped = file.path == STANDARD_INPUT
-    try:
-        with open(sys.stdin.fileno() if is_piped else file.path, "rb", closefd=not is_piped) as opened:
-            found = found_in(_values(file, opened, on_position))
-            yield from found if file.is_named else _unless_foreign(found)
-    except OSError as error:
-        if file.is_named:
-            raise StartupError(f"cannot read {file.path}: {error.strerror}") from None
-        yield Skipped(1, f"cannot be read: {error.strerror}")
+class Logs:
+    def __init__(self, files: Sequence[LogFile]) -> None:
+        self._by_id = {found[0]: file for file in files if (found := _LAST_ID.search(file.path.name))}
+
+    def read(self, file: LogFile, on_position: Callable[[int], None]) -> Iterator[Found]:
+        """Gives nothing for a file in a folder that is no log."""
+        suffix, is_piped = _LOG_NAME.search(file.path.name), file.path == STANDARD_INPUT
+        if not (file.is_named or suffix):
+            return
+        try:
+            with open(sys.stdin.fileno() if is_piped else file.path, "rb", closefd=not is_piped) as opened:
+                if opened.peek(len(SQLITE_MAGIC)).startswith(SQLITE_MAGIC):
+                    yield Skipped(1, "this is a database; for opencode's sessions, run `opencode export`")
+                    return
+                is_table = suffix and suffix[1].lower() == "csv"
+                found = found_in_table(rows_in(opened)) if is_table else found_in(values_in(opened), self._lines_of)
+                for each in found if file.is_named else _unless_foreign(found):
+                    yield each
+                    on_position(opened.tell() if opened.seekable() else 0)
+        except OSError as error:
+            if file.is_named:
+                raise StartupError(f"cannot read {file.path}: {error.strerror}") from None
+            yield Skipped(1, f"cannot be read: {error.strerror}")
+
+    def _lines_of(self, log_id: str) -> Iterator[Json]:
+        """Its faults are reported when its own turn comes."""
+        if file := self._by_id.get(log_id):
+            with suppress(OSError, Unreadable), file.path.open("rb") as opened:
+                yield from (as_dict(loads(value.raw)) for value in values_in(opened) if isinstance(value, JsonValue))
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -67,19 +86,6 @@ def _walk(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder, onerror=fail):
         folders.sort()
         yield from (Path(parent, name) for name in sorted(names))
-
-
-def _values(
-    file: LogFile, opened: io.BufferedReader, on_position: Callable[[int], None]
-) -> Iterator[JsonValue | Skipped]:
-    if opened.peek(len(SQLITE_MAGIC)).startswith(SQLITE_MAGIC):
-        yield Skipped(1, "this is a database; for opencode's sessions, run `opencode export`")
-        return
-    suffix = _LOG_NAME.search(file.path.name)
-    for value in rows_in(opened) if suffix and suffix[1].lower() == "csv" else values_in(opened):
-        yield value
-        if file.size:
-            on_position(opened.tell())
 
 
 def _unless_foreign(found: Iterator[Found]) -> Iterator[Found]:

@@ -8,7 +8,7 @@ from rich.progress import Progress
 
 from prefold.apis.rawjson import Unreadable
 from prefold.errors import Refusal, StartupError
-from prefold.offline.replay.files import LogFile, read
+from prefold.offline.replay.files import LogFile, Logs
 from prefold.offline.replay.formats.recording import Recording, Remark
 from prefold.offline.replay.player import Player
 from prefold.offline.replay.results import Problem, Results
@@ -45,12 +45,14 @@ class Replay:
     def _read(self, files: Sequence[LogFile], spool: Spool) -> None:
         task, done = self._progress.add_task("Reading", total=sum(file.size for file in files) or None), 0
 
+        logs = Logs(files)
+
         def show(position: int) -> None:
             self._progress.update(task, completed=done + position)
 
         for file in files:
             name, found = str(file.path), None
-            for found in read(file, show):
+            for found in logs.read(file, show):
                 if isinstance(found, Recording):
                     spool.add(name, found)
                 elif isinstance(found, Remark):

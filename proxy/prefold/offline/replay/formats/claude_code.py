@@ -22,7 +22,7 @@ SOURCE = "Claude Code"
 
 _NO_REQUEST = "<synthetic>"  # the model of a notice that the client wrote itself
 _WITHOUT_SESSION = ("summary", "file-history-snapshot")
-_ORPHAN = Remark("Claude Code lines whose parent is missing, joined to the line before")
+_ORPHAN = Remark("Claude Code lines whose parent is missing, joined to the line before if there is one")
 
 
 @dataclass(eq=False)
@@ -71,9 +71,9 @@ class ClaudeCode(Reader):
         if not uuid or uuid in self._places:
             return
         place = self._places.get(parent)
-        if place is None and parent and self._places:
+        if place is None and parent:
             yield _ORPHAN
-            place = next(reversed(self._places.values()))
+            place = next(reversed(self._places.values()), None)
         if place is None:
             place = _Place(agent=as_text(value.get("agentId")) or (uuid if value.get("isSidechain") else ""))
         place = self._replied(place, line, value) if value["type"] == "assistant" else self._told(place, value)

@@ -1,27 +1,32 @@
 """Codex's rollout files, which speak Responses: the items as they were sent, and events with each reply's usage."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
 from prefold.apis.format import Fields
-from prefold.apis.parts import as_count, as_dict, as_list, as_text
+from prefold.apis.parts import as_dict, as_list, as_text
 from prefold.apis.rawjson import dumps
 from prefold.apis.usage import Usage
 from prefold.offline.replay.formats.bodies import holds_request
-from prefold.offline.replay.formats.recording import Found, Json, Reader, Recording, Remark, Sent, seconds
+from prefold.offline.replay.formats.recording import Found, Json, Reader, Recording, Remark, Sent, count, seconds
 from prefold_policies.prompt.conversation import Api, digest_of
 
 SOURCE = "Codex"
 CHARS_PER_TOKEN = 4  # as Codex reckons when it cuts a result
 RESULT_ALLOWANCE = 1.2
+MAX_ANCESTORS = 100
 
+_FIELDS = {"type", "timestamp", "payload"}
 _CONTEXT = ("<", "# AGENTS.md")  # how the messages begin that Codex itself sends as the user
-_INHERITS = Remark("Codex sessions that continue another file, whose turns are counted as head and never folded")
+_INHERITS = Remark("Codex sessions that continue a file which was not given, whose turns are counted as head")
 
 
 class Codex(Reader):
-    def __init__(self) -> None:
+    def __init__(self, lines_of: Callable[[str], Iterable[Json]]) -> None:
+        """`lines_of` reads the log with this id, if it is at hand."""
+        self._lines_of = lines_of
         self._meta: Json = {}
         self._line, self._model, self._result_chars = 0, "", 0
         self._items: list[Json] = []
@@ -33,7 +38,7 @@ class Codex(Reader):
         self._early_usage: Usage | None = None  # older versions log it ahead of its reply
 
     def knows(self, fields: Fields) -> bool:
-        return fields.keys() >= {"type", "timestamp", "payload"} and not holds_request(fields)
+        return fields.keys() >= _FIELDS and not holds_request(fields)
 
     def read(self, line: int, value: Json) -> Iterator[Found]:
         payload, self._line = as_dict(value["payload"]), self._line or line
@@ -41,11 +46,11 @@ class Codex(Reader):
             case "session_meta", _ if self._items or not self._meta:  # a fork's own line is followed by its parent's
                 yield from self._restart([])
                 self._meta, self._trail, self._last_usage = payload, b"", None
-                yield from [_INHERITS] if payload.get("history_base") else ()
+                yield from self._inherit(line, as_dict(payload.get("history_base")), sys.maxsize, MAX_ANCESTORS)
             case "turn_context", _:
                 self._model, limit = as_text(payload.get("model")), as_dict(payload.get("truncation_policy"))
                 unit = CHARS_PER_TOKEN if limit.get("mode") == "tokens" else 1
-                self._result_chars = int(as_count(limit.get("limit")) * unit * RESULT_ALLOWANCE)
+                self._result_chars = int(count(limit.get("limit")) * unit * RESULT_ALLOWANCE)
             case "response_item", item_type if item_type != "ghost_snapshot":
                 self._add(payload, seconds(value["timestamp"]))
             case "event_msg", "token_count":
@@ -53,7 +58,7 @@ class Codex(Reader):
             case "token_usage_record", _:
                 self._count(as_dict(payload.get("usage")))
             case "event_msg", "thread_rolled_back":
-                undone = self._user_turns()[::-1][: as_count(payload.get("num_turns"))]
+                undone = self._user_turns()[::-1][: count(payload.get("num_turns"))]
                 yield from self._restart(self._items[: min(undone, default=None)])
             case "compacted", _:
                 summary = {"type": "message", "role": "user", "content": as_text(payload.get("message"))}
@@ -62,6 +67,22 @@ class Codex(Reader):
 
     def finish(self) -> Iterator[Found]:
         return self._restart([])
+
+    def _inherit(self, line: int, base: Json, end: int, ancestors: int) -> Iterator[Found]:
+        """Newer versions do not copy the history that a fork begins with, but say where it is."""
+        if not base:
+            return
+        end, value = min(end, count(base.get("end_ordinal_exclusive"))), None
+        for number, value in enumerate(self._lines_of(as_text(base.get("thread_id"))) if ancestors else ()):
+            if value.get("type") == "session_meta":
+                earlier = {} if number else as_dict(as_dict(value.get("payload")).get("history_base"))
+                yield from self._inherit(line, earlier, end, ancestors - 1)
+            elif count(value.get("ordinal", number)) >= end:
+                break
+            elif value.keys() >= _FIELDS:
+                yield from self.read(line, value)
+        if value is None:
+            yield _INHERITS
 
     def _add(self, item: Json, time: float | None) -> None:
         if item.get("role") == "user":
@@ -85,10 +106,10 @@ class Codex(Reader):
 
     def _count(self, counts: Json) -> None:
         usage = Usage(
-            input=as_count(counts.get("input_tokens")),
-            cache_read=as_count(counts.get("cached_input_tokens")),
-            cache_write=as_count(counts.get("cache_write_input_tokens")),
-            output=as_count(counts.get("output_tokens")),
+            input=count(counts.get("input_tokens")),
+            cache_read=count(counts.get("cached_input_tokens")),
+            cache_write=count(counts.get("cache_write_input_tokens")),
+            output=count(counts.get("output_tokens")),
         )
         if not usage.input or usage == self._last_usage:  # it is repeated with every change in the rate limits
             return

@@ -20,10 +20,7 @@ MAX_FILLED_CHARS = 32_000_000
 
 _UNTIMED = Remark("Requests whose time is not in ISO 8601, played in the file's order with a cache that never expires")
 _HEAD_FIELDS = ("tools", "functions", "system", "instructions", "thinking", "reasoning")
-_LOSSES = {
-    b"redacted-by-litellm": "LiteLLM redacted this prompt; unset `turn_off_message_logging`",
-    b"...truncated by litellm, ": "LiteLLM shortened this prompt for its logger; export it to S3 or to a file",
-}
+_JSON_START = re.compile(r"""\W{0,9}\{\s*\\?["']""")
 _GAP = re.compile(rb"\.\.\. \(litellm_truncated skipped (\d{1,9}) chars[^)\"]{0,400}\) \.\.\.")
 _FILLER = b" and"  # one token in four characters, as in usual text
 _FILLED = Remark("Prompts that LiteLLM cut at MAX_STRING_LENGTH_PROMPT_IN_DB, played with filler of the same length")
@@ -32,6 +29,8 @@ _FILLED = Remark("Prompts that LiteLLM cut at MAX_STRING_LENGTH_PROMPT_IN_DB, pl
 def body_from(prompt: object, parameters: Json, api: Api | None = None) -> Json:
     """`prompt` is a body, a list of messages, or one message's text."""
     if isinstance(prompt, str):
+        if _JSON_START.match(prompt):
+            raise Unreadable("this prompt begins as JSON, but is damaged or cut short")
         prompt = [{"role": "user", "content": prompt}]
     if api and isinstance(prompt, list):
         prompt = {APIS[api].format.history_field: prompt}
@@ -41,9 +40,8 @@ def body_from(prompt: object, parameters: Json, api: Api | None = None) -> Json:
 
 def logged_request(line: int, source: str, body: Json, sent: Sent, api: Api | None = None) -> Iterator[Found]:
     raw = dumps(body | {"model": sent.model})
-    for sign, reason in _LOSSES.items():
-        if sign in raw:
-            raise Unreadable(reason)
+    if b'"redacted-by-litellm"' in raw:
+        raise Unreadable("LiteLLM redacted this prompt; unset `turn_off_message_logging`")
     if missing := sum(map(int, _GAP.findall(raw))):
         if missing > MAX_FILLED_CHARS:
             raise Unreadable(f"LiteLLM cut over {MAX_FILLED_CHARS:,} characters from this prompt")

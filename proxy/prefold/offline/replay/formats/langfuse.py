@@ -27,7 +27,7 @@ class Langfuse(Reader):
             raise NotALog("this is a Langfuse trace without its generations; export the observations")
         for observation in observations:
             model = as_text(_first(observation, "model", "providedModelName", "provided_model_name"))
-            if as_text(observation.get("type")).upper() != "GENERATION" or "embedding" in model:
+            if as_text(observation.get("type")).strip().upper() != "GENERATION" or "embedding" in model:
                 yield NOT_A_REPLY
             elif observation.get("level") == "ERROR":
                 yield FAILED

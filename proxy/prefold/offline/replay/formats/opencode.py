@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from prefold.apis.format import Fields
-from prefold.apis.parts import as_count, as_dict, as_list, as_text
+from prefold.apis.parts import as_dict, as_list, as_text
 from prefold.apis.rawjson import dumps
 from prefold.apis.registry import APIS
 from prefold.apis.usage import Usage
-from prefold.offline.replay.formats.recording import Found, Json, Reader, Recording, Sent, seconds
+from prefold.offline.replay.formats.recording import Found, Json, Reader, Recording, Sent, count, seconds
 from prefold.offline.replay.formats.spelling import SPELLERS, Spoken, ToolUse, marked_system
 from prefold_policies.prompt.conversation import Api
 
@@ -43,9 +43,9 @@ class _Message:
 
     def sent(self, end: int) -> Sent:
         tokens = as_dict(self.info.get("tokens"))
-        read, written = (as_count(as_dict(tokens.get("cache")).get(name)) for name in ("read", "write"))
-        total, output = as_count(tokens.get("input")) + read + written, as_count(tokens.get("output"))
-        output = max(output, as_count(tokens.get("total")) - total)  # only some versions count reasoning in `output`
+        read, written = (count(as_dict(tokens.get("cache")).get(name)) for name in ("read", "write"))
+        total, output = count(tokens.get("input")) + read + written, count(tokens.get("output"))
+        output = max(output, count(tokens.get("total")) - total)  # only some versions count reasoning in `output`
         usage = Usage(input=total, cache_read=read, cache_write=written, output=output)
         mark = "" if "claude" in self.model else None
         return Sent(end, self.model, self.id, self.time, usage if usage.input else None, mark)

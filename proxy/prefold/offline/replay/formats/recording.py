@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from prefold.apis.format import Fields
-from prefold.apis.parts import as_count, as_text
+from prefold.apis.parts import as_text
 from prefold.apis.rawjson import Unreadable, loads
 from prefold.apis.usage import Usage
 from prefold_policies.prompt.conversation import Api
@@ -101,5 +101,6 @@ def unquoted(value: Any) -> Any:
 
 
 def count(value: object) -> int:
-    """A CSV file holds a number as text."""
-    return int(value) if isinstance(value, str) and re.fullmatch("[0-9]{1,15}", value) else as_count(value)
+    """Exports also spell a count as text, or with a point."""
+    number = re.fullmatch(r"\s*([0-9]{1,12})(?:\.0*)?\s*", str(value))
+    return int(number[1]) if number else 0

@@ -1,6 +1,6 @@
 """Hands each value in a file to the reader that knows it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from prefold.apis.format import Fields
 from prefold.apis.rawjson import Unreadable, element_spans, loads, member_spans, members
@@ -10,16 +10,33 @@ from prefold.offline.replay.formats.codex import Codex
 from prefold.offline.replay.formats.langfuse import Langfuse
 from prefold.offline.replay.formats.litellm import LiteLlm
 from prefold.offline.replay.formats.opencode import Opencode
-from prefold.offline.replay.formats.recording import Foreign, Found, NotALog, Reader, Skipped
+from prefold.offline.replay.formats.recording import Foreign, Found, Json, NotALog, Reader, Skipped
 from prefold.offline.replay.formats.values import JsonValue
 
 
-def found_in(values: Iterable[JsonValue | Skipped]) -> Iterator[Found]:
-    readers = (Langfuse(), LiteLlm(), Opencode(), Codex(), ClaudeCode())
+def found_in(
+    values: Iterable[JsonValue | Skipped], lines_of: Callable[[str], Iterable[Json]] = lambda _: ()
+) -> Iterator[Found]:
+    """`lines_of` reads another log, by the id that ends its name."""
+    readers = (Langfuse(), LiteLlm(), Opencode(), Codex(lines_of), ClaudeCode())
     for value in values:
         yield from [value] if isinstance(value, Skipped) else _read(value, readers, may_list=True)
     for reader in readers:
         yield from reader.finish()
+
+
+def found_in_table(rows: Iterable[JsonValue | Skipped]) -> Iterator[Found]:
+    readers = (Langfuse(), LiteLlm())
+    for row in rows:
+        if isinstance(row, Skipped):
+            yield row
+        elif _reader_of(_fields(row.raw), readers):
+            yield from _read(row, readers, may_list=False)
+        else:
+            yield Foreign(
+                1, "a table must be CSV from LiteLLM or Langfuse, with the commas and the header that it came with"
+            )
+            return
 
 
 def _read(value: JsonValue, readers: Sequence[Reader], *, may_list: bool) -> Iterator[Found]:

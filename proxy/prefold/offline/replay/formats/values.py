@@ -12,6 +12,7 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
+from prefold.apis.parts import as_text
 from prefold.apis.rawjson import MAX_DEPTH, dumps
 from prefold.config.options import MIB
 from prefold.offline.replay.formats.recording import Skipped
@@ -65,7 +66,9 @@ def rows_in(file: io.BufferedReader) -> Iterator[JsonValue | Skipped]:
     csv.field_size_limit(MAX_VALUE_MIB * MIB)
     rows = csv.DictReader((line.decode() for line in _lines(file)), restkey="", strict=True)
     try:
-        yield from (JsonValue(rows.line_num, dumps(row)) for row in rows)
+        yield from (
+            JsonValue(rows.line_num, dumps(row)) for row in rows if any(as_text(cell).strip() for cell in row.values())
+        )
     except _DAMAGE:
         yield Skipped(rows.line_num + 1, _DAMAGED)
     except (csv.Error, UnicodeError):

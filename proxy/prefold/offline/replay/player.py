@@ -2,42 +2,28 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from prefold.accounting.prices import tariff_of
 from prefold.engine.shaper import Inputs
-from prefold.offline.baselines import drop_half, sliding_window
 from prefold.offline.provider_cache import Occasion, ProviderCache
 from prefold.offline.replay.formats.recording import Recording
 from prefold.offline.replay.results import Contender, Results, Row
 from prefold.offline.replay.retention import Mentions, Words
 from prefold.offline.replay.scripts import Cue, Script, Scripts
+from prefold.offline.replay.sendings import Sending, alternatives, ours
 from prefold.offline.replay.standpoints import Standpoint, Standpoints
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.policy import Policy
-from prefold_policies.prompt.conversation import Conversation, History, Item, Tools, total_tokens
-from prefold_policies.shaping.outcomes import Action
+from prefold_policies.prompt.conversation import Conversation, History
 from prefold_policies.shaping.shaped import Shaped
 
 FAR_SHARE = 0.25  # of the budget: a name seen more lately than this is in everyone's prompt
 
 _UNMETERED = "Requests with no recorded usage, left out where their session's others have it"
-
-
-class _Sending(Struct, frozen=True):
-    """What one row sends for one request."""
-
-    tools: Tools
-    items: list[Item]  # beginning with the system text
-    budget: int | None
-    folds: int = 0
-
-    def is_over(self, factor: float) -> bool:
-        """By the proxy's own count, which is what it would refuse a request on."""
-        return bool(self.budget and round((self.tools.tokens + total_tokens(self.items)) * factor) > self.budget)
 
 
 class _Take(Struct, frozen=True):
@@ -46,11 +32,18 @@ class _Take(Struct, frozen=True):
     conversation: Conversation
     policy: EffectivePolicy
     shaped: Shaped
-    rows: dict[Row, _Sending]
+    rows: dict[Row, Sending]
 
 
 class Player:
-    def __init__(self, scripts: Scripts, results: Results, sweep: Mapping[int, Policy]) -> None:
+    def __init__(
+        self,
+        scripts: Scripts,
+        results: Results,
+        sweep: Mapping[int, Policy],
+        on_request: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._on_request = on_request
         self._scripts, self._results, self._sweep = scripts, results, sweep
         self._standpoints = Standpoints(results)
         self._caches: defaultdict[Row, ProviderCache] = defaultdict(ProviderCache)
@@ -117,10 +110,12 @@ class Player:
             return effective, self._scripts.shaper.shape(Inputs(conversation, effective))
 
         policy, shaped = shape(self._scripts.policy)
-        rows = _alternatives(conversation, policy, shaped.budget, was_answered=self._is_comparable(cue))
-        rows[Contender.PREFOLD] = _ours(conversation, shaped)
+        rows = alternatives(
+            conversation, script.items[: cue.end], policy.profile, shaped.budget, was_answered=self._is_comparable(cue)
+        )
+        rows[Contender.PREFOLD] = ours(conversation, shaped)
         for budget, swept in self._sweep.items():
-            rows[budget] = _ours(conversation, shape(swept)[1])
+            rows[budget] = ours(conversation, shape(swept)[1])
         return _Take(conversation, policy, shaped, rows)
 
     def _is_comparable(self, cue: Cue) -> bool:
@@ -131,10 +126,11 @@ class Player:
         tariff = tariff_of(take.policy.priced_as or model, self._now, profile.price)
         occasion = _occasion(take, cue, reasoning, is_real=self._is_comparable(cue))
         results.models[model] += 1
+        self._on_request()
         for row, sending in take.rows.items():
             usage = self._caches[row].send(model, profile, sending.tools, sending.items, occasion)
             results.scores[row].add(usage, tariff)
-            results.scores[row].over_budget += sending.is_over(profile.token_factor)
+            results.scores[row].over_budget += bool(sending.budget and sending.tokens > sending.budget)
             if row is Contender.DIRECT and cue.sent.usage and self._is_comparable(cue):
                 results.recorded.add(cue.sent.usage, tariff)
                 results.simulated.add(usage, tariff)
@@ -149,54 +145,31 @@ class Player:
     def _score(self, take: _Take, names: set[str]) -> None:
         self._results.reused_names += len(names)
         for row, sending in take.rows.items():
-            self._results.scores[row].reused_names_kept += self._words.count_in(sending.items, names)
+            self._results.scores[row].reused_names_kept += self._held(sending, names)
 
     def _standpoint(self, last: _Take, earlier: _Take | None, *, is_new: bool) -> Standpoint:
         """Folds up to the `earlier` request have been counted."""
         stated, rows = self._words.stated(last.conversation), []
         for row, sending in last.rows.items():
             folds = sending.folds - (earlier.rows[row].folds if earlier else 0)
-            rows.append((row, max(0, folds), self._words.count_in(sending.items, stated)))
+            rows.append((row, max(0, folds), self._held(sending, stated)))
         return Standpoint(is_new, len(stated), tuple(rows))
+
+    def _held(self, sending: Sending, words: set[str]) -> int:
+        return len(words) if sending.is_whole else self._words.count_in(sending.items, words)
 
     def _note(self, note: str) -> None:
         self._results.notes[note] = None
 
 
-def _tools(conversation: Conversation) -> Tools:
-    return replace(conversation.tools, tokens=conversation.tools.tokens + conversation.schema_tokens)
-
-
-def _ours(conversation: Conversation, shaped: Shaped) -> _Sending:
-    tools = _tools(conversation)
-    raw = tools.canonical if Action.ORDER_TOOLS in shaped.actions else tools.raw
-    marks = tools.marks or ("",) * (shaped.tools != raw)  # all else that shaping does to tools is to mark them
-    return _Sending(replace(tools, raw=raw, marks=marks), [*shaped.system, *shaped.items], shaped.budget, shaped.folds)
-
-
-def _alternatives(
-    conversation: Conversation, policy: EffectivePolicy, budget: int | None, *, was_answered: bool
-) -> dict[Row, _Sending]:
-    profile, tools = policy.profile, _tools(conversation)
-    direct: Sequence[Item] = conversation.history.items
-    if profile.window and not was_answered:  # past the window, a client that goes direct has to drop something too
-        direct = drop_half(conversation, int(profile.window / profile.token_factor))
-    counted = int((budget or 0) / profile.token_factor)
-    histories = {
-        Contender.DIRECT: direct,
-        Contender.WINDOW: sliding_window(conversation, counted) if counted else direct,
-        Contender.HALF: drop_half(conversation, counted) if counted else direct,
-    }
-    return {row: _Sending(tools, [*conversation.system, *items], budget) for row, items in histories.items()}
-
-
 def _occasion(take: _Take, cue: Cue, reasoning: Mapping[str, int], *, is_real: bool) -> Occasion:
     """Only a log with usage is trusted to show the client's marks. For any other, the cache needs none."""
     profile, api = take.policy.profile, take.conversation.api
+    final_mark = cue.sent.mark if is_real else None
     return Occasion(
         time=cue.sent.time or 0,
         needs_marks=is_real and bool(profile.marks_on),
-        final_mark=take.conversation.traits.final_mark if api in profile.marks_on else cue.sent.mark,
+        final_mark=take.conversation.traits.final_mark if api in profile.marks_on else final_mark,
         warm=cue.warm,
         drops_past_reasoning=is_real and api in profile.drops_past_reasoning_on,
         reasoning=reasoning,

@@ -32,12 +32,7 @@ class Replay:
             with closing(Spool()) as spool:
                 self._read(files, spool)
                 sweep = {budget: policy_at(budget) for budget in self._budgets(spool)} if policy_at else {}
-                player = Player(self._scripts, self.results, sweep)
-                for file, recording in self._shown(spool, "Replaying"):
-                    try:
-                        player.play(recording)
-                    except (Unreadable, Refusal) as error:
-                        self._skip(Problem(file, recording.line, str(error)))
+                self._play(spool, sweep)
         except sqlite3.OperationalError as error:
             raise StartupError(f"cannot write a temporary copy of the logs: {error}. TMPDIR names its folder") from None
         return advise(self.results, list(sweep)) if sweep else None
@@ -71,6 +66,19 @@ class Replay:
                 script = scripts.of(recording)
                 sizes.add(script, scripts.token_factor(script.whole.model, recording.api))
         return sizes.budgets()
+
+    def _play(self, spool: Spool, sweep: dict[int, Policy]) -> None:
+        def show() -> None:  # one long session may be all that there is
+            self._progress.update(
+                self._progress.task_ids[0], description=f"Replaying {self.results.requests:,} requests"
+            )
+
+        player = Player(self._scripts, self.results, sweep, show)
+        for file, recording in self._shown(spool, "Replaying"):
+            try:
+                player.play(recording)
+            except (Unreadable, Refusal) as error:
+                self._skip(Problem(file, recording.line, str(error)))
 
     def _shown(self, spool: Spool, title: str) -> Iterator[tuple[str, Recording]]:
         task = self._progress.add_task(title, total=spool.size)

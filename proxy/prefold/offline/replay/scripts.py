@@ -37,7 +37,7 @@ class Cue(Struct, frozen=True):
 
 class Script(Struct, frozen=True):
     whole: Conversation
-    items: Sequence[Item]  # of its history, all read
+    items: list[Item]  # of its history, all read
     cues: list[Cue]
     name: str | None  # by which a rule's share picks it
     by_turns: bool  # else only the last request is known to have been sent

@@ -91,19 +91,20 @@ def advise(results: Results, budgets: Sequence[int]) -> Advice:
 
 
 def _choice(budgets: list[int], savings: dict[int, float], results: Results) -> tuple[int, str]:
-    if len(budgets) == 1:
-        return budgets[0], "No other budget both pays and fits these requests."
     keeping = [budget for budget in budgets if results.kept(budget) >= ENOUGH_KEPT]
     if not keeping:
         budget = max(reversed(budgets), key=results.kept)
-        return budget, f"Of those that pay it keeps the most, though only {results.kept(budget):.0%}."
+        return (
+            budget,
+            f"It keeps only {results.kept(budget):.0%} of what was needed later, and none that pays keeps more.",
+        )
     best = max(savings[budget] for budget in keeping)
     budget = max(budget for budget in keeping if savings[budget] >= NEARLY_BEST * best)
     if savings[budget] < best:
         return budget, "A lower budget saves a little more, but folds more often and keeps less text."
     if best < max(savings[each] for each in budgets):
         return budget, f"A budget that saves more keeps under {ENOUGH_KEPT:.0%} of what was needed later."
-    return budget, "No other budget saves as much."
+    return budget, "No other budget that fits these requests saves as much."
 
 
 def _rounded(tokens: float) -> int:

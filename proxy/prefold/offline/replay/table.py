@@ -46,7 +46,7 @@ def show(results: Results, advice: Advice | None, console: Console) -> None:
     if advice and advice.budget:
         say(f"\nRecommended budget: {advice.budget:,} tokens. {advice.reason}", "bold")
         say(f"In the policy:\n  {advice.policy_line}")
-        say("To try it on a tenth of all conversations first, in its place:")
+        say("Or, to try it first on a tenth of all conversations:")
         say(f"  {advice.trial_line}")
     elif advice:
         say(f"\nNo budget is recommended. {advice.reason}", "bold")

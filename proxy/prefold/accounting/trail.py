@@ -21,6 +21,7 @@ from prefold_policies.prompt.conversation import (
     digest_of,
     total_tokens,
 )
+from prefold_policies.prompt.models import MARK_SECONDS
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.shaped import Layout, Shaped
 
@@ -30,7 +31,6 @@ MAX_TURN_ITEMS = 128  # how far back the previous request's end is looked for
 MAX_NOTABLE = 16  # how many of the last notable items are searched for cache marks
 
 _LINE = struct.Struct(">IH")
-_MARK_SECONDS = {"30m": 1800, "1h": 3600, "12h": 43_200}
 
 
 class Head(Struct, frozen=True, array_like=True, gc=False):
@@ -180,9 +180,9 @@ def _marks(conversation: Conversation, tokens: int, factor: float) -> dict[int, 
     start = conversation.tokens - history.tokens()
     last_notes = zip(history.notable[-MAX_NOTABLE:], history.notes[-MAX_NOTABLE:], strict=True)
     found += [(start + history.ends[at + 1], note.marks) for at, note in last_notes]
-    marks = {math.ceil(end * factor): _MARK_SECONDS.get(lifetimes[0], 0) for end, lifetimes in found if lifetimes}
+    marks = {math.ceil(end * factor): MARK_SECONDS.get(lifetimes[0], 0) for end, lifetimes in found if lifetimes}
     if conversation.traits.final_mark is not None:
-        marks[tokens] = _MARK_SECONDS.get(conversation.traits.final_mark, 0)
+        marks[tokens] = MARK_SECONDS.get(conversation.traits.final_mark, 0)
     return marks
 
 

@@ -101,7 +101,7 @@ class Settings(Section):
     require_principal: bool = Field(False, description="Refuse a request that names no principal.")
     principal_from_body: bool = Field(
         False,
-        description="Without `Prefold-Principal`, take the body's `safety_identifier`, `user` or `metadata.user_id`.",
+        description="Without `Prefold-Principal`, take the body's `user`, `safety_identifier` or `metadata.user_id`.",
     )
     open_routes: tuple[RoutePattern, ...] = Field(
         (),

@@ -93,7 +93,8 @@ def with_documents(format: PromptFormat, item: Item, value: Any) -> Item:
         strings, marking = groups[0]
         provenance = replace(provenance, outside=tuple(outside), doubtful=marking.doubtful)
         item = replace(item, documents=tuple(documents), parts=_voiced(item.parts, strings, marking))
-        places += [[string.attachment for string in strings], *(marking for _, marking in groups)]
+        if found:
+            places += [[string.attachment for string in strings], *(marking for _, marking in groups)]
     if provenance == _NOTHING:
         return item
     return replace(item, provenance=replace(provenance, places=digest_of(dumps(places))))
@@ -108,7 +109,7 @@ def without_documents(format: PromptFormat, item: Item, removal: Removal) -> tup
     withdrawn.update(number for number, each in enumerate(attachments) if not removal.native.isdisjoint(_ids(each)))
     changes: dict[JsonPath, Change] = {}
     edited: set[int | None] = set()
-    complete = True
+    stuck = False
     for strings, marking in _Strings(item, value, attachments).groups:
         for at, edits in edits_for([each.text for each in strings], marking, removal.marked, removal.outdated).items():
             string = strings[at]
@@ -116,16 +117,18 @@ def without_documents(format: PromptFormat, item: Item, removal: Removal) -> tup
                 changes[string.part.path] = _spelled(format, string.part, with_edits(string.text, edits))
                 edited.add(string.attachment)
             elif any(replacement == WITHHELD_NOTICE for _, _, replacement in edits):
-                complete &= string.attachment is not None
-                withdrawn.update(() if string.attachment is None else [string.attachment])
+                if string.attachment is None:
+                    stuck = True
+                else:
+                    withdrawn.add(string.attachment)
     for attachment in (attachments[number] for number in withdrawn):
         stand_in = attachment.stand_in
-        complete &= stand_in is not Withdrawal.IMPOSSIBLE
+        stuck |= stand_in is Withdrawal.IMPOSSIBLE
         changes[attachment.path] = stand_in if isinstance(stand_in, Withdrawal) else dumps(stand_in)
     citable = [number for number, attachment in enumerate(attachments) if attachment.citable]
     changed = frozenset([index for index, number in enumerate(citable) if number in withdrawn or number in edited])
-    raw = _spliced(item.raw, changes) if changes and complete else item.raw
-    return raw if isinstance(raw, bytes) else b"{}", changed, complete
+    raw = _spliced(item.raw, changes) if changes and not stuck else item.raw
+    return raw if isinstance(raw, bytes) else b"{}", changed, not stuck
 
 
 def _ids(attachment: Attachment) -> list[str]:

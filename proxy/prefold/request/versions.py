@@ -97,11 +97,12 @@ def readings(name: str, version: str | None) -> Iterator[str]:
 
 def names_of(document: DocumentRef, separator: str | None) -> set[str]:
     """Every id under which the document can be revoked or denied."""
-    return {name for whole in readings(document.id, document.version) for name in with_parents(whole, separator)}
+    whole = document.id if document.version is None else f"{document.id}@{document.version}"  # see `readings`
+    return {document.id, *with_parents(whole, separator)} if separator else {document.id, whole}
 
 
 def labels_to_read(documents: Iterable[DocumentRef], subjects: Iterable[str], separator: str | None) -> list[Label]:
-    names = {name for document in documents for name in names_of(document, separator)}
+    names = set[str]().union(*[names_of(document, separator) for document in documents])
     return [*(Label(Facet.DOCUMENT, name) for name in names), *(Label(Facet.SUBJECT, name) for name in set(subjects))]
 
 
@@ -110,12 +111,14 @@ def standing_of(documents: Iterable[DocumentRef], snapshot: Snapshot, separator:
     states = snapshot.states
     barred = {label.id for label, state in states.items() if state.revoked}
     barred.update(*(state.denied for state in states.values()))
+    current = {
+        label.id: state.version for label, state in states.items() if state.version and label.facet is Facet.DOCUMENT
+    }
     withheld, outdated = set(), set()
     for document in documents:
-        current = states[Label(Facet.DOCUMENT, document.id)].version
         if barred and not barred.isdisjoint(names_of(document, separator)):
             withheld.add(document)
-        elif current is not None and document.version not in (None, current):
+        elif document.id in current and document.version not in (None, current[document.id]):
             outdated.add(document)
     return Standing(frozenset(withheld), frozenset(outdated))
 

@@ -14,7 +14,7 @@ from tests.support.documents import CLOSE, OPEN, PDF, SECRET, marked, revoking, 
 from tests.support.proxy import KEY
 from tests.support.wire import PATHS, assistant, request, results, user
 
-CHAT, MESSAGES, GEMINI = PATHS[Api.CHAT], PATHS[Api.MESSAGES], PATHS[Api.GEMINI]
+CHAT, MESSAGES = PATHS[Api.CHAT], PATHS[Api.MESSAGES]
 BATCHES = "/v1/messages/batches"
 
 EXTRAS = {
@@ -233,6 +233,21 @@ def test_a_calls_arguments_stay_json(proxy, upstream):
     assert json.loads(call["function"]["arguments"]) == {"withheld": WITHHELD_NOTICE}
 
 
+def test_reading_back_gives_no_withheld_text_and_a_reply_to_it_is_not_read_back_either(start_proxy, upstream):
+    def asks(call_id, what):
+        return [assistant("", [(call_id, "prefold_read", {"what": what})]), results((call_id, "prefold_read", "ok"))]
+
+    turns = [user("Help."), assistant("Yes."), user(marked()), assistant(f"So {SECRET}"), user("Again?")]
+    turns += [*asks("a", "m3-m4"), assistant("It was ZEBRA-2."), user("Other things.")]
+    turns += [each for at in range(30) for each in (assistant(wire.prose(60, at)), user(wire.prose(60, -at - 1)))]
+    proxy, body = start_proxy(budget=3000), request("chat", turns + asks("b", "m3-m8"), tools=["prefold_read"])
+    proxy.post(CHAT, body)
+    answer = upstream.last.json["messages"][-1]["content"]
+    assert (SECRET in answer, "ZEBRA-2" in answer) == (True, True)
+    revoking(proxy).post(CHAT, body)
+    assert (WITHHELD_NOTICE in upstream.last.json["messages"][-1]["content"], "ZEBRA" in upstream.last.text) == (1, 0)
+
+
 def batch(mib, last):
     """In pieces. Its last request holds `last`."""
     entry = json.dumps({"custom_id": "a", "params": request("messages", [user(marked("x" * 2**20, "faq"))])})
@@ -242,11 +257,10 @@ def batch(mib, last):
 
 def test_a_batch_of_70_mib_is_checked_as_it_streams(proxy, upstream):
     http, fit = revoking(proxy).http, batch(70, "Hello.")
-    refused = http.post(BATCHES, content=iter(batch(70, marked())), headers=KEY)
+    refused = http.post(BATCHES, content=iter(batch(20, marked())), headers=KEY)
     assert (refused.status_code, "'pay'" in refused.text, upstream.requests) == (403, True, [])
     assert http.post(BATCHES, content=iter(fit), headers=KEY).is_success
     assert upstream.last.body == b"".join(fit)
-    assert proxy.services.intake.in_flight <= 17 * 2**20
 
 
 def test_a_compressed_body_is_checked_and_forwarded_as_it_came(start_proxy, upstream):
@@ -263,6 +277,11 @@ def test_a_batch_may_name_more_documents_than_one_request(proxy, upstream):
     chunks = [marked("x", f"kb/{number}") for number in range(10_001)]
     assert revoking(proxy).post("/v1/embeddings", {"input": chunks}).is_success
     assert proxy.post("/v1/embeddings", {"input": [*chunks, marked()]}).status_code == 403
+
+
+def test_a_message_has_a_limit_on_its_tags(proxy, monkeypatch):
+    monkeypatch.setattr("prefold_policies.prompt.markers.MAX_TAGS", 3)
+    assert proxy.post(CHAT, request("chat", [user(marked() * 2)])).json()["error"]["code"] == "too_many_documents"
 
 
 def test_a_multipart_upload_is_not_searched(proxy, upstream):

@@ -157,6 +157,14 @@ def test_codexs_rollbacks_and_compactions_rewrite_the_history():
     ]
 
 
+def test_instructions_that_codex_sends_as_items_are_not_sent_twice():
+    log = CodexLog()
+    log.line("response_item", type="additional_tools", role="developer", tools=[])
+    log.say("developer", "You are a coding agent.")
+    log.exchange("one?", "one.", 1000)
+    assert recordings(log.lines)[0].body.count(b"You are a coding agent.") == 1
+
+
 def test_a_codex_result_is_cut_as_codex_cuts_it():
     log = CodexLog()
     log.say("user", "Go.")

@@ -104,7 +104,8 @@ class ClaudeCode(Reader):
         usage = APIS[Api.MESSAGES].replies.usage([dumps({"usage": message.get("usage")})])
         if usage and (usage.cache_write or (usage.cache_read and self._mark is None)):
             self._mark = "1h" if usage.long_cache_write else ""
-        return Sent(0, as_text(message.get("model")), reply_id, time, usage, self._mark)
+        request_id = f"{reply_id}-{usage and usage.input}"  # some gateways number replies afresh in each session
+        return Sent(0, as_text(message.get("model")), request_id, time, usage, self._mark)
 
     def _told(self, place: _Place, value: Json) -> _Place:
         said: list[Json] = []

@@ -127,7 +127,9 @@ class Codex(Reader):
     def _restart(self, items: list[Json]) -> Iterator[Recording]:
         """Gives what has been read, and goes on from these items."""
         if self._sent:
-            instructions = as_dict(self._meta.get("base_instructions")).get("text")
+            # Newer models get their tools and instructions as items.
+            is_inline = self._items[0].get("type") == "additional_tools"
+            instructions = None if is_inline else as_dict(self._meta.get("base_instructions")).get("text")
             body = dumps({"instructions": instructions, "input": self._items})
             session = as_text(self._meta.get("id")) or SOURCE
             yield Recording(self._line, Api.RESPONSES, self._model, body, tuple(self._sent), SOURCE, session)

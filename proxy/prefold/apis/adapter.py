@@ -7,7 +7,7 @@ from prefold.apis.beginnings import Beginnings
 from prefold.apis.deferred import with_tools_loaded
 from prefold.apis.format import Draft, PromptFormat
 from prefold.apis.history import read_history
-from prefold.apis.rawjson import array_of, members, object_of
+from prefold.apis.rawjson import Unreadable, array_of, members, object_of
 from prefold.apis.reader import ItemReader
 from prefold.apis.routes import Route
 from prefold.apis.split import Split, Splitter
@@ -95,6 +95,8 @@ class Adapter:
             draft.changes["tools"] = shaped.tools
         if shaped.items or self.format.history_field in draft.fields:
             draft.changes[self.format.history_field] = _array(shaped)
+        elif not all(item.field for item in shaped.system):  # the policy's instructions have nowhere to go
+            raise Unreadable(f"it has no `{self.format.history_field}`")
 
     def _body(self, split: Split, draft: Draft) -> bytes:
         if not draft.changes:

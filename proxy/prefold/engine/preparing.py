@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from prefold.apis.adapter import Outgoing
 from prefold.apis.routes import Purpose
 from prefold.engine.overflow import too_long
-from prefold.engine.reading import Prompt
+from prefold.engine.reading import Prompt, note_failure
 from prefold.engine.shaper import Inputs, Shaper
-from prefold.errors import Refusal, not_enforced
+from prefold.errors import Refusal
 from prefold.request.report import Report, Step
 from prefold_policies.enforce.withhold import CannotWithhold, Standing, check_withheld
 from prefold_policies.policy.settings import Mode
@@ -50,18 +50,17 @@ def prepare(shaper: Shaper, prompt: Prompt, inputs: Inputs, report: Report, *, a
         refusal = Refusal(403, "document_revoked", str(error))
     except Refusal as refused:
         refusal = refused
-    except Exception as error:  # a fault of ours, even in doing the least that the policy asks
-        report.fail_open(Step.WRITE, error)
-        shaped = None
+    except Exception as error:  # even in doing the least that the policy asks
+        shaped, failure = None, note_failure(Step.WRITE, error, report)
         if inputs.policy.restricts or inputs.standing or inputs.asked_budget:
-            refusal = not_enforced()
+            refusal = failure
     if refusal and report.excuses(call, refusal):
         refusal = None
     return Prepared(Outgoing(prompt.split.whole_body), prompt.tokens, shaped, refusal)
 
 
 def _shape(shaper: Shaper, inputs: Inputs, report: Report) -> Shaped:
-    """After a fault of ours, only what the policy requires is done."""
+    """After a failure, only what the policy requires is done."""
     policy = inputs.policy
     try:
         return shaper.shape(inputs)
@@ -70,11 +69,13 @@ def _shape(shaper: Shaper, inputs: Inputs, report: Report) -> Shaped:
     except Exception as error:
         if policy.settings.mode is Mode.POLICY_ONLY:
             raise
-        report.fail_open(Step.SHAPE, error)
+        failure = note_failure(Step.SHAPE, error, report)
     bare = dataclasses.replace(policy, settings=policy.settings.model_copy(update={"mode": Mode.POLICY_ONLY}))
     shaped = _shape(shaper, replace(inputs, policy=bare, findings=_NOTHING_FOUND), report)
     budget = budget_for(inputs.conversation, policy, inputs.asked_budget).explicit
     overflows = bool(budget and shaped.layout.total > budget)
+    if overflows and failure.status == 400 and policy.settings.budget.on_overflow == "reject":
+        raise failure  # "too long" would send the client after the wrong mistake
     return replace(shaped, budget=budget, overflows=overflows, warnings=(Caution.OVER_BUDGET,) * overflows)
 
 

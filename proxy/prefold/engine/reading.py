@@ -73,17 +73,21 @@ def read_prompt(shaper: Shaper, opened: Opened, report: Report) -> Prompt | None
     return Prompt(call, split, conversation, math.ceil(conversation.tokens * profile.token_factor), declared)
 
 
+def note_failure(step: Step, error: Exception, report: Report) -> Refusal:
+    """Returns what to answer if the policy cannot do without that step. A malformed body is no fault of ours."""
+    if isinstance(error, Unreadable):
+        report.warn(Caution.UNREADABLE_BODY)
+        return Refusal(400, "unreadable_body", f"The policy cannot be applied: {error}.")
+    report.fail_open(step, error)
+    return not_enforced()
+
+
 def _admit_unread(opened: Opened, error: Exception, report: Report) -> None:
     if isinstance(error, Refusal):
         raise error
     if isinstance(error, TooDeep):
         raise Refusal(400, "nesting_too_deep", f"prefold cannot read the body: {error}.") from None
-    if isinstance(error, Unreadable):
-        report.warn(Caution.UNREADABLE_BODY)
-        refusal = Refusal(400, "unreadable_body", f"The policy cannot be applied: {error}.")
-    else:
-        report.fail_open(Step.READ, error)
-        refusal = not_enforced()
+    refusal = note_failure(Step.READ, error, report)
     call, caller = opened.call, opened.call.caller
     if call.policy.may_restrict(caller.tenant, caller.principal) or caller.budget:
         report.refuse(call, refusal)

@@ -23,7 +23,7 @@ check: $(DEV)
 	$(BIN)/lint-imports
 
 integration: $(DEV)  ## third-party agents and a real model; downloads them into .cache
-	$(BIN)/pytest -q tests/integration $(ARGS)
+	$(BIN)/pytest -q -o faulthandler_timeout=0 tests/integration $(ARGS)
 
 bench: $(DEV)
 	$(BIN)/python -m benchmarks.overhead $(ARGS)

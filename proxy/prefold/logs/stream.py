@@ -2,7 +2,7 @@
 
 import io
 import os
-import select
+import selectors
 import stat
 import threading
 from collections.abc import Iterator
@@ -102,5 +102,7 @@ def _write_some(descriptor: int, data: bytes) -> int:
     try:
         return os.write(descriptor, data)
     except BlockingIOError:  # whoever started us made the pipe so
-        select.select((), (descriptor,), ())
+        with selectors.DefaultSelector() as selector:
+            selector.register(descriptor, selectors.EVENT_WRITE)
+            selector.select()
         return 0

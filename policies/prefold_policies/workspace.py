@@ -50,10 +50,11 @@ class Memos(Struct, frozen=True):
     items: Memo  # as read, and as edited
     readings: Memo  # what the steps have made of an item, which only a fold needs
     counts: Memo
+    indexes: Memo  # for searching folded turns, which a chat needs on most requests
 
     @classmethod
     def within(cls, total_bytes: int) -> "Memos":
-        return cls(*(Memo(total_bytes * percent // 100) for percent in (50, 2, 25, 15, 8)))
+        return cls(*(Memo(total_bytes * percent // 100) for percent in (45, 2, 18, 12, 5, 18)))
 
 
 class Workspace(Struct, frozen=True):
@@ -70,10 +71,11 @@ class Workspace(Struct, frozen=True):
         *,
         effort: int = SLOW,
         of_fold: bool = False,
+        memo: Memo | None = None,
     ) -> T:
         """`key` must cover all that `compute` depends on, except the vocabulary. `size` is in bytes."""
         key = (self.tokenizer.vocabulary, key)
-        memo = self.memos.conversations if of_fold else self.memos.readings
+        memo = memo or (self.memos.conversations if of_fold else self.memos.readings)
         value: T | None = memo.get(key)
         if value is None:
             spend(effort)

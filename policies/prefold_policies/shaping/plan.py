@@ -7,18 +7,18 @@ from msgspec import Struct
 
 from prefold_policies.compact.fold import Fold, Room
 from prefold_policies.compact.protect import is_protected
-from prefold_policies.compact.readback.rounds import rounds_in
+from prefold_policies.compact.readback.rounds import quoted_in
 from prefold_policies.compact.trim import shortened
 from prefold_policies.effort import spend
 from prefold_policies.enforce.withhold import Standing, outdated_notices, withhold
 from prefold_policies.order.volatile import separate
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Mode
-from prefold_policies.prompt.conversation import Conversation, History, Item, Survival, tool_names
+from prefold_policies.prompt.conversation import Conversation, History, Item, Survival, source_id, tool_names
 from prefold_policies.shaping.budget import Budget, budget_for
 from prefold_policies.shaping.cutting import find_cut
 from prefold_policies.shaping.outcomes import Action
-from prefold_policies.shaping.reading_back import answer_asks
+from prefold_policies.shaping.reading_back import answer_asks, hint_at
 from prefold_policies.workspace import Workspace
 
 ITEM_EFFORT = 4  # planning and rendering copy and walk the list of items a few times
@@ -37,7 +37,6 @@ class Plan(Struct):
     tools: bytes
     history: History
     tainted: int = 0  # how many history items lead up to the last reply to withheld text
-    answers: tuple[int, ...] = ()  # positions of the results that hold turns read back
     reads: int = 0  # how many asks are answered for the first time
     moved: tuple[str, ...] = ()
     volatile_in_head: bool = False
@@ -108,7 +107,7 @@ def plan_prompt(
 
 def _withhold(plan: Plan, workspace: Workspace) -> None:
     if plan.standing:
-        read_back = {read.position for round in rounds_in(plan.history) for read in round.reads}
+        read_back = quoted_in(plan.history)
         cleared, plan.tainted = withhold(plan.original, plan.standing, plan.frozen, workspace, read_back)
         plan.system, plan.history = cleared.system, cleared.history
         if not plan.bound:
@@ -155,11 +154,11 @@ def _cap_results(plan: Plan, workspace: Workspace) -> None:
     settings, history = plan.policy.settings, plan.history
     if (cap := settings.trim.max_result_tokens) is None:
         return
-    cap, forms = plan.budget.counted(cap), {}
+    cap, forms, names_gaps = plan.budget.counted(cap), {}, bool(hint_at(plan, 0))
     names = tool_names(history.items) if settings.protect.tools else {}
     for at, tokens in enumerate(history.items[plan.frozen :].sizes(), plan.frozen):
         if tokens > cap and (item := history.items[at]).closes and not is_protected(item, names, settings.protect):
-            forms[at] = shortened(item, cap, workspace)
+            forms[at] = shortened(item, cap, workspace, source_id(at) if names_gaps else "")
     if forms := {at: form for at, form in forms.items() if form != history.items[at]}:
         plan.history = history.replaced(forms)
         plan.actions += (Action.CAP_RESULTS,)

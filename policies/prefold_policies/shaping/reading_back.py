@@ -23,7 +23,7 @@ def answer_asks(plan: "Plan", sources: History, workspace: Workspace) -> None:
     if not (rounds := [each for each in rounds_in(plan.original.history) if each.reads[0].position >= plan.frozen]):
         return
     forms = answered(sources, plan.history, rounds, _answer_tokens(plan), workspace)
-    plan.history, plan.answers = plan.history.replaced(forms), tuple(forms)
+    plan.history = plan.history.replaced(forms)
     plan.actions += (Action.READ_BACK,)
     if rounds[-1].is_newest:
         plan.reads = sum([len(read.ask.wanted) for read in rounds[-1].reads])

@@ -229,7 +229,6 @@ class _Rendering:
             cut=self.cut,
             trigger=plan.fold.trigger if plan.fold else 0,
             folds=plan.fold.number if plan.fold else 0,
-            answers=plan.answers,
             reads=plan.reads,
             unbinds=plan.bound and (rewritten or plan.was_optimised),
             ledger=self.ledger,

@@ -40,7 +40,6 @@ class Shaped(Struct, frozen=True):
     vendor_threshold: int | None = None  # ask the vendor to compact at this size
     overflows: bool = False  # over an explicit budget, for a reason that the budget does not excuse
     volatile_in_head: bool = False  # a volatile line or block was left where it was
-    answers: tuple[int, ...] = ()  # positions of the results that hold turns read back
     reads: int = 0  # how many asks are answered for the first time
     actions: tuple[Action, ...] = ()
     warnings: tuple[Caution, ...] = ()

@@ -55,18 +55,18 @@ class StoredText(Struct, frozen=True):
     subjects: list[str]
     documents: list[DocumentUse]
     roles: str = ""  # the initial of each turn's, if there are documents
-    read_back: tuple[int, ...] = ()
+    read_back: dict[int, list[tuple[int, int]]] = {}  # what each answer to a read may quote
     varying_line: str = ""
 
     def dependants_of(self, uses: list[DocumentUse]) -> set[int]:
         holders = {position for use in uses for position in use.holders or ()}
-        found = dependants((_ROLES[initial] for initial in self.roles), holders, frozenset(self.read_back))
+        found = dependants((_ROLES[initial] for initial in self.roles), holders, self.read_back)
         return found.union(*(use.positions or () for use in uses))
 
     def behind(self, position: int, uses: list[DocumentUse]) -> list[DocumentUse]:
         """Those of `uses` that the turn holds or answers."""
         roles = [_ROLES[initial] for initial in self.roles[: position + 1]]
-        sources = holders_behind(roles, frozenset(self.read_back))
+        sources = holders_behind(roles, self.read_back)
         return [use for use in uses if position in (use.positions or ()) or not sources.isdisjoint(use.holders or ())]
 
 

@@ -14,7 +14,7 @@ from prefold_cache_keys.keys import framed
 from prefold_cache_keys.protocols import Record, RecordStore
 from prefold_cache_keys.scopes import MAX_ID_CHARS, with_parents
 from prefold_policies.compact.ledger import WrittenLedger
-from prefold_policies.compact.readback.rounds import rounds_in
+from prefold_policies.compact.readback.rounds import quoted_in
 from prefold_policies.enforce.withhold import declared_by, notes_of
 from prefold_policies.memo import Memo
 from prefold_policies.policy.settings import AuditSettings
@@ -106,7 +106,7 @@ class _NewTexts:
                 *(DocumentUse(document, None) for document in bare),
             ],
             roles=history.roles.decode() if holders else "",
-            read_back=tuple([read.position for round in rounds_in(history) for read in round.reads]) if holders else (),
+            read_back=quoted_in(history) if holders else {},
         )
         withheld = shaped.standing.withheld if shaped else frozenset()
         unfit = [use for use in text.documents if use.document in withheld]

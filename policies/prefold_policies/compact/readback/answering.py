@@ -16,7 +16,6 @@ from prefold_policies.workspace import Workspace
 
 ANSWERS_PER_ROUND = 2  # more asks in one reply share the room of this many answers
 SMALLEST_ANSWER = 150  # tokens
-MAX_WHAT_CHARS = 1000
 
 NOTHING_ASKED = "Say what to read: source ids such as m1-m3, or words to find."
 TOO_MANY = "Too many reads at once. Ask again for this one."
@@ -65,7 +64,7 @@ def _answers(
     skipped = set(asking_places(rounds[:number]))
 
     def answer(what: str) -> str:
-        if not (what := what[:MAX_WHAT_CHARS].strip()):
+        if not what:
             return NOTHING_ASKED
         if spans := spans_in(what):
             return turns_at(history, spans, before, each, workspace.tokenizer)

@@ -16,9 +16,16 @@ from prefold_policies.prompt.conversation import Kind, Part
 TOOL = "prefold_read"
 COMMAND = "prefold-read"
 MAX_ASKS = 16  # in one call
+MAX_ASK_CHARS = 1000
 
 _TOOL_NAME = re.compile(rf"(?:^|[\W_]){TOOL}$", re.IGNORECASE)
-_SHELL_TOOLS = frozenset("bash shell exec exec_command shell_command run_shell_command".split())
+_SHELL_TOOLS = frozenset(
+    """
+    bash sh shell terminal powershell exec localshell shellcommand execcommand executebash executecommand executeshell
+    runbash runcommand runinterminal runshell runshellcommand runterminalcmd
+    """.split()
+)
+_NOT_OF_THE_NAME = re.compile(r"^.*(?:__|[.:/])|[_-]")  # a namespace, and what parts words
 _SCRIPT_KEYS = ("command", "commands", "cmd")
 _SHELL = re.compile(r"(?:.*/)?(?:ba|z|da)?sh")
 # Some clients have the model write a program that calls their tools. Other strings and comments are matched too, so
@@ -45,14 +52,14 @@ def is_reading_tool(name: str) -> bool:
 
 
 def is_shell(name: str) -> bool:
-    return name.lower() in _SHELL_TOOLS
+    return _NOT_OF_THE_NAME.sub("", name).lower() in _SHELL_TOOLS
 
 
 def ask_in(part: Part) -> Ask | None:
     if part.kind is not Kind.CALL:
         return None
     if is_reading_tool(part.tool):
-        return Ask((_what(_parsed(part.text)),))
+        return Ask(_bounded([_what(_parsed(part.text))]))
     if COMMAND not in part.text and TOOL not in part.text:
         return None
     spend(len(part.text))
@@ -61,6 +68,11 @@ def ask_in(part: Part) -> Ask | None:
     if not is_shell(part.tool):  # plain text, such as a patch
         return None
     return _in_program(part.text) if _CALLS_TOOLS.search(part.text) else _in_scripts([part.text])
+
+
+def _bounded(wanted: list[str]) -> tuple[str, ...]:
+    """Half of a surrogate pair could not be searched for."""
+    return tuple([what[:MAX_ASK_CHARS].encode(errors="replace").decode().strip() for what in wanted[:MAX_ASKS]])
 
 
 def _parsed(arguments: str) -> Any:
@@ -85,7 +97,7 @@ def _scripts(value: Any, key: str) -> list[str]:
 def _in_program(program: str) -> Ask | None:
     found = list(_IN_PROGRAM.finditer(program))
     if wanted := [_unquoted(each["what"]) for each in found if each["what"]]:
-        return Ask(tuple(wanted[:MAX_ASKS]), alone=False)
+        return Ask(_bounded(wanted), alone=False)
     ask = _in_scripts([_unquoted(each["script"]) for each in found if each["script"]])
     return ask and Ask(ask.wanted, echoed=True, alone=ask.alone and len(_CALLS_TOOLS.findall(program)) == 1)
 
@@ -101,7 +113,7 @@ def _in_scripts(scripts: list[str]) -> Ask | None:
     commands = [words for script in scripts for words in _commands(script)]
     echoed = [" ".join(words[1:]).strip().partition(" ") for words in commands if words[:1] == ["echo"]]
     wanted = [what for first, _, what in echoed if first == COMMAND]
-    return Ask(tuple(wanted[:MAX_ASKS]), echoed=True, alone=len(wanted) == len(commands)) if wanted else None
+    return Ask(_bounded(wanted), echoed=True, alone=len(wanted) == len(commands)) if wanted else None
 
 
 def _commands(script: str) -> Iterator[list[str]]:

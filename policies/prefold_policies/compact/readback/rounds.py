@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from prefold_policies.compact.readback.asks import COMMAND, Ask, ask_in
+from prefold_policies.compact.readback.wanted import Span, spans_in
 from prefold_policies.compact.search.index import Place
 from prefold_policies.prompt.conversation import History, Kind, Part, Role
 
@@ -53,6 +54,20 @@ def rounds_in(history: History) -> Iterator[Round]:
             end = _past(history, replied, Role.TOOL, Role.SYSTEM)
             if reads := tuple(_reads(history, range(start, replied), range(replied, end))):
                 yield Round(start, reads, _past(history, end, Role.USER, Role.SYSTEM) == len(history.items))
+
+
+def quoted_in(history: History) -> dict[int, list[tuple[int, int]]]:
+    """For each result that holds answers, the first and the last position of each run of items that they may quote.
+
+    For a search that is everything before it, since what it finds changes with what is withheld.
+    """
+    quoted: dict[int, list[tuple[int, int]]] = {}
+    for this in rounds_in(history):
+        for read in this.reads:
+            spans = [span for what in read.ask.wanted for span in spans_in(what) or [Span(0, this.start)]]
+            runs = [(max(span.first, 0), min(span.last, this.start - 1)) for span in spans]
+            quoted.setdefault(read.position, []).extend(runs)
+    return quoted
 
 
 def _past(history: History, position: int, *roles: Role) -> int:

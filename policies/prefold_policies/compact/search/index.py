@@ -136,6 +136,7 @@ def _segment(history: History, span: range, chars: int, workspace: Workspace) ->
         ("search", history.chain[span.stop], span.start, chars),
         lambda: _indexed(history, span, chars),
         lambda segment: sum(map(getsizeof, astuple(segment))),
+        memo=workspace.memos.indexes,
     )
 
 

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from prefold_policies.compact.readback.rounds import quoted_in
 from prefold_policies.prompt.conversation import Api
 from tests.support import wire
 from tests.support.ledgers import looked_up
@@ -101,9 +102,10 @@ def test_a_conversation_that_reads_back_keeps_every_promise(api, fields, seed):
             assert history[: len(before)] == before
         before, last_trigger = history, shaped.trigger
 
+        answers = quoted_in(warm.conversation.history)
         originals = wire.without_marks(body)[wire.HISTORY[api]]
         for position in range(shaped.trigger, len(originals)):  # nothing but an answer is touched
-            assert (history[position - len(originals)] == originals[position]) == (position not in shaped.answers)
+            assert (history[position - len(originals)] == originals[position]) == (position not in answers)
 
         recount = Shaping(mode="policy_only")  # the budget holds
         recount.send(api, warm.outgoing.body)

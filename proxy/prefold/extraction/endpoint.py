@@ -16,7 +16,10 @@ from prefold.apis.usage import Usage
 from prefold.errors import Refusal
 from prefold.request.call import Call
 from prefold.request.caller import Destination
-from prefold.upstream.sender import BROKEN, Sender, headers_for, url_for
+from prefold.upstream.client import BROKEN
+from prefold.upstream.headers import headers_for
+from prefold.upstream.sender import Sender
+from prefold.upstream.urls import url_for
 from prefold_policies.policy.policy import Policy
 from prefold_policies.prompt.conversation import Api
 

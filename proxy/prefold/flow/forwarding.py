@@ -16,7 +16,8 @@ from prefold.request.call import Call
 from prefold.request.caller import Destination
 from prefold.request.exchange import Exchange
 from prefold.upstream.client import Reply
-from prefold.upstream.sender import for_a_prompt, headers_for, url_for
+from prefold.upstream.headers import for_a_prompt, headers_for
+from prefold.upstream.urls import url_for
 
 
 class Forwarding:

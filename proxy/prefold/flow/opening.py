@@ -7,8 +7,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from prefold.apis.replies.events import Event, EventSplitter, events_in
-from prefold.upstream.client import Reply
-from prefold.upstream.sender import BROKEN
+from prefold.upstream.client import BROKEN, Reply
 
 MAX_ERROR_BYTES = 64 * 1024
 MAX_OPENING_BYTES = 4 * 2**20  # a stream's first events repeat the request's tools

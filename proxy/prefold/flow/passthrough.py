@@ -22,7 +22,8 @@ from prefold.request.body_principal import wants_body_principal, with_body_princ
 from prefold.request.call import Call, resolve
 from prefold.request.caller import Caller
 from prefold.request.exchange import Exchange
-from prefold.upstream.sender import headers_for, url_for
+from prefold.upstream.headers import headers_for
+from prefold.upstream.urls import url_for
 from prefold_policies.policy.policy import Policy
 
 SMALL_BODY_BYTES = MIB  # read whole, so that it can go over a kept-alive connection

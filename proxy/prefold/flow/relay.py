@@ -11,8 +11,8 @@ from prefold.config.options import MIB
 from prefold.errors import Refusal
 from prefold.flow.reporting import report_headers
 from prefold.request.exchange import Exchange
-from prefold.upstream.client import Reply
-from prefold.upstream.sender import BROKEN, end_to_end, failure
+from prefold.upstream.client import BROKEN, Reply, failure
+from prefold.upstream.headers import end_to_end
 
 MAX_REPLY_BYTES = 64 * MIB  # of a reply that we read whole
 SMALL_REPLY_BYTES = MIB  # a reply known to be this small is sent in one write

@@ -17,7 +17,7 @@ from aiohttp import web
 from prefold.flow.bodies import zstd
 from prefold.request.caller import Destination
 from prefold.request.identity import hash_of
-from prefold.upstream.sender import url_for
+from prefold.upstream.urls import url_for
 from tests.support import wire
 from tests.support.background import wait_for
 from tests.support.proxy import KEY

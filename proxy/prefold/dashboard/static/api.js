@@ -5,8 +5,10 @@ export const token = {
   get: () => sessionStorage.getItem(KEY),
   set: (value) => sessionStorage.setItem(KEY, value.trim()),
   forget: () => sessionStorage.removeItem(KEY),
+  onrejected: () => {},
 };
 
+/** The status is 0 if no answer came. */
 export class Refused extends Error {
   constructor(status, message) {
     super(message);
@@ -14,13 +16,21 @@ export class Refused extends Error {
   }
 }
 
-export async function get(path, query = {}) {
+export const get = (path, query, signal) => send(path, query, signal, (response) => response.json());
+
+export const getFile = (path, query) => send(path, query, undefined, (response) => response.blob());
+
+async function send(path, query = {}, signal, read) {
   const given = Object.entries(query).filter(([, value]) => value);
   const bytes = String.fromCharCode(...new TextEncoder().encode(token.get())); // fetch refuses other characters
-  const response = await fetch(`${path}?${new URLSearchParams(given)}`, {
-    headers: { Authorization: `Bearer ${bytes}` },
-  });
-  if (response.ok) return response.json();
+  const headers = { Authorization: `Bearer ${bytes}` };
+  const response = await fetch(`${path}?${new URLSearchParams(given)}`, { headers, signal }).catch(unreachable);
+  if (response.ok) return read(response).catch(unreachable);
   const body = await response.json().catch(() => ({}));
+  if (response.status === 401 || (response.status === 403 && path === "summary")) token.onrejected();
   throw new Refused(response.status, body.error?.message ?? `The proxy answered ${response.status}.`);
+}
+
+function unreachable() {
+  throw new Refused(0, "The proxy cannot be reached.");
 }

@@ -1,58 +1,43 @@
-import { byId, classed, element, fill, sized } from "./dom.js";
-import { compact, moment, money, roundMoney } from "./format.js";
+import { classed, element, sized } from "./dom.js";
 
-const MEASURES = {
-  cost: { title: "Cost over time", direct: "direct_cost_usd", actual: "cost_usd", show: money, tick: roundMoney },
-  tokens: {
-    title: "Input tokens over time",
-    direct: "direct_input_tokens",
-    actual: "input_tokens",
-    show: compact,
-    tick: compact,
-  },
-};
 const GRID_LINES = 4;
-const DAY = { month: "short", day: "numeric" };
-const UTC_DAY = { ...DAY, timeZone: "UTC" }; // daily totals begin at midnight there
-const CLOCK = { hour: "2-digit", minute: "2-digit" };
 
-export function drawChart({ steps, step_seconds: stepSeconds, totals }) {
-  const measure = totals.direct_cost_usd ? MEASURES.cost : MEASURES.tokens;
-  const top = roundUp(Math.max(...steps.flatMap((step) => [step[measure.direct] ?? 0, step[measure.actual] ?? 0])));
-  const ticks = Array.from({ length: GRID_LINES + 1 }, (_, line) => measure.tick((top * line) / GRID_LINES, top));
-  const readout = classed("p", "readout quiet");
-  const isDaily = stepSeconds === 86400;
-  const labelEvery = isDaily ? 5 : 4;
-  const labelFormat = isDaily ? UTC_DAY : stepSeconds === 3600 ? CLOCK : DAY;
-
-  const columns = steps.map((step, index) => {
-    const [direct, actual] = [step[measure.direct] ?? 0, step[measure.actual] ?? 0];
-    const when = isDaily ? `${moment(step.time, UTC_DAY)} (UTC)` : moment(step.time, { ...DAY, ...CLOCK });
-    const text = `${when}: ${measure.show(actual)} with prefold, ${measure.show(direct)} direct`;
+/** A pair of bars for each point: `{direct, actual, text, label, marks}`. `tick(value, top)` labels the grid. */
+export function columnChart(name, points, tick) {
+  const top = roundUp(Math.max(0, ...points.flatMap((point) => [point.direct, point.actual])));
+  const ticks = Array.from({ length: GRID_LINES + 1 }, (_, line) => tick((top * line) / GRID_LINES, top));
+  const readout = classed("p", "readout quiet", points.findLast((point) => point.direct || point.actual)?.text ?? "");
+  const columns = points.map(({ direct, actual, text, label, marks = [] }, index) => {
     const show = () => readout.replaceChildren(text);
-    if (step.requests) show();
+    const handlers = { onfocus: show, onmouseenter: show, tabIndex: index === points.length - 1 ? 0 : -1 };
     return element(
       "div",
-      { id: `step-${index}`, className: "column", role: "img", ariaLabel: text, onfocus: show, onmouseenter: show },
+      { id: `${name}-${index}`.replaceAll(" ", "-"), className: "column", role: "img", ariaLabel: text, ...handlers },
       sized(classed("i", "direct"), "height", direct / top),
       sized(classed("i", "actual"), "height", actual / top),
-      index % labelEvery === 1 && element("time", {}, moment(step.time, labelFormat)),
+      classed(
+        "span",
+        "marks",
+        marks.map((mark) => classed("b", mark)),
+      ),
+      label && element("time", {}, label),
     );
   });
-  columns.forEach((column, index) => (column.tabIndex = index === columns.length - 1 ? 0 : -1));
-
-  byId("chart-title").textContent = measure.title;
   const grid = classed(
     "div",
     "grid",
-    ticks.map((tick) => element("div", {}, element("span", {}, tick))),
+    ticks.map((text) => element("div", {}, element("span", {}, text))),
   );
-  fill(
-    "chart",
-    classed("div", "plot", grid, element("div", { className: "columns", onkeydown: walk }, columns)),
-    readout,
-  );
+  return [classed("div", "plot", grid, element("div", { className: "columns", onkeydown: walk }, columns)), readout];
 }
+
+/** `keys` holds a class and its meaning. */
+export const legend = (keys) =>
+  classed(
+    "ul",
+    "legend",
+    keys.map(([className, meaning]) => element("li", {}, classed("i", className), meaning)),
+  );
 
 function walk({ key, target }) {
   ({ ArrowLeft: target.previousElementSibling, ArrowRight: target.nextElementSibling })[key]?.focus();

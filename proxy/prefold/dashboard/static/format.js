@@ -21,7 +21,16 @@ export function money(value = 0) {
   return Math.abs(value) < 0.01 ? fractions(value) : cents(value);
 }
 
-export const percent = (part = 0, total = 0) => (total ? `${Math.round((100 * part) / total)}%` : NONE);
+export const decimal = formatter({ minimumFractionDigits: 1, maximumFractionDigits: 1 });
+
+/** Only all is 100%, and only none is 0%. */
+export function percent(part = 0, total = 0, digits = 0) {
+  if (!total) return NONE;
+  const text = ((100 * part) / total).toFixed(digits);
+  const misleads = part > 0 && part < total && [0, 100].includes(Number(text));
+  if (!misleads) return `${text}%`;
+  return digits ? (Number(text) ? ">99.9%" : "<0.1%") : percent(part, total, 1);
+}
 
 export const plural = (number = 0, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
@@ -29,3 +38,5 @@ export const words = (code) => code[0].toUpperCase() + code.slice(1).replaceAll(
 
 export const moment = (seconds, options) =>
   new Date(seconds * 1000).toLocaleString("en", { hourCycle: "h23", ...options });
+
+export const utcDay = (seconds) => `${moment(seconds, { dateStyle: "medium", timeZone: "UTC" })} (UTC)`;

@@ -1,42 +1,59 @@
-import { drawChart } from "./chart.js";
-import { badge, classed, element, fill, quiet, sized, table } from "./dom.js";
-import { NONE, compact, count, moment, money, percent, plural, words } from "./format.js";
+import { listLink } from "./address.js";
+import { get } from "./api.js";
+import { causes, loadExample } from "./causes.js";
+import { byId, classed, element, fill, quiet, signed, table, toneOf } from "./dom.js";
+import { NONE, compact, count, money, percent, plural } from "./format.js";
+import { keysCard } from "./keys.js";
+import { offerTenants } from "./scope.js";
+import { timeline } from "./timeline.js";
+import { trialCard } from "./trials.js";
+
+const MAX_REASONS = 3;
 
 const less = (sums, minuend, subtrahend) => (sums[minuend] ?? 0) - (sums[subtrahend] ?? 0);
 const saved = (sums) => less(sums, "direct_cost_usd", "cost_usd");
 const tokensSaved = (sums) => less(sums, "direct_input_tokens", "input_tokens") - (sums.extraction_tokens ?? 0);
 const isUnpriced = (sums) => (sums.unpriced_requests || sums.unknown_usage) && !sums.cost_usd && !sums.direct_cost_usd;
 const ifPriced = (cell) => (sums) => (isUnpriced(sums) ? classed("span", "quiet", "unknown") : cell(sums));
-const toneOf = (saving) => (saving < -1e-9 ? "loss" : saving > 1e-9 ? "gain" : "");
-const signed = (saving) => classed("span", toneOf(saving), money(saving));
+
+export async function loadSummary(scope, signal) {
+  const summary = await get("summary", scope, signal);
+  return { ...summary, example: await loadExample(summary, scope, signal) };
+}
 
 export function drawSummary(summary) {
+  offerTenants(summary.tenants);
+  byId("empty").hidden = Boolean(summary.totals.requests);
+  byId("overview").hidden = !summary.totals.requests;
   fill("tiles", tiles(summary.totals));
   fill(
     "notes",
+    failures(summary),
     notes(summary.totals).map((text) => classed("p", "note", text)),
   );
-  drawChart(summary);
-  fill("causes", causes(summary.causes));
+  fill("chart", timeline(summary));
+  fill("causes", causes(summary));
   fill("groups", table(GROUP_COLUMNS, summary.groups));
+  fill("comparisons", summary.trials.map(trialCard), keysCard(summary.keys));
 }
 
-export function drawRequests(requests) {
-  fill(
-    "requests",
-    requests.length ? table(REQUEST_COLUMNS, requests) : quiet("No records are kept for these requests."),
-  );
-}
+// The whole row leads where its link does, unless the click ends a selection.
+byId("groups").onclick = ({ target }) => {
+  if (!target.closest("a") && getSelection().isCollapsed) target.closest("tr")?.querySelector("a")?.click();
+};
 
 function tiles(totals) {
   const tile = (title, value, detail) =>
     classed("div", "card tile", element("h2", {}, title), classed("p", "figure", value), quiet(detail));
   const [saving, tokens] = [saved(totals), tokensSaved(totals)];
-  const savingDetail = isUnpriced(totals)
+  const amount = classed("span", toneOf(saving), money(Math.abs(saving)));
+  const failed = totals.failed_requests && [classed("span", "loss", `${count(totals.failed_requests)} failed`), ", "];
+  const cached = `${count(totals.response_cache_hits)} from the response cache`;
+  const savingDetail = isUnpriced(totals) || !totals.direct_cost_usd
     ? "no request has both a price and usage"
     : `${percent(Math.abs(saving), totals.direct_cost_usd)} of ${money(totals.direct_cost_usd)} direct, estimated`;
   return [
-    tile(toneOf(saving) === "loss" ? "Net loss" : "Net savings", ifPriced(() => signed(saving))(totals), savingDetail),
+    tile(toneOf(saving) === "loss" ? "Net loss" : "Net savings", ifPriced(() => amount)(totals), savingDetail),
     tile(
       "Cache hit rate",
       percent(totals.cache_read_tokens, totals.input_tokens),
@@ -47,8 +64,19 @@ function tiles(totals) {
       compact(Math.abs(tokens)),
       `with ${plural(totals.folds, "fold")}`,
     ),
-    tile("Requests", count(totals.requests), `${count(totals.response_cache_hits)} from the response cache`),
+    tile("Requests", count(totals.requests), [...(failed || []), cached]),
   ];
+}
+
+function failures({ totals, failures: reasons }) {
+  if (!totals.failed_requests) return null;
+  const commonest = reasons.slice(0, MAX_REASONS).map(({ reason, requests }) => `${count(requests)} with ${reason}`);
+  return classed(
+    "p",
+    totals.failed_requests > totals.requests / 20 ? "notice" : "note",
+    listLink({ event: "failed" }, `${plural(totals.failed_requests, "request")} failed`),
+    ` (${percent(totals.failed_requests, totals.requests)}): ${commonest.join(", ")}.`,
+  );
 }
 
 function notes(totals) {
@@ -69,29 +97,11 @@ function notes(totals) {
         "Set the model's price in the policy's models section.",
     totals.unknown_usage &&
       `Tokens and costs leave out ${plural(totals.unknown_usage, "request")} with no reported usage.`,
-    totals.constraints_dropped &&
-      `Folds had no room for ${plural(totals.constraints_dropped, "constraint")}. Raise the budget.`,
+    totals.constraints_dropped && [
+      listLink({ event: "constraints_dropped" }, "Folds had no room"),
+      ` for ${plural(totals.constraints_dropped, "constraint")}. Raise the budget.`,
+    ],
   ].filter(Boolean);
-}
-
-function causes(found) {
-  if (!found.length) return quiet("No breaks. Every prompt extended the one before it.");
-  const weight = ["cost_usd", "tokens", "breaks"].find((name) => found[0][name]);
-  const rows = found.map((each) =>
-    element(
-      "li",
-      {},
-      classed(
-        "div",
-        "card-top",
-        element("strong", {}, words(each.cause), classed("span", "quiet", ` × ${count(each.breaks)}`)),
-        classed("span", "number", each.cost_usd ? money(each.cost_usd) : `${compact(each.tokens)} tokens`),
-      ),
-      classed("div", "meter", sized(element("i"), "width", each[weight] / found[0][weight])),
-      quiet(each.advice),
-    ),
-  );
-  return classed("ol", "causes", rows);
 }
 
 function drift(sums) {
@@ -100,47 +110,19 @@ function drift(sums) {
   return `${off > 0 ? "+" : ""}${off}%`;
 }
 
-function events(request) {
-  return [
-    request.status >= 400 && badge(`${request.status} ${request.error ?? ""}`, "bad"),
-    request.blocked_tools.length > 0 && badge("Guard", "bad"),
-    request.failed_open && badge("Failed open", "bad"),
-    request.prefix_break &&
-      badge(words(request.prefix_break.cause), request.prefix_break.cause === "fold" ? "good" : "warn"),
-    request.response_cache === "hit" && badge("Cached reply", "good"),
-    request.observed && badge("Observed"),
-  ];
-}
-
-function link({ id, time }) {
-  const isToday = moment(time, { dateStyle: "short" }) === moment(Date.now() / 1000, { dateStyle: "short" });
-  const text = moment(time, isToday ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
-  return element("a", { id: `open-${id}`, href: `#${new URLSearchParams({ request: id })}` }, text);
+function groupLink({ tenant, model }) {
+  return listLink(tenant ? { of: tenant, model: model || "-" } : { event: "unidentified" }, model || "none");
 }
 
 const GROUP_COLUMNS = [
   ["Tenant", (sums) => sums.tenant || NONE, "name"],
-  ["Model", (sums) => sums.model || NONE, "name"],
+  ["Model", groupLink, "name"],
   ["Requests", (sums) => count(sums.requests), "number wide"],
+  ["Failed", (sums) => count(sums.failed_requests), "number widest"],
   ["Input tokens", (sums) => compact(sums.input_tokens), "number wide"],
   ["Hit rate", (sums) => percent(sums.cache_read_tokens, sums.input_tokens), "number"],
   ["Estimate drift", drift, "number wide"],
   ["Direct", ifPriced((sums) => money(sums.direct_cost_usd)), "number wide"],
   ["With prefold", ifPriced((sums) => money(sums.cost_usd)), "number wide"],
   ["Saved", ifPriced((sums) => signed(saved(sums))), "number"],
-];
-
-const REQUEST_COLUMNS = [
-  ["Time", link],
-  ["Tenant", (request) => request.tenant ?? NONE, "name wide"],
-  ["Model", (request) => request.model || NONE, "name"],
-  ["Events", events, "events"],
-  ["Received", (request) => count(request.tokens_received), "number wide"],
-  ["Sent", (request) => count(request.tokens_sent), "number wide"],
-  [
-    "Hit rate",
-    ({ usage, response_cache: cache }) => (cache === "hit" ? NONE : percent(usage?.cache_read, usage?.input)),
-    "number wide",
-  ],
-  ["Saved", ({ cost }) => (cost ? signed(cost.direct_usd - cost.usd) : NONE), "number wide"],
 ];

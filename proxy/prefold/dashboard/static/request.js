@@ -1,35 +1,47 @@
+import { panelLink } from "./address.js";
 import { get } from "./api.js";
-import { badge, byId, classed, element, fill, quiet, sized, table } from "./dom.js";
+import { varyingLine } from "./causes.js";
+import { legend } from "./chart.js";
+import { classed, element, fill, quiet, section, sized, table } from "./dom.js";
 import { count, moment, money, plural, words } from "./format.js";
+import { ledger, reopenTurn } from "./ledger.js";
+import { conversationLink } from "./list.js";
 
 const PARTS = { head: "Head", ledger: "Ledger", recent: "Recent turns", tail: "Volatile tail" };
 
-export async function openRequest(id) {
-  const path = `requests/${encodeURIComponent(id)}`;
-  const content = await get(path).then(
-    (request) => [
-      prefixBreak(request.prefix_break),
-      prompt(request),
-      usage(request),
-      ledger(request, path),
-      facts(request),
-    ],
-    (error) => classed("p", "notice", error.message),
+export const loadRequest = ({ request }, signal) => get(`requests/${encodeURIComponent(request)}`, {}, signal);
+
+export function drawRequest(request) {
+  fill(
+    "panel-body",
+    request.conversation && element("section", {}, element("p", {}, conversationLink(request, "See its conversation"))),
+    cautions(request).map((text) => classed("section", "notice", text)),
+    prefixBreak(request),
+    prompt(request),
+    usage(request),
+    ledger(request),
+    facts(request),
   );
-  fill("request-title", "Request ", element("code", {}, id));
-  fill("request-body", content);
-  if (!byId("request").open) byId("request").showModal();
+  reopenTurn();
 }
 
-const section = (title, ...children) => element("section", {}, element("h3", {}, title), ...children);
+function cautions({ status, error, prompt: shape, revoked_documents: revoked, withheld_documents: withheld = [] }) {
+  const barred = [...new Set([...revoked, ...withheld])];
+  const hidden = withheld.length ? " Its text, the replies to it and the ledger entries that cite them are left out here." : "";
+  return [
+    (status >= 400 || error) && `This request ended with status ${status}${error ? `: ${error}` : " from the upstream"}.`,
+    shape?.constraints_dropped > 0 &&
+      `The fold had no room for ${plural(shape.constraints_dropped, "constraint")}, which the model did not see. ` +
+        "Raise the budget.",
+    barred.length > 0 && `A document in this request is now revoked or denied: ${barred.join(", ")}.${hidden}`,
+  ].filter(Boolean);
+}
 
-function prefixBreak(found) {
+function prefixBreak(request) {
+  const found = request.prefix_break;
   if (!found) return null;
-  const before = element(
-    "a",
-    { href: `#${new URLSearchParams({ request: found.previous_request })}` },
-    "the request before",
-  );
+  const isSeparate = found.cause === "opening_varies";
+  const before = panelLink({ request: found.previous_request }, isSeparate ? "a like request" : "the request before");
   const cost = found.cost_usd ? `, for ${money(found.cost_usd)}` : "";
   const billed = found.tokens > 0 && ` ${plural(found.tokens, "token")} billed again${cost}.`;
   return classed(
@@ -37,6 +49,7 @@ function prefixBreak(found) {
     "note",
     element("h3", {}, `The prefix broke: ${words(found.cause).toLowerCase()}`),
     element("p", {}, "First difference from ", before, `: ${found.at}.`, billed),
+    isSeparate && varyingLine(request),
     element("p", {}, found.advice),
   );
 }
@@ -57,11 +70,7 @@ function prompt({ prompt: shape, tokens_received: received, observed }) {
       "meter layout",
       parts.map((part) => sized(classed("i", part), "width", shape.layout[part] / whole)),
     ),
-    classed(
-      "ul",
-      "legend",
-      parts.map((part) => element("li", {}, classed("i", part), `${PARTS[part]} ${count(shape.layout[part])}`)),
-    ),
+    legend(parts.map((part) => [part, `${PARTS[part]} ${count(shape.layout[part])}`])),
   );
 }
 
@@ -83,81 +92,18 @@ function usage(request) {
   return section("Usage", classed("div", "scrolls", table([["Basis", (row) => row[0]], ...tokens, cost], rows)));
 }
 
-function ledger(request, path) {
-  if (!request.prompt?.layout.ledger) return null;
-  if (!request.ledger) {
-    const why =
-      "ledger" in request
-        ? "Its text was purged, or rests on a withheld document."
-        : "Its text is stored only where the policy sets audit.store_text.";
-    return section("Ledger", quiet(why));
-  }
-  const headings = Object.entries(request.ledger).filter(([, entries]) => Array.isArray(entries) && entries.length);
-  return section(
-    "Ledger",
-    headings.flatMap(([heading, entries]) => [
-      element("h4", {}, words(heading)),
-      classed(
-        "ul",
-        "entries",
-        entries.map((entry) => ledgerEntry(entry, path)),
-      ),
-    ]),
-  );
-}
-
-/** A statement, a conflict between two, or a range of turns that were left out. */
-function ledgerEntry(entry, path) {
-  const text = entry.text ?? entry.texts?.join(" ⇄ ") ?? `Turns ${entry.first} to ${entry.last}`;
-  const shown = element("div");
-  const buttons = [...new Set(entry.source_ids ?? [entry.first, entry.last])].map((source) =>
-    element(
-      "button",
-      { className: "source", ariaLabel: `Source ${source}`, ariaExpanded: "false", onclick: toggle },
-      source,
-    ),
-  );
-
-  async function toggle({ target }) {
-    const opens = target.ariaExpanded === "false";
-    buttons.forEach((button) => (button.ariaExpanded = String(opens && button === target)));
-    shown.replaceChildren(
-      ...(opens ? await sourceOf(`${path}/sources/${encodeURIComponent(target.textContent)}`, text) : []),
-    );
-    const mark = shown.querySelector("mark");
-    if (mark) mark.parentElement.scrollTop = mark.offsetTop - 48;
-  }
-
-  const status = entry.status && entry.status !== "active" && badge(entry.status, "warn");
-  const speaker = entry.speaker && classed("span", "quiet", `${entry.tool ?? entry.speaker}: `);
-  return element(
-    "li",
-    {},
-    classed("div", "card-top", element("p", {}, speaker, text, " ", status), classed("span", "sources", buttons)),
-    shown,
-  );
-}
-
-async function sourceOf(path, quote) {
-  try {
-    const { text, role, source_id: id } = await get(path);
-    const at = text.indexOf(quote);
-    const pieces = at < 0 ? [text] : [text.slice(0, at), element("mark", {}, quote), text.slice(at + quote.length)];
-    return [element("pre", { tabIndex: 0, ariaLabel: `Turn ${id}, from the ${role}` }, pieces)];
-  } catch (error) {
-    return [classed("p", "notice", error.message)];
-  }
-}
-
 function facts(request) {
   const milliseconds = (name, label) => request[name] !== null && `${request[name]} ms ${label}`;
   const rows = {
     Time: moment(request.time, { dateStyle: "medium", timeStyle: "medium" }),
     Status: [request.status, request.error],
     Tenant: request.tenant,
+    "Key's hash begins": request.key,
     Principal: request.principal,
+    Conversation: request.conversation,
     Model: [request.model, `${request.api} API`],
     Policy: [request.policy_version, ...request.rules],
+    Trials: request.trials?.map((rule) => `${request.rules.includes(rule) ? "in" : "outside"} ${rule}`),
     Documents: request.documents,
     Actions: request.actions,
     Warnings: request.warnings,

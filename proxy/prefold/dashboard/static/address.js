@@ -1,0 +1,27 @@
+// The whole view is in the address, so that a reload, the Back button and a shared link all bring it back.
+import { element } from "./dom.js";
+
+export const SCOPE = ["tenant", "span", "from", "to"];
+export const FILTERS = ["of", "model", "cause", "event", "key", "side"]; // `of` is a tenant, for the list alone
+export const LIST = [...SCOPE, ...FILTERS, "cursor"];
+export const PANEL = ["request", "conversation", "in"]; // `in` is the conversation's tenant
+
+/** Those of these parts that the address has. */
+export function view(names) {
+  const given = new URLSearchParams(location.hash.slice(1));
+  return Object.fromEntries(names.filter((name) => given.get(name)).map((name) => [name, given.get(name)]));
+}
+
+/** An address with the `kept` parts of this one, and `changes`. */
+export function address(kept, changes = {}) {
+  return `#${new URLSearchParams(Object.entries({ ...view(kept), ...changes }).filter(([, value]) => value))}`;
+}
+
+export const go = (kept, changes) => (location.hash = address(kept, changes));
+
+export const panelLink = (panel, text, id = "") => element("a", { id, href: address(LIST, panel) }, text);
+
+export function listLink(filter, text) {
+  const onclick = () => document.getElementById("list").scrollIntoView();
+  return element("a", { id: `list-${new URLSearchParams(filter)}`, href: address(SCOPE, filter), onclick }, text);
+}

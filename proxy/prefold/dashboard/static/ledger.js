@@ -1,0 +1,100 @@
+// A request's ledger. Each entry opens the turns that it came from.
+import { LIST, PANEL, address, view } from "./address.js";
+import { get } from "./api.js";
+import { badge, classed, element, quiet, section } from "./dom.js";
+import { words } from "./format.js";
+
+const TURNS_AT_ONCE = 20;
+
+export function ledger(request) {
+  if (!request.prompt?.layout.ledger) return null;
+  if (!request.ledger) {
+    const why =
+      "ledger" in request
+        ? "Its text was purged, or rests on a withheld document."
+        : "Its text is stored only where the policy sets audit.store_text.";
+    return section("Ledger", quiet(why));
+  }
+  const path = `requests/${encodeURIComponent(request.id)}/sources`;
+  const headings = Object.entries(request.ledger).filter(([, entries]) => Array.isArray(entries) && entries.length);
+  return section(
+    "Ledger",
+    ...headings.flatMap(([heading, entries]) => [
+      element("h4", {}, words(heading)),
+      classed(
+        "ul",
+        "entries",
+        entries.map((entry, index) => ledgerEntry(entry, `${heading}.${index}`, path)),
+      ),
+    ]),
+  );
+}
+
+/** Opens the turn that the address names. */
+export function reopenTurn() {
+  const button = document.getElementById(`turn-${view(["turn"]).turn}`);
+  button?.click();
+  button?.scrollIntoView({ block: "center" });
+}
+
+/** A statement, a conflict between two, or a range of turns that were left out. */
+function ledgerEntry(entry, place, path) {
+  const text = entry.text ?? entry.texts?.join(" ⇄ ") ?? `Turns ${entry.first} to ${entry.last}`;
+  const ranges = entry.source_ids ? [...new Set(entry.source_ids)].map((id) => [id, id]) : [[entry.first, entry.last]];
+  const shown = element("div");
+  const buttons = ranges.map(([first, last]) => {
+    const name = first === last ? first : `${first}–${last}`;
+    const open = () => turns(path, Number(first.slice(1)), Number(last.slice(1)), text);
+    const onclick = ({ target }) => toggle(target, shown, `${place}.${first}`, open);
+    const properties = { id: `turn-${place}.${first}`, ariaLabel: `Source ${name}`, ariaExpanded: "false", onclick };
+    return element("button", { className: "source", ...properties }, name);
+  });
+  const status = entry.status && entry.status !== "active" && badge(entry.status, "warn");
+  const speaker = entry.speaker && classed("span", "quiet", `${entry.tool ?? entry.speaker}: `);
+  return element(
+    "li",
+    {},
+    classed("div", "card-top", element("p", {}, speaker, text, " ", status), classed("span", "sources", buttons)),
+    shown,
+  );
+}
+
+function toggle(button, shown, turn, open) {
+  const opens = button.ariaExpanded === "false";
+  for (const each of button.parentElement.children) each.ariaExpanded = String(opens && each === button);
+  history.replaceState(null, "", address([...LIST, ...PANEL], { turn: opens && turn }));
+  shown.replaceChildren(opens ? open() : "");
+}
+
+/** An element that fills itself with these turns, some at a time. */
+function turns(path, first, last, quote) {
+  const box = classed("div", "turns", quiet("Loading…"));
+  const ids = Array.from({ length: Math.min(TURNS_AT_ONCE, last - first + 1) }, (_, index) => `m${first + index}`);
+  const next = first + ids.length;
+  const more = ({ target }) => target.replaceWith(turns(path, next, last, quote));
+  Promise.allSettled(ids.map((id) => get(`${path}/${id}`))).then((results) => {
+    const outage = results.find(({ reason }) => reason && ![403, 404].includes(reason.status));
+    if (outage) {
+      const onclick = () => box.replaceWith(turns(path, first, last, quote));
+      return box.replaceChildren(classed("p", "notice", outage.reason.message), element("button", { onclick }, "Try again"));
+    }
+    box.replaceChildren(
+      ...results.map(({ value, reason }, at) => (value ? turn(value, quote) : quiet(`${ids[at]}: ${reason.message}`))),
+      next <= last ? element("button", { onclick: more }, `Show more, from m${next}`) : "",
+    );
+    for (const mark of box.querySelectorAll("mark")) mark.parentElement.scrollTop = mark.offsetTop - 48;
+  });
+  return box;
+}
+
+function turn({ text, role, parts, source_id: id }, quote) {
+  const at = text.indexOf(quote);
+  const pieces = at < 0 ? [text] : [text.slice(0, at), element("mark", {}, quote), text.slice(at + quote.length)];
+  const tools = [...new Set(parts.map((part) => part.tool).filter(Boolean))].join(", ");
+  return element(
+    "figure",
+    {},
+    classed("figcaption", "quiet", `${id}, ${role}${tools && `, calling ${tools}`}`),
+    element("pre", { tabIndex: 0 }, text ? pieces : "(no text)"),
+  );
+}

@@ -1,0 +1,76 @@
+import { FILTERS, LIST, go, panelLink, view } from "./address.js";
+import { get } from "./api.js";
+import { badge, byId, fill, quiet, signed, table } from "./dom.js";
+import { NONE, count, moment, percent, words } from "./format.js";
+
+const PAGE_SIZE = 20;
+
+const FILTER_WORDS = {
+  of: (tenant) => `Tenant ${tenant}`,
+  model: (model) => (model === "-" ? "No model" : `Model ${model}`),
+  cause: words,
+  event: words,
+  key: (key) => `Key ${key}`,
+  side: (side) => side.replace(/^in\./, "On trial: ").replace(/^out\./, "Outside the trial: "),
+};
+
+export function loadList({ of, ...query }, signal) {
+  return get("requests", { span: query.from || query.to ? "" : "24h", ...query, tenant: of ?? query.tenant, limit: PAGE_SIZE }, signal);
+}
+
+export function drawFilter() {
+  const filters = Object.entries(view(FILTERS));
+  fill(
+    "filter",
+    filters.map(([name, value]) => badge(FILTER_WORDS[name](value))),
+  );
+  byId("unfilter").hidden = !filters.length;
+  byId("newest").hidden = !view(LIST).cursor;
+}
+
+export function drawList({ requests, next }) {
+  const none = next ? "None among the newest records. Look at older ones." : "No records are kept of such requests.";
+  fill("requests", requests.length ? table(COLUMNS, requests) : quiet(none));
+  byId("older").hidden = !next;
+  byId("older").onclick = () => go(LIST, { cursor: next });
+}
+
+export function events(request) {
+  const cause = request.prefix_break?.cause;
+  return [
+    (request.status >= 400 || request.error) && badge(`${request.status} ${request.error ?? ""}`, "bad"),
+    request.blocked_tools.length > 0 && badge("Guard", "bad"),
+    request.failed_open && badge("Failed open", "bad"),
+    request.prompt?.constraints_dropped > 0 && badge("Constraints dropped", "bad"),
+    request.revoked_documents.length > 0 && badge("Document revoked", "warn"),
+    isFold(request) && badge("Fold", "good"),
+    cause && cause !== "fold" && badge(words(cause), "warn"),
+    request.response_cache === "hit" && badge("Cached reply", "good"),
+    request.observed && badge("Observed"),
+  ];
+}
+
+export const isFold = (request) => request.prompt?.new_fold || request.prefix_break?.cause === "fold";
+
+export function timeOf({ time }) {
+  const isToday = moment(time, { dateStyle: "short" }) === moment(Date.now() / 1000, { dateStyle: "short" });
+  return moment(time, isToday ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
+}
+
+export const hitRate = ({ usage, response_cache: cache }) =>
+  cache === "hit" ? NONE : percent(usage?.cache_read, usage?.input);
+
+export const conversationLink = ({ conversation, tenant }, text = conversation) =>
+  conversation && panelLink({ conversation, in: tenant }, text);
+
+const COLUMNS = [
+  ["Time", (request) => panelLink({ request: request.id }, timeOf(request), `open-${request.id}`)],
+  ["Tenant", (request) => request.tenant ?? NONE, "name wide"],
+  ["Model", (request) => request.model || NONE, "name"],
+  ["Conversation", (request) => conversationLink(request) ?? NONE, "name short widest"],
+  ["Events", events, "events"],
+  ["Received", (request) => count(request.tokens_received), "number wide"],
+  ["Sent", (request) => count(request.tokens_sent), "number wide"],
+  ["Hit rate", hitRate, "number wide"],
+  ["Saved", ({ cost }) => (cost ? signed(cost.direct_usd - cost.usd) : NONE), "number wide"],
+];

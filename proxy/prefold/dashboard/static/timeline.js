@@ -1,0 +1,38 @@
+import { columnChart, legend } from "./chart.js";
+import { classed, element } from "./dom.js";
+import { compact, moment, money, roundMoney, utcDay } from "./format.js";
+
+const COST = { title: "Cost over time", direct: "direct_cost_usd", actual: "cost_usd", show: money, tick: roundMoney };
+const TOKENS = {
+  title: "Input tokens over time",
+  direct: "direct_input_tokens",
+  actual: "input_tokens",
+  show: compact,
+  tick: compact,
+};
+const DAY_SECONDS = 86400;
+const DAY = { month: "short", day: "numeric" };
+const CLOCK = { hour: "2-digit", minute: "2-digit" };
+
+export function timeline({ steps, step_seconds: seconds, totals }) {
+  const measure = totals.direct_cost_usd ? COST : TOKENS;
+  const labelEvery = seconds < DAY_SECONDS ? 4 : Math.ceil(steps.length / 6);
+  const points = steps.map((step, index) => {
+    const [direct, actual] = [step[measure.direct] ?? 0, step[measure.actual] ?? 0];
+    const [label, when] = namesOf(step.time, seconds);
+    const text = `${when}: ${measure.show(actual)} with prefold, ${measure.show(direct)} direct`;
+    return { direct, actual, text, label: index % labelEvery === Math.min(1, labelEvery - 1) && label };
+  });
+  const keys = legend([
+    ["direct", "Direct, estimated"],
+    ["actual", "With prefold"],
+  ]);
+  return [classed("div", "card-top", element("h2", {}, measure.title), keys), ...columnChart("step", points, measure.tick)];
+}
+
+/** A step's short and long name. Daily totals begin at midnight UTC. */
+function namesOf(time, seconds) {
+  if (seconds < DAY_SECONDS) return [moment(time, seconds === 3600 ? CLOCK : DAY), moment(time, { ...DAY, ...CLOCK })];
+  const length = seconds > DAY_SECONDS ? `${seconds / DAY_SECONDS} days from ` : "";
+  return [moment(time, { ...DAY, timeZone: "UTC" }), length + utcDay(time)];
+}

@@ -156,7 +156,23 @@ def test_langchains_tools_and_calls_are_read_from_a_trace():
 
 def test_a_client_that_set_no_marks_is_billed_uncached_and_gains_from_ours(tmp_path):
     bodies = [request(Api.MESSAGES, agent_run(rounds, words=600), system="Hi.", tools=["a"]) for rounds in range(2, 9)]
-    rows = [payload(body, number, call_type="anthropic_messages", metadata={}) for number, body in enumerate(bodies)]
+    fields = {"call_type": "anthropic_messages", "metadata": {"usage_object": {"cache_read_input_tokens": 0}}}
+    rows = [payload(body, number, **fields) for number, body in enumerate(bodies)]
     strategies = replay(save(tmp_path / "a.jsonl", rows))["strategies"]
     assert strategies["direct"]["cached"] == 0
     assert strategies["prefold"]["cost_vs_direct"] < 0.5
+
+
+@pytest.mark.parametrize(
+    ("record", "fields"),
+    [
+        (spend_row, {"metadata": ""}),
+        (spend_row, {"metadata": '{"usage_obj'}),
+        (generation, {"usageDetails": None, "usage": {"input": 2310, "output": 5, "total": 2315}}),
+    ],
+)
+def test_a_total_with_no_details_is_not_taken_for_a_client_that_caches_nothing(record, fields, tmp_path):
+    bodies = [request(Api.MESSAGES, agent_run(rounds, words=600), system="Hi.", tools=["a"]) for rounds in range(2, 9)]
+    report = replay(save(tmp_path / "a.jsonl", [record(body, number, **fields) for number, body in enumerate(bodies)]))
+    assert (report["recorded"], report["strategies"]["prefold"]["cost_vs_direct"]) == (None, 1)
+    assert report["notes"] == ["Requests whose usage is missing or has no details, played with an ideal cache: 7."]

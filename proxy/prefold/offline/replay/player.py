@@ -23,7 +23,7 @@ from prefold_policies.shaping.shaped import Shaped
 
 FAR_SHARE = 0.25  # of the budget: a name seen more lately than this is in everyone's prompt
 
-_UNMETERED = "Requests with no recorded usage, left out where their session's others have it"
+_UNMETERED = "Requests with no recorded usage, taken to be broken off and left out"
 
 
 class _Take(Struct, frozen=True):
@@ -61,7 +61,8 @@ class Player:
             self._play_record(script)
         if recording.source:
             self._results.sources[recording.source] += self._results.requests - played
-        if unmetered := sum(not (sent.usage or sent.is_repeat) for sent in recording.sent):
+        unmetered = sum(not (sent.usage or sent.is_repeat) for sent in recording.sent)
+        if unmetered and any(sent.usage for sent in recording.sent):
             self._results.remarks[_UNMETERED] += unmetered
         if not (self._scripts.model or recording.model):
             self._note(f"Records that name no model were played as {script.whole.model}. --model names another.")

@@ -19,6 +19,7 @@ NOT_A_REPLY = Remark("Records of something other than a request for a reply, lef
 MAX_FILLED_CHARS = 32_000_000
 
 _UNTIMED = Remark("Requests whose time is not in ISO 8601, played in the file's order with a cache that never expires")
+_UNMETERED = Remark("Requests whose usage is missing or has no details, played with an ideal cache")
 _HEAD_FIELDS = ("tools", "functions", "system", "instructions", "thinking", "reasoning")
 _JSON_START = re.compile(r"""\W{0,9}\{\s*\\?["']""")
 _GAP = re.compile(rb"\.\.\. \(litellm_truncated skipped (\d{1,9}) chars[^)\"]{0,400}\) \.\.\.")
@@ -50,6 +51,8 @@ def logged_request(line: int, source: str, body: Json, sent: Sent, api: Api | No
     if sent.time is None:
         yield _UNTIMED
     usage = sent.usage if sent.usage and sent.usage.input else None
+    if usage is None:
+        yield _UNMETERED
     # The gateway may add marks of its own, after it has logged the request.
     if usage and (usage.cache_read or usage.cache_write) and not any(f'"{key}"'.encode() in raw for key in MARK_KEYS):
         sent = replace(sent, mark="1h" if usage.long_cache_write else "")

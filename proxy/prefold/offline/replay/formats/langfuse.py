@@ -43,7 +43,7 @@ def _generation(line: int, value: Json, model: str) -> Iterator[Found]:
     if not (prompt := _first(value, "input")):
         raise Unreadable("this Langfuse generation has no `input`; export it with its input and output")
     body = body_from(prompt, as_dict(_first(value, "modelParameters", "model_parameters")))
-    usage = _usage(as_dict(_first(value, "usageDetails", "usage_details", "usage")))
+    usage = _usage(as_dict(_first(value, "usageDetails", "usage_details")))  # the older `usage` has no cache counts
     sent = Sent(None, model, as_text(value.get("id")), seconds(_first(value, *_START)), usage)
     return logged_request(line, SOURCE, _from_langchain(body), sent)
 

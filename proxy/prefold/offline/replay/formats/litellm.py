@@ -52,10 +52,13 @@ def _body(value: Json, api: Api | None) -> Json:
     return body_from(messages, parameters, api)
 
 
-def _usage(value: Json) -> Usage:
+def _usage(value: Json) -> Usage | None:
+    """None for `prompt_tokens` alone: it would pass for a client that caches nothing, and promise a false saving."""
     metadata = as_dict(unquoted(value.get("metadata")))
     counts = as_dict(metadata.get("usage_object") or metadata.get("additional_usage_values"))
     counts = counts or as_dict(as_dict(unquoted(value.get("response"))).get("usage"))
+    if not counts:
+        return None
     details = as_dict(counts.get("prompt_tokens_details"))
     written = counts.get("cache_creation_input_tokens") or details.get("cache_write_tokens")
     return Usage(

@@ -55,7 +55,9 @@ def replay(
         played = Replay(Scripts(loaded, tenant, model, turns), progress)
         advice = played.run(files_under(paths), (lambda each: load_policy(policy, budget=each)) if sweep else None)
     if not (results := played.results).requests:
-        raise StartupError(f"found no conversation or request that can be played in {', '.join(map(str, paths))}")
+        nothing = f"found no conversation or request that can be played in {', '.join(map(str, paths))}"
+        hints = ["To see why a file in a folder is passed over, give its own path."] if results.ignored_files else []
+        raise StartupError("\n".join([nothing, *results.all_notes, *hints]))
     if as_json:
         print(json.dumps(results.as_json() | (advice.as_json(results) if advice else {}), indent=2))
     else:

@@ -68,12 +68,12 @@ def test_a_folder_of_claude_codes_sessions_counts_each_request_once(tmp_path):
     save(tmp_path / "project/s2.jsonl", chat(fork, "fork").lines)
     save(tmp_path / "project/s1/subagents/agent-a.jsonl", chat(ClaudeLog(isSidechain=True, agentId="a"), "sub").lines)
     save(tmp_path / "project/s1/subagents/agent-a.meta.json", [{"agentType": "Explore"}])
-    save(tmp_path / "project/s1/tool-results/x.json", [[{"type": "text", "text": "Found."}]])
+    save(tmp_path / "project/s1/tool-results/x.json", [{"input": "Not a prompt."}])
     (tmp_path / "project/notes.md").write_text("# Notes")
     (tmp_path / "copy.JSONL.gz").write_bytes(gzip.compress((tmp_path / "project/s1.jsonl").read_bytes()))
     report = replay(tmp_path, tmp_path / "project")
     assert (report["requests"], report["conversations"], report["skipped"]) == (6, 3, 0)
-    assert (report["sources"], len(report["ignored_files"])) == ({"Claude Code": 6}, 3)
+    assert (report["sources"], len(report["ignored_files"])) == ({"Claude Code": 6}, 2)
     assert report["recorded"]["input_tokens"] == 6 * 20_000
 
 

@@ -119,6 +119,14 @@ def test_half_an_emoji_is_no_fault():
     assert outline(r'{"messages": [{"role": "user", "content": "\ud83d"}]}') == [(1, "ok")]
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_numbers_that_only_python_writes_do_not_cost_a_record(indent):
+    body = {"messages": [{"role": "user", "content": 'Why "NaN" or \\ Infinity?'}]}
+    limits = {"max_budget": float("inf"), "floor": float("-inf"), "cost": float("nan")}
+    [record] = found_in(json.dumps(body | limits, indent=indent))
+    assert json.loads(record.body) == body | dict.fromkeys(limits)
+
+
 def test_what_precedes_the_damage_in_a_gzip_file_is_kept():
     *kept, (_, reason) = outline(gzip.compress(JSONL.encode()) + gzip.compress(JSONL.encode())[:30])
     assert kept == [(1, "ok"), (2, "ok"), (3, "ok")]

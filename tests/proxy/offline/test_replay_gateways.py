@@ -4,6 +4,7 @@ import json
 import pytest
 
 from prefold.apis.usage import Usage
+from prefold.errors import StartupError
 from prefold_policies.prompt.conversation import Api
 from tests.support.logs import START, invoke, recordings, replay, results_of, save, stamp
 from tests.support.wire import HISTORY, agent_run, request
@@ -125,6 +126,13 @@ def test_a_record_that_is_not_a_whole_answered_prompt_is_left_out_with_its_reaso
     results = results_of(json.dumps(record).encode())
     [said] = [*results.all_notes, *(problem.reason for problem in results.problems)]
     assert words in said and not results.requests
+
+
+def test_a_folder_with_nothing_to_play_says_why(tmp_path):
+    save(tmp_path / "failures.jsonl", [payload(BODY, status="failure")])
+    as_csv(tmp_path / "other.csv", [{"input": "Hello"}])
+    with pytest.raises(StartupError, match=r"Failed requests, left out: 1\.\n.*give its own path"):
+        invoke(tmp_path)
 
 
 def test_a_table_with_other_columns_is_refused_and_not_read_as_questions(tmp_path):

@@ -19,6 +19,7 @@ from prefold.offline.replay.formats.values import JsonValue, rows_in, values_in
 STANDARD_INPUT = Path("-")
 MAX_FOREIGN_VALUES = 1000  # at the start of a file in a folder; after so many it is taken to be no log
 SQLITE_MAGIC = b"SQLite format 3"
+SAVED_RESULTS = "tool-results"  # Claude Code's folder for long results, which may look like requests
 
 _LAST_ID = re.compile(r"[0-9a-f-]{36}(?=\.jsonl)")
 _LOG_NAME = re.compile(r"\.(json|jsonl|ndjson|csv)(\.\d+)?(\.gz|\.zst)?$", re.IGNORECASE)
@@ -84,7 +85,7 @@ def _walk(folder: Path) -> Iterator[Path]:
         raise error
 
     for parent, folders, names in os.walk(folder, onerror=fail):
-        folders.sort()
+        folders[:] = sorted(set(folders) - {SAVED_RESULTS})
         yield from (Path(parent, name) for name in sorted(names))
 
 

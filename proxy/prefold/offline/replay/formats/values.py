@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # Codex compresses its older sessions
 
 _DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError)
 _DAMAGED = "the compressed data is damaged or cut short, so reading stops"
+_STRING_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')
 
 
 class JsonValue(Struct, frozen=True):
@@ -49,10 +51,10 @@ def values_in(file: io.BufferedReader) -> Iterator[JsonValue | Skipped]:
             if (size := size + len(line)) > MAX_VALUE_MIB * MIB:
                 yield Skipped(start, f"a value is over {MAX_VALUE_MIB} MiB, so reading stops; use one record a line")
                 return
-            if pending or (line.strip() and not _is_json(line)):
+            if not pending and (raw := _as_json(line)):
+                yield JsonValue(number, raw)
+            elif pending or line.strip():
                 pending.append(line)
-            elif line.strip():
-                yield JsonValue(number, line.strip())
     except _DAMAGE:
         ending = Skipped(number + 1, _DAMAGED)
     except UnicodeError:
@@ -89,36 +91,38 @@ def _lines(file: io.BufferedReader) -> Iterator[bytes]:
         text.detach()  # the file is the caller's to close
 
 
-def _is_json(raw: bytes) -> bool:
+def _as_json(raw: bytes) -> bytes | None:
+    """None unless it is JSON. Half an emoji passes, as in the proxy. Python's NaN and Infinity become null."""
     try:
         msgspec.json.decode(raw, type=msgspec.Raw)
     except (ValueError, RecursionError):
-        return _fault(raw) is None  # the slower parser lets half an emoji pass, as the proxy does
-    return True
+        if _fault(raw):
+            return None
+        raw = _STRING_OR_NOT_FINITE.sub(lambda found: found[1] or b"null", raw)
+    return raw.strip()
 
 
 def _spread(start: int, lines: list[bytes]) -> Iterator[JsonValue | Skipped]:
     whole = b"".join(lines)
-    if _is_json(whole):
-        yield JsonValue(start, whole.strip())
+    if raw := _as_json(whole):
+        yield JsonValue(start, raw)
         return
     # Either a document with a fault in it, or a bad line of JSONL that took its neighbours along.
     alone = [(number, line.rstrip().removesuffix(b",")) for number, line in enumerate(lines, start) if line.strip()]
     is_document = alone[0][1].endswith((b"{", b"[")) or any(line[:1].isspace() for _, line in alone[1:])
-    if is_document and not any(line.startswith(b"{") and _is_json(line) for _, line in alone):
+    if is_document and not any(line.startswith(b"{") and _as_json(line) for _, line in alone):
         yield _problem(start, whole)
         return
     for number, line in alone:
         if line not in (b"[", b"]"):
-            yield JsonValue(number, line.strip()) if _is_json(line) else _problem(number, line)
+            yield JsonValue(number, raw) if (raw := _as_json(line)) else _problem(number, line)
 
 
 def _problem(start: int, raw: bytes) -> Skipped:
     fault = _fault(raw.rstrip())
     if isinstance(fault, json.JSONDecodeError):
-        return Skipped(
-            start + fault.lineno - 1, f"not valid JSON at column {fault.colno}: {fault.msg.removesuffix(' at')}"
-        )
+        cause = fault.msg.removesuffix(" at").removesuffix(" starting")
+        return Skipped(start + fault.lineno - 1, f"not valid JSON at column {fault.colno}: {cause}")
     if isinstance(fault, RecursionError):
         return Skipped(start, f"nested more than {MAX_DEPTH} levels deep")
     return Skipped(start, "not valid JSON in UTF-8")

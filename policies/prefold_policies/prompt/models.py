@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any, Literal
 
+from msgspec import Struct
 from pydantic import Field
 
 from prefold_policies.prompt.conversation import Api
@@ -32,10 +33,19 @@ class Price(Section):
     cache_write: float | None = Field(None, ge=0, description="Input written to the cache; as `input` if unset.")
 
 
+class Counting(Struct, frozen=True, gc=False):
+    """All of a model that the size of an item depends on."""
+
+    vocabulary: Vocabulary
+    token_factor: float
+    max_image_tokens: int
+
+
 class ModelProfile(Section):
     window: int | None = Field(None, gt=0, description="The context window, in tokens.")
     vocabulary: Vocabulary = Field("o200k_base", description="The vocabulary that prefold counts with.")
     token_factor: float = Field(1.0, gt=0, le=10, description="The model's tokens for each one that prefold counts.")
+    max_image_tokens: int = Field(2500, gt=0, description="The most that one image takes, in tokens.")
     cache_minimum: int = Field(1024, ge=0, description="The shortest prefix that the provider caches, in tokens.")
     cache_seconds: int = Field(300, gt=0, description="How long an unused cache entry lasts.")
     marks_on: tuple[Api, ...] = Field((), description="The APIs on which it caches only at marks.")
@@ -48,6 +58,10 @@ class ModelProfile(Section):
     compacts_on: tuple[Api, ...] = Field((), description="The APIs on which the vendor offers compaction.")
     signs_current_turn: bool = Field(False, description="A fold avoids the turn in progress unless it has no choice.")
     price: Price | None = Field(None, description="Replaces the price in the bundled price list.")
+
+    @property
+    def counting(self) -> Counting:
+        return Counting(self.vocabulary, self.token_factor, self.max_image_tokens)
 
 
 @cache

@@ -14,7 +14,8 @@ from prefold.apis.split import Split, Splitter
 from prefold_policies.effort import spend
 from prefold_policies.policy.settings import Settings
 from prefold_policies.prompt.conversation import Conversation
-from prefold_policies.prompt.tokens import Tokenizer, Vocabulary
+from prefold_policies.prompt.models import Counting, ModelProfile
+from prefold_policies.prompt.tokens import Tokenizer
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.shaped import Shaped
 from prefold_policies.workspace import Memos
@@ -34,20 +35,21 @@ class Adapter:
         self.format, self._memos = format, memos
         self._beginnings = Beginnings(format.api, memos.conversations, memos.hints)
         self.split = Splitter(format, self._beginnings).split
-        self._readers: dict[Vocabulary, ItemReader] = {}
+        self._readers: dict[Counting, ItemReader] = {}
 
     def split_on(self, route: Route, body: bytes) -> Split:
         request = self.format.unpacked(route, body)
         return self.split(body) if request is body else replace(self.split(request), outer_body=body)
 
-    def reader(self, vocabulary: Vocabulary) -> ItemReader:
-        if vocabulary not in self._readers:
-            reader = ItemReader(self.format, Tokenizer(vocabulary, self._memos.counts), self._memos.items)
-            self._readers.setdefault(vocabulary, reader)  # another thread may have been quicker
-        return self._readers[vocabulary]
+    def reader(self, profile: ModelProfile) -> ItemReader:
+        if (counting := profile.counting) not in self._readers:
+            tokenizer = Tokenizer(counting.vocabulary, self._memos.counts)
+            reader = ItemReader(self.format, counting, tokenizer, self._memos.items)
+            self._readers.setdefault(counting, reader)  # another thread may have been quicker
+        return self._readers[counting]
 
-    def read(self, split: Split, route: Route, model: str, vocabulary: Vocabulary) -> Conversation:
-        reader, fields = self.reader(vocabulary), split.fields
+    def read(self, split: Split, route: Route, model: str, profile: ModelProfile) -> Conversation:
+        reader, fields = self.reader(profile), split.fields
         leading, history = read_history(split, reader, self._beginnings)
         tools = reader.tools(fields.get("tools", b""))
         return Conversation(

@@ -13,6 +13,7 @@ from msgspec import Struct
 from prefold_policies.effort import spend
 from prefold_policies.memo import Memo
 from prefold_policies.prompt.conversation import Api, History
+from prefold_policies.prompt.models import Counting
 
 STRIDE = 4096  # a beginning is filed under a whole number of these blocks
 SAMPLE = 512
@@ -27,7 +28,7 @@ class Beginning(Struct, frozen=True):
 
     starts: "array[int]"
     stops: "array[int]"
-    vocabulary: str
+    counting: Counting
     leading: int  # how many of them are system messages, which are not part of `history`
     history: History  # without its items
 

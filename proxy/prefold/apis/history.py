@@ -42,10 +42,10 @@ class _KnownItems:
 
 
 def read_history(split: Split, reader: ItemReader, beginnings: Beginnings) -> tuple[Leading, History]:
-    vocabulary, starts, stops, match = reader.tokenizer.vocabulary, split.starts, split.stops, split.match
+    counting, starts, stops, match = reader.counting, split.starts, split.stops, split.match
     leading: Leading = ()
     history, known = _NO_HISTORY, 0
-    if match and (beginning := match.beginning).vocabulary == vocabulary:
+    if match and (beginning := match.beginning).counting == counting:
         source, known = _KnownItems(beginning, split.history, reader), len(beginning.starts)
         leading = tuple(map(source.item, range(beginning.leading)))
         history = replace(beginning.history, items=Items(range(beginning.leading, known), source))
@@ -57,7 +57,7 @@ def read_history(split: Split, reader: ItemReader, beginnings: Beginnings) -> tu
         leading, history = _extended(leading, history, items[: settled - known])
         del items[: settled - known]
         outline = replace(history, items=Items())
-        beginning = Beginning(starts[:settled], stops[:settled], vocabulary, len(leading), outline)
+        beginning = Beginning(starts[:settled], stops[:settled], counting, len(leading), outline)
         beginnings.remember(split.history, length, beginning, match if known else None)
     return _extended(leading, history, items)
 

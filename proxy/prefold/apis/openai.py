@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from prefold.apis import parts
 from prefold.apis.description import Vendor
 from prefold.apis.format import Draft, Fields, PromptFormat, forbidden
+from prefold.apis.media import AUDIO, FILE, file_part, image_part, media_part
 from prefold.apis.parts import as_dict, opaque_part
 from prefold.apis.rawjson import array_of, dumps, loads, members, object_of, with_members
 from prefold.apis.results import EMPTY
@@ -26,11 +27,8 @@ AZURE_MODEL = r"/(?:deployments|engines)/([^/]+)/"
 ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-_MEDIA = {
-    **dict.fromkeys(("image_url", "input_image", "computer_screenshot"), parts.IMAGE),
-    **dict.fromkeys(("file", "input_file", "video_url", "input_video"), parts.FILE),
-    **dict.fromkeys(("input_audio", "audio_url"), parts.AUDIO),
-}
+_PATCH_PIXELS = 32
+_DETAIL_TOKENS = {"low": 256, "high": 2500}  # at most
 _REASONING = ("thinking", "redacted_thinking", "reasoning")  # some servers put theirs among the content
 _LONG_LIFETIMES = {"1h", "12h", "24h"}
 
@@ -48,10 +46,28 @@ def read_content(content: Any, path: JsonPath, kind: Kind, ref: str = "") -> tup
         block_type = parts.as_text(as_dict(block).get("type"))
         if (key := _TEXT_KEYS.get(block_type)) and isinstance(block.get(key), str):
             found.append(Part(kind, block[key], (*path, index, key), ref=ref))
+        elif media := read_media(as_dict(block)):
+            found.append(media)
         else:
-            found.append(opaque_part(block, _MEDIA.get(block_type)))
-            unknown = unknown or not (block_type in _MEDIA or block_type in _REASONING)
+            found.append(opaque_part(block))
+            unknown = unknown or block_type not in _REASONING
     return found, unknown
+
+
+def read_media(block: dict[str, Any]) -> Part | None:
+    """Chat nests in an object what Responses puts in the block itself."""
+    match block.get("type"):
+        case "image_url" | "input_image" | "computer_screenshot":
+            image = block | as_dict(block.get("image_url"))
+            most = _DETAIL_TOKENS.get(parts.as_text(image.get("detail")))
+            return image_part(block, image.get("url") or image.get("image_url"), _PATCH_PIXELS, most)
+        case "file" | "input_file":
+            return file_part(block, (block | as_dict(block.get("file"))).get("file_data"))
+        case "video_url" | "input_video":
+            return media_part(block, FILE)
+        case "input_audio" | "audio_url":
+            return media_part(block, AUDIO)
+    return None
 
 
 def is_azure(base_url: str, path: str) -> bool:

@@ -9,11 +9,7 @@ from prefold_policies.prompt.conversation import JsonPath, Kind, Part, digest_of
 
 MARK_KEYS = ("cache_control", "prompt_cache_breakpoint")
 
-# Estimates, in tokens. The true cost depends on pixels, pages or seconds, which we do not decode.
-IMAGE = 1100
-AUDIO = 1000
-FILE = 2000
-MAX_BLOB = 256  # an encrypted value's length says little about what it stands for
+MAX_BLOB = 256  # tokens; an encrypted value's length says little about what it stands for
 
 _BLOB = re.compile(r"[\w+/=.:;,-]{100}", re.ASCII)
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from prefold.apis.deferred import set_aside, with_loaded
 from prefold.apis.format import Fields, PromptFormat
 from prefold.apis.marked_items import with_documents, without_documents
+from prefold.apis.media import Media
 from prefold.apis.parts import as_dict, marks_in
 from prefold.apis.rawjson import array_of, dumps, edited, elements, loads, object_of
 from prefold.apis.tool_names import names_of
@@ -15,7 +16,8 @@ from prefold_policies.compact.readback.asks import ask_in
 from prefold_policies.effort import spend
 from prefold_policies.memo import Memo
 from prefold_policies.order.tools import canonical_tool, tool_sort_key
-from prefold_policies.prompt.conversation import Item, Tools, digest_of
+from prefold_policies.prompt.conversation import Item, Part, Tools, digest_of
+from prefold_policies.prompt.models import Counting
 from prefold_policies.prompt.removal import Cleared, Removal
 from prefold_policies.prompt.tokens import FRAME_TOKENS, Tokenizer
 
@@ -26,10 +28,10 @@ T = TypeVar("T")
 
 
 class ItemReader:
-    """For one API and one vocabulary. It is the `Editor` of a `Workspace`."""
+    """For one API and one way of counting. It is the `Editor` of a `Workspace`."""
 
-    def __init__(self, format: PromptFormat, tokenizer: Tokenizer, memo: Memo) -> None:
-        self.format, self.tokenizer, self._memo = format, tokenizer, memo
+    def __init__(self, format: PromptFormat, counting: Counting, tokenizer: Tokenizer, memo: Memo) -> None:
+        self.format, self.counting, self.tokenizer, self._memo = format, counting, tokenizer, memo
 
     def item(self, raw: bytes, field: str = "") -> Item:
         key = (self, raw, field)
@@ -113,10 +115,7 @@ class ItemReader:
         return self._edit("unsigned", item, lambda: [self.format.without_reasoning(item.raw)])[0]
 
     def _counted(self, item: Item) -> Item:
-        count, parts = self.tokenizer.count, []
-        for part in item.parts:
-            tokens = part.tokens + count(part.text) + (count(part.tool) + 1 if part.tool else 0)
-            parts.append(replace(part, tokens=tokens))
+        parts = list(map(self._counted_part, item.parts))
         content = [(part.kind, part.text, part.tool, part.ref, bool(part.path), part.failed) for part in parts]
         meaning = (self.format.api, item.role, item.survival.name, item.opens, item.holds, item.closes, content)
         return replace(
@@ -126,6 +125,12 @@ class ItemReader:
             tokens=sum([part.tokens for part in parts]) + FRAME_TOKENS * max(len(parts), 1),
             asks=bool(item.opens) and any(map(ask_in, parts)),
         )
+
+    def _counted_part(self, part: Part) -> Part:
+        if isinstance(part, Media):
+            return part.sized(self.counting, self.tokenizer)
+        count = self.tokenizer.count
+        return replace(part, tokens=part.tokens + count(part.text) + (count(part.tool) + 1 if part.tool else 0))
 
     def _read_tools(self, raw: bytes) -> Tools:
         spend(len(raw))

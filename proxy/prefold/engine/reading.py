@@ -59,7 +59,7 @@ def read_prompt(shaper: Shaper, opened: Opened, report: Report) -> Prompt | None
     profile = call.effective.profile
     try:
         adapter = shaper.adapter_for(call.route, call.api, call.effective)
-        conversation = adapter.read(split, call.route, call.model, profile.vocabulary)
+        conversation = adapter.read(split, call.route, call.model, profile)
         call = in_conversation(call, split.fields, conversation)
         native_ids = call.effective.settings.documents.native_ids
         declared = declared_in(adapter.format, split, conversation, native_ids, shaper.memos.items)

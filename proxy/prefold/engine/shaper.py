@@ -49,10 +49,10 @@ class Shaper:
         """For tools that play a request which nobody has to admit."""
         route = reply_route(api)
         adapter = self.adapter_for(route, api, policy)
-        return adapter.read(adapter.split(body), route, model, policy.profile.vocabulary)
+        return adapter.read(adapter.split(body), route, model, policy.profile)
 
     def workspace(self, api: Api, policy: EffectivePolicy) -> Workspace:
-        reader = self.adapter_of(APIS[api].format.for_model(policy.profile)).reader(policy.profile.vocabulary)
+        reader = self.adapter_of(APIS[api].format.for_model(policy.profile)).reader(policy.profile)
         return Workspace(policy.settings, reader.tokenizer, reader, self.memos)
 
     def plan(self, inputs: Inputs) -> Plan:

@@ -17,7 +17,7 @@ BUDGET = 2500
 def read(api, turns, system="Be brief."):
     adapter = Shaper().adapters[api]
     split = adapter.split(json.dumps(request(api, turns, system=system)).encode())
-    return adapter.read(split, route_of("POST", "/"), "model", "o200k_base")
+    return adapter.read(split, route_of("POST", "/"), "model", ModelProfile())
 
 
 def growing(api, rounds=30):

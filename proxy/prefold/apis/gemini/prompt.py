@@ -6,6 +6,7 @@ from typing import Any
 from prefold.apis import parts
 from prefold.apis.format import Draft, Fields, PromptFormat, forbidden
 from prefold.apis.gemini.refusals import REFUSALS
+from prefold.apis.media import AUDIO, FILE, file_part, media_part
 from prefold.apis.parts import as_count, as_dict, as_text, opaque_part, text_part
 from prefold.apis.rawjson import (
     Unreadable,
@@ -32,7 +33,8 @@ _SERVER_PARTS = (
     *("toolCall", "tool_call", "toolResponse", "tool_response"),
     *("audioTranscription", "audio_transcription"),
 )
-_MEDIA_TOKENS = {"image": parts.IMAGE, "audio": parts.AUDIO}
+_RESOLUTION = ("mediaResolution", "media_resolution")
+_LEVEL_TOKENS = {"LOW": 280, "MEDIUM": 560, "HIGH": 1120, "ULTRA_HIGH": 2240}  # for an image or a page of any size
 
 
 class GeminiFormat(PromptFormat):
@@ -156,8 +158,8 @@ def _read_parts(
         elif key := _key_in(part, _RESPONSE):
             closes.append(as_text(as_dict(part[key]).get("name")))
             found += _read_response(as_dict(part[key]), (*path, key), closes[-1])
-        elif key := _key_in(part, _MEDIA):
-            found.append(_read_media(as_dict(part[key])))
+        elif _key_in(part, _MEDIA):
+            found.append(_read_media(part))
         elif not signature or _key_in(part, _SERVER_PARTS):
             found.append(opaque_part(value))
             unknown = unknown or not _key_in(part, _SERVER_PARTS)
@@ -173,10 +175,18 @@ def _read_response(response: dict[str, Any], path: JsonPath, name: str) -> list[
         result = text_part(
             Kind.RESULT, values, (*path, "response") if response.get("response") == values else (), name, name
         )
-    media = [opaque_part(part, parts.IMAGE) for part in parts.as_list(response.get("parts"))]
+    media = [_read_media(as_dict(part)) for part in parts.as_list(response.get("parts"))]
     return with_outcome([result, *media], failed=bool(values.get("error")))
 
 
-def _read_media(media: dict[str, Any]) -> Part:
-    family = as_text(media.get("mimeType") or media.get("mime_type")).partition("/")[0]
-    return opaque_part(media, _MEDIA_TOKENS.get(family, parts.FILE))
+def _read_media(part: dict[str, Any]) -> Part:
+    media, resolution = (as_dict(part.get(_key_in(part, keys) or "")) for keys in (_MEDIA, _RESOLUTION))
+    asked = _LEVEL_TOKENS.get(as_text(resolution.get("level")).upper().removeprefix("MEDIA_RESOLUTION_"))
+    match as_text(media.get("mimeType") or media.get("mime_type")).partition("/")[0]:
+        case "image":
+            return media_part(media, asked or _LEVEL_TOKENS["HIGH"], is_image=True)
+        case "audio":
+            return media_part(media, AUDIO)
+        case "video":
+            return media_part(media, FILE)
+    return file_part(media, media.get("data"), asked or _LEVEL_TOKENS["MEDIUM"])

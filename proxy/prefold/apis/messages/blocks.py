@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from prefold.apis.parts import FILE, IMAGE, as_dict, as_list, as_text, marks_in, opaque_part, text_part
+from prefold.apis.media import file_part, image_part
+from prefold.apis.parts import as_dict, as_list, as_text, marks_in, opaque_part, text_part
 from prefold.apis.results import EMPTY, with_outcome
 from prefold_policies.prompt.conversation import Item, JsonPath, Kind, Part, Role, Survival
 
 SIGNED_TYPES = ("thinking", "redacted_thinking")
 
 _ATTRIBUTION = "x-anthropic-billing-header"  # Claude Code's first system block, which must arrive unchanged
+_PATCH_PIXELS = 28
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _ORDINARY = (*SIGNED_TYPES, *_SERVER_CALLS, "text", "browser_state")
 
@@ -74,7 +76,7 @@ class _Blocks:
             case "document":
                 self._read_document(block, (*path, "source"))
             case "image":
-                self.parts.append(opaque_part(block, IMAGE))
+                self.parts.append(image_part(block, as_dict(block.get("source")).get("data"), _PATCH_PIXELS))
             case block_type:
                 self._read_opaque(block, block_type)
 
@@ -90,7 +92,7 @@ class _Blocks:
         if key := {"text": "data", "content": "content"}.get(as_text(source.get("type"))):
             self.read(source.get(key), (*path, key), Kind.DOCUMENT)
         else:
-            self.parts.append(opaque_part(block, FILE))
+            self.parts.append(file_part(block, source.get("data")))
 
     def _read_opaque(self, block: dict[str, Any], block_type: str) -> None:
         self.parts.append(opaque_part(block, kind=Kind.SIGNED if block_type in SIGNED_TYPES else Kind.OPAQUE))

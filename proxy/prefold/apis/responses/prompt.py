@@ -3,8 +3,8 @@
 from typing import Any
 
 from prefold.apis.format import Draft, Fields, forbidden
-from prefold.apis.openai import ROLES, OpenAIFormat, read_content
-from prefold.apis.parts import IMAGE, as_count, as_dict, as_list, as_text, marks_in, opaque_part, text_part
+from prefold.apis.openai import ROLES, OpenAIFormat, read_content, read_media
+from prefold.apis.parts import as_count, as_dict, as_list, as_text, marks_in, opaque_part, text_part
 from prefold.apis.rawjson import array_of, concatenated, dumps, elements, loads, members, object_of
 from prefold.apis.responses.refusals import REFUSALS
 from prefold.apis.results import with_outcome
@@ -130,7 +130,7 @@ def _output(raw: bytes, value: dict[str, Any], call_id: str) -> Item:
     elif isinstance(output, str | list):
         parts = read_content(output, ("output",), Kind.RESULT, call_id)[0]
     else:
-        parts = [opaque_part(value, IMAGE if value["type"] == "computer_call_output" else None)]
+        parts = [read_media(as_dict(output)) or opaque_part(value)]
     parts = with_outcome(parts, failed=value.get("status") in ("failed", "incomplete"))
     return Item(raw, Role.TOOL, tuple(parts), closes=(call_id,), marks=marks_in(*as_list(output)))
 

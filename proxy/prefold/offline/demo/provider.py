@@ -44,11 +44,11 @@ class SimulatedProvider:
         if reply is None:
             message = "The demo's simulated provider answers only its tour. For real traffic, use `prefold serve`."
             return web.json_response({"error": {"message": message, "type": "invalid_request_error"}}, status=400)
-        split, vocabulary = self._adapter.split(await request.read()), self._profile.vocabulary
-        prompt = self._adapter.read(split, route_of("POST", PATH), LIKE, vocabulary)
+        split = self._adapter.split(await request.read())
+        prompt = self._adapter.read(split, route_of("POST", PATH), LIKE, self._profile)
         self.last_read = prompt.history.items[-1].text
         usage = self._cache.send(LIKE, self._profile, prompt.tools, prompt.system + prompt.history.items)
-        output = self._adapter.reader(vocabulary).item(dumps(reply)).tokens
+        output = self._adapter.reader(self._profile).item(dumps(reply)).tokens
         cached = {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write}
         finish = "tool_calls" if "tool_calls" in reply else "stop"
         return web.json_response(

@@ -53,7 +53,7 @@ class Shortener:
 
     def __init__(self, case: Case, bench: Bench) -> None:
         self._case, self._bench = case, bench
-        self._reader = bench.shaper.adapters[Api.CHAT].reader(bench.policy.profile.vocabulary)
+        self._reader = bench.shaper.adapters[Api.CHAT].reader(bench.policy.profile)
         self._findings: dict[range, Findings] = {}
         self._summary: str | None = None
         asks = [case.go_on, *(question.text for question in case.questions)]

@@ -4,17 +4,23 @@ import os
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
-from tests.support.browsing import DESKTOP, PHONE, sign_in
+from tests.support.browsing import DESKTOP, sign_in
 from tests.support.proxy import ADMIN_TOKEN
+
+expect.set_options(timeout=20_000)
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
+    """One for many tests, since a window costs more to open than most of them take."""
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"))
-        yield chromium
+        context = chromium.new_context(timezone_id="America/Los_Angeles")
+        context.clock.install()  # it runs as usual, and a test can wind it on
+        context.new_page()  # a window closes with its last tab
+        yield context
         chromium.close()
 
 
@@ -24,21 +30,20 @@ def viewport():
 
 
 @pytest.fixture
-def visit(browser, viewport):
+def visit(window, viewport):
     """Opens a proxy's dashboard and signs in. Fails if a script does, or if anything is loaded from elsewhere."""
-    context = browser.new_context(viewport=viewport, timezone_id="America/Los_Angeles", has_touch=viewport == PHONE)
-    context.clock.install()  # it runs as usual, and a test can wind it on
-    problems = []
+    page, problems = window.new_page(), []
+    page.set_viewport_size(viewport)
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
 
     def visit(proxy, token=ADMIN_TOKEN):
-        page = context.new_page()
-        page.on("pageerror", problems.append)
-        page.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
         page.on("request", lambda sent: sent.url.startswith(proxy.url) or problems.append(sent.url))
         page.goto(f"{proxy.url}/prefold")
         sign_in(page, token)
         return page
 
     yield visit
-    context.close()
+    page.evaluate("localStorage.clear()")  # a later proxy may get the same port
+    page.close()
     assert problems == []

@@ -1,11 +1,10 @@
 """What the last release stored opens whole, and stays usable by it. `released/make.py` made the data."""
 
+import csv
 import json
 import sqlite3
-import tarfile
 import time
-from contextlib import ExitStack, closing
-from pathlib import Path
+from contextlib import closing, nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -15,26 +14,19 @@ from prefold_cache_keys.scopes import Facet, Label
 from prefold_cache_keys.stores import open_stores
 from prefold_policies.prompt.conversation import Api
 from tests.support.redis import RedisServer
+from tests.support.released import RELEASED, unpack
 from tests.support.wire import PATHS, request, user
 
-RELEASED = Path(__file__).parent / "released"
 INTERNS, SECRET, NEWER = Label(Facet.SUBJECT, "interns"), '机密/"7"', "payroll-2027"
 
 
 @pytest.fixture(params=["sqlite", "redis"])
 def old(request, tmp_path, monkeypatch):
-    """The release's store, with the clock set back to when it was written."""
     folder = tmp_path / "data"
-    with tarfile.open(RELEASED / f"{request.param}.tar.xz") as archive, ExitStack() as stack:
-        folder.mkdir()
-        for member in archive:
-            (folder / member.name).write_bytes(archive.extractfile(member).read())
-        server = stack.enter_context(RedisServer(folder, appendonly="no")) if request.param == "redis" else None
-        made, clock = json.loads((folder / "answers.json").read_text()), time.time
-        elapsed = clock() - made["time"]
-        monkeypatch.setattr(time, "time", lambda: clock() - elapsed)
-        monkeypatch.setattr("prefold.admin.requests.SETTLE_SECONDS", 0)
-        yield SimpleNamespace(folder=folder, server=server, url=server and server.url, answers=made["answers"])
+    answers = unpack(request.param, folder, monkeypatch)
+    monkeypatch.setattr("prefold.admin.requests.SETTLE_SECONDS", 0)
+    with RedisServer(folder, appendonly="no") if request.param == "redis" else nullcontext() as server:
+        yield SimpleNamespace(folder=folder, server=server, url=server and server.url, answers=answers)
 
 
 def holds(now, then):
@@ -65,6 +57,14 @@ async def test_totals_and_cached_replies_are_kept(old):
         totals = await stores.records.totals(time.time() - 7200, time.time())
         assert sum(sums["requests"] for sums in totals.values()) == 3
         assert [await stores.values.purge(Label(Facet.PRINCIPAL, name)) for name in ("ann", "bo")] == [1, 1]
+
+
+def test_its_totals_and_new_ones_add_up_in_the_file_of_costs(old, start_proxy):
+    proxy = start_proxy(redis=old.url)
+    assert status(proxy, "faq", "ann") == 200
+    proxy.flush()
+    rows = csv.DictReader(proxy.admin("GET", "/prefold/costs.csv").text.splitlines())
+    assert sum(int(row["requests"]) for row in rows) == 4
 
 
 def test_a_parent_reaches_chunks_that_were_recorded_without_a_separator(old, start_proxy):

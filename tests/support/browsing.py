@@ -7,6 +7,7 @@ DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 375, "height": 700}
 HTML = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
 
 on_both_screens = pytest.mark.parametrize("viewport", [DESKTOP, PHONE], ids=["desktop", "phone"])
+on_a_phone = pytest.mark.parametrize("viewport", [PHONE], ids=["phone"])
 
 
 def sign_in(page, token):

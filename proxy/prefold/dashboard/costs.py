@@ -16,8 +16,19 @@ _COUNTS = (
 )
 HEADER = ",".join(("day", "tenant", "model", *_COUNTS, "cost_usd", "direct_cost_usd", "saved_usd")) + "\r\n"
 
-# What a spreadsheet would take for a formula, a number or a date, and the mark that says it is none of them.
-_NOT_TEXT = re.compile(r"\s*[=+\-@'＝＋－＠]|[\s(.$]*\d[\d\s.,:/%()eE+-]*$")
+_MONTH = (
+    "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?)"
+)
+# What a spreadsheet would take for a formula, a number, a date or a truth value, and the mark that says it is not.
+_NOT_TEXT = re.compile(
+    rf"""
+      \s* [=+\-@'＝＋－＠]
+    | [\s(.$]* \d [\d\s.,:/%()e+-]* $
+    | (?=.*\d) [\d\s/-]* {_MONTH} [\d\s.,/-]* $
+    | \s* (true|false) \s* $
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def rows_of(totals: Totals, only_tenant: str | None) -> str:

@@ -2,13 +2,14 @@
 
 import re
 from datetime import UTC, datetime
+from statistics import fmean
 
-import pytest
 from playwright.sync_api import expect
 
 from prefold.apis.usage import Usage
+from prefold_policies.policy.share import is_in_share
 from tests.support.accounts import CachingProvider, ask, growing
-from tests.support.browsing import HTML, check_fit, on_both_screens, press, rows, sign_in
+from tests.support.browsing import HTML, check_fit, on_a_phone, on_both_screens, press, rows, sign_in
 from tests.support.policies import sha256
 from tests.support.proxy import ADMIN_TOKEN
 from tests.support.wire import agent_run, prose, user
@@ -75,14 +76,14 @@ def test_the_overview_shows_savings_and_causes_and_leads_to_their_requests(start
     check_fit(page)
 
 
-@pytest.mark.parametrize("width", [320, 700, 800])
-def test_no_column_is_cut_off_on_a_narrow_screen(proxy, visit, width):
+def test_no_column_is_cut_off_on_a_narrow_screen(proxy, visit):
     ask(proxy, HELLO, model="us.anthropic.claude-sonnet-4-5-20250929-v1:0")
     page = visit(proxy)
-    page.set_viewport_size({"width": width, "height": 700})
     expect(page.locator("#groups")).to_contain_text("claude")
-    check_fit(page)
     expect(page.locator("#requests td", has_text="claude")).to_have_attribute("title", re.compile("v1:0$"))
+    for width in 320, 700, 800:
+        page.set_viewport_size({"width": width, "height": 700})
+        check_fit(page)
 
 
 def test_a_days_total_keeps_its_date_west_of_greenwich(proxy, visit):
@@ -118,11 +119,13 @@ def test_dates_and_a_tenant_survive_a_reload_and_an_empty_period(start_proxy, vi
     expect(page.get_by_label("Tenant")).to_have_value("lab")
     expect(page.get_by_label("Request id")).to_be_visible()
     check_fit(page)
-    page.get_by_label("Tenant").select_option("")
     page.get_by_label("Period").select_option("7d")
-    expect(rows(page)).to_have_count(2)
+    expect(rows(page)).to_have_count(1)
+    press(page, "Sign out")
+    assert '"lab"' not in page.content()
 
 
+@on_a_phone
 def test_failures_show_and_are_not_taken_for_good_news(start_proxy, visit):
     proxy = start_proxy({"tenants": TENANTS})
     for _ in range(3):
@@ -154,6 +157,10 @@ def test_a_trial_a_rotation_and_a_line_that_varies(start_proxy, upstream, visit)
     expect(trial.locator("tbody tr").first.locator("td")).to_have_text(
         ["Conversations", str(on_trial), str(8 - on_trial)]
     )
+    tried, rest = (
+        fmean(record["cost"]["usd"] for record in records if bool(record["rules"]) == side) for side in (True, False)
+    )
+    expect(trial.locator("tr", has_text="Cost for each")).to_contain_text(f"${tried:#.3g}${rest:#.3g}")
     expect(trial).to_contain_text("may well be chance")
     trial.get_by_role("link").first.click()
     expect(rows(page)).to_have_count(on_trial)
@@ -165,6 +172,20 @@ def test_a_trial_a_rotation_and_a_line_that_varies(start_proxy, upstream, visit)
     press(page, "a like request")
     expect(page.locator("dialog pre")).to_have_text(f"Customer 6 {HTML}")
     expect(page.locator("main img, dialog img")).to_have_count(0)
+
+
+def test_a_trial_says_what_it_saves_and_a_conversation_which_side_it_is_on(start_proxy, upstream, visit):
+    proxy = start_proxy({"rules": [{"name": "trial", "match": {"share": 0.5}, "set": {"mode": "enforce"}}]})
+    names = {is_in_share("trial", 0.5, name): name for name in "abcdefgh"}
+    for is_in, tokens in (True, 600), (False, 1000):
+        upstream.reply = {"usage": Usage(tokens, output=0)}
+        ask(proxy, HELLO, headers={"X-Session-Id": names[is_in]})
+    page = visit(proxy)
+    expect(page.locator("#comparisons")).to_contain_text("a conversation on trial cost 40% less")
+    page.locator("#requests").get_by_role("link", name=names[True], exact=True).click()
+    expect(page.get_by_role("dialog")).to_contain_text("Trials: in trial.")
+    page.mouse.click(10, 300)
+    expect(page.get_by_role("dialog")).to_be_hidden()
 
 
 def test_a_slow_answer_is_waited_for_and_old_figures_do_not_pass_for_it(start_proxy, visit):

@@ -3,7 +3,8 @@
 from playwright.sync_api import expect
 
 from tests.support.accounts import CachingProvider, ask, growing
-from tests.support.browsing import HTML, check_fit, find, on_both_screens, press, rows
+from tests.support.browsing import HTML, check_fit, find, on_a_phone, on_both_screens, press, rows
+from tests.support.released import unpack
 from tests.support.wire import agent_run, assistant, prose, user
 
 WITH_TEXT = {"audit": {"store_text": True}}
@@ -70,7 +71,7 @@ def test_a_conversation_shows_its_folds_and_breaks(start_proxy, upstream, visit)
 
     folds, paid = records[-1]["prompt"]["folds"], sum(record["cost"]["usd"] for record in records)
     expect(dialog).to_contain_text(f"15 requests from default, with {folds} fold")
-    expect(dialog).to_contain_text(f"1 other break. It cost ${paid:.2f}")
+    expect(dialog).to_contain_text(f"1 other break. It cost ${paid:#.2g}")
     sizes = dialog.locator("section", has_text="Prompt size")
     expect(sizes.locator(".column .fold")).to_have_count(folds)
     sizes.locator(".column:has(.break)").click()
@@ -87,6 +88,7 @@ def test_a_conversation_shows_its_folds_and_breaks(start_proxy, upstream, visit)
         expect(dialog).to_contain_text(shown)
 
 
+@on_a_phone
 def test_dropped_constraints_and_a_revoked_document_are_plain_to_see(start_proxy, visit):
     proxy = start_proxy(budget=1000, defaults=WITH_TEXT)
     rules = [f"Never pay supplier S{n} more than {n + 100} EUR for {prose(6, n)}." for n in range(150)]
@@ -96,17 +98,28 @@ def test_dropped_constraints_and_a_revoked_document_are_plain_to_see(start_proxy
     page = visit(proxy)
     press(page, "Folds had no room")
     expect(rows(page).locator(".badge")).to_contain_text(["Constraints dropped", "Document revoked"])
-    page.locator("#requests").get_by_role("link", name="opening-").click()
-    page.locator("dialog tbody a").click()
+    rows(page).get_by_role("link").first.click()
     notices = page.locator("#panel-body .notice")
     expect(notices).to_contain_text(
         [f"no room for {record['prompt']['constraints_dropped']} constraints", "denied: faq"]
     )
     expect(notices.last).to_be_in_viewport()
-    page.mouse.click(10, 300)
-    expect(page.get_by_role("dialog")).to_be_hidden()
 
 
+def test_what_the_last_release_stored_is_shown_whole(start_proxy, tmp_path, monkeypatch, visit):
+    answers = unpack("sqlite", tmp_path / "data", monkeypatch)
+    [record] = [answer for answer in answers.values() if "ledger" in answer]
+    entries = [entry for section in record["ledger"].values() if isinstance(section, list) for entry in section]
+    page = visit(start_proxy())
+    expect(rows(page)).to_have_count(3)
+    expect(page.locator(".tile", has_text="Requests").locator(".figure")).to_have_text("3")
+    find(page, record["id"])
+    expect(page.locator(".entries li")).to_have_count(len(entries))
+    press(page.locator(".entries li", has_text="user: Never pay by cheque."), "Source m3")
+    expect(page.locator("dialog pre")).to_have_text("Never pay by cheque. 谢谢")
+
+
+@on_a_phone
 def test_the_page_recovers_from_an_outage(start_proxy, visit):
     proxy = start_proxy(budget=2000, defaults=WITH_TEXT)
     port = int(proxy.url.rpartition(":")[2])

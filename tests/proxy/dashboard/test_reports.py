@@ -65,6 +65,7 @@ def test_any_days_add_up_the_same_before_and_after_they_are_closed(start):
 
 def test_text_stays_text_in_the_file_of_costs(start_proxy):
     names = {'=HYPERLINK("x")': True, " +1": True, "007": True, '客服, "東京"': False, "2nd-line": False}
+    names |= {"may-2026": True, "SEPT2": True, "True": True, "may": False, "marketing-2": False}
     proxy = start_proxy({"tenants": {name: {"key_sha256": sha256(str(n))} for n, name in enumerate(names)}})
     for number in range(len(names)):
         ask(proxy, HELLO, model="@SUM", headers={"Authorization": f"Bearer {number}"})

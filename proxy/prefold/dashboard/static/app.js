@@ -28,12 +28,18 @@ function followAddress() {
   const isIn = token.get() !== null;
   byId("sign-in").hidden = isIn;
   for (const id of ["scope", "sign-out", "signed-in"]) byId(id).hidden = !isIn;
-  if (!isIn) return;
   drawScope();
+  if (!isIn) return;
   drawFilter();
   summary.show(view(SCOPE));
   list.show(view(LIST));
   showPanel(view(PANEL));
+}
+
+function refresh() {
+  if (document.hidden || byId("panel").open) return;
+  summary.refresh();
+  list.refresh();
 }
 
 function showPanel(query) {
@@ -93,7 +99,7 @@ byId("newest").onclick = () => go([...SCOPE, ...FILTERS]);
 byId("panel").addEventListener("close", ({ target }) => token.get() && !target.open && go(LIST));
 byId("panel").addEventListener("click", ({ target }) => target === byId("panel") && target.close());
 window.onhashchange = followAddress;
-setInterval(() => document.hidden || byId("panel").open || [summary, list].forEach((feed) => feed.refresh()), REFRESH_MS);
+setInterval(refresh, REFRESH_MS);
 
 const base = new URL("..", location).href.slice(0, -1);
 byId("base-urls").textContent =

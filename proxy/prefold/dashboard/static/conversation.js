@@ -3,7 +3,7 @@ import { get } from "./api.js";
 import { columnChart, legend } from "./chart.js";
 import { classed, element, fill, quiet, section, table } from "./dom.js";
 import { NONE, compact, count, money, plural, roundMoney, words } from "./format.js";
-import { events, hitRate, isFold, timeOf } from "./list.js";
+import { events, hitRate, isFailure, isFold, sidesOf, timeOf } from "./list.js";
 
 const MAX_REQUESTS = 2000;
 const MAX_COLUMNS = 80;
@@ -41,12 +41,14 @@ export async function loadConversation({ conversation, in: tenant }, signal) {
 
 export function drawConversation({ turns, isCut }) {
   if (!turns.length) return fill("panel-body", classed("p", "notice", "There is no record of such a conversation."));
+  const sides = [...new Set(turns.flatMap(sidesOf))];
   fill(
     "panel-body",
     element(
       "section",
       {},
       element("p", {}, account(turns)),
+      sides.length > 0 && quiet(`Trials: ${sides.join(", ")}.`),
       isCut && quiet("These are its newest requests only."),
       turns[0].conversation.startsWith("opening-") &&
         quiet("The client sent no id, so this holds all its conversations that open with the same words."),
@@ -61,12 +63,12 @@ function account(turns) {
   const [paid, direct] = [COST.actual, COST.direct].map(([, of]) => sum(...turns.map((turn) => of(turn) ?? 0)));
   const [folds, breaks] = [isFold, isBreak].map((is) => turns.filter(is).length);
   const cost = turns.some((turn) => turn.cost) ? ` It cost ${money(paid)}, against about ${money(direct)} direct.` : "";
-  const events = `${plural(folds, "fold")} and ${plural(breaks, "other break")}`;
-  return `${plural(turns.length, "request")} from ${turns[0].tenant}, with ${events}.${cost}`;
+  const marks = `${plural(folds, "fold")} and ${plural(breaks, "other break")}`;
+  const tenants = [...new Set(turns.map((turn) => turn.tenant))].join(" and ");
+  return `${plural(turns.length, "request")} from ${tenants}, with ${marks}.${cost}`;
 }
 
 const isBreak = (turn) => turn.prefix_break && turn.prefix_break.cause !== "fold";
-const isFailure = (turn) => turn.status >= 400;
 
 /** A long conversation has several requests to a column. */
 function chartSection(title, turns, measure) {
@@ -95,8 +97,10 @@ function chartSection(title, turns, measure) {
   );
 }
 
-const happenings = (turn) =>
-  [isFold(turn) && "Fold", isBreak(turn) && words(turn.prefix_break.cause), isFailure(turn) && "Failed"].filter(Boolean);
+function happenings(turn) {
+  const cause = isBreak(turn) && words(turn.prefix_break.cause);
+  return [isFold(turn) && "Fold", cause, isFailure(turn) && "Failed"].filter(Boolean);
+}
 
 const COLUMNS = [
   ["#", (turn) => turn.number, "number"],

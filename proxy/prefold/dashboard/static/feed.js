@@ -3,6 +3,7 @@ import { Refused } from "./api.js";
 const SLOW_MS = 2000;
 const GIVE_UP_MS = 120_000;
 const RETRY_MS = 3000;
+const STILL_WAITING = "The proxy has not answered yet. Still waiting.";
 
 /** Keeps one part of the page true to a query. What answered another query is never left in view. */
 export class Feed {
@@ -39,7 +40,7 @@ export class Feed {
     clearTimeout(this.#retry);
     const loading = (this.#loading = new AbortController());
     const isCurrent = () => !loading.signal.aborted;
-    const slow = setTimeout(() => isCurrent() && this.report("The proxy has not answered yet. Still waiting."), SLOW_MS);
+    const slow = setTimeout(() => isCurrent() && this.report(STILL_WAITING), SLOW_MS);
     try {
       const data = await this.load(this.#query, AbortSignal.any([loading.signal, AbortSignal.timeout(GIVE_UP_MS)]));
       if (isCurrent()) this.#arrived(data);

@@ -2,7 +2,8 @@ export const NONE = "–";
 
 const formatter = (options) => new Intl.NumberFormat("en", options).format;
 const dollars = (options) => formatter({ style: "currency", currency: "USD", ...options });
-const [cents, fractions] = [dollars({}), dollars({ maximumSignificantDigits: 2 })];
+const digitsOfDollars = (digits) => dollars({ minimumSignificantDigits: digits, maximumSignificantDigits: digits });
+const [cents, fractions, threeDigits] = [dollars({}), digitsOfDollars(2), digitsOfDollars(3)];
 const [whole, short] = [formatter({}), formatter({ notation: "compact", maximumFractionDigits: 1 })];
 
 export const count = (value) => (value === null ? NONE : whole(value ?? 0));
@@ -18,8 +19,11 @@ export const roundMoney = (value, top) => (top >= 12 ? roundDollars(value) : rou
 
 export function money(value = 0) {
   if (Math.abs(value) < 1e-9) return cents(0);
-  return Math.abs(value) < 0.01 ? fractions(value) : cents(value);
+  return Math.abs(value) < 0.1 ? fractions(value) : cents(value);
 }
+
+/** For amounts that are compared, where a cent may be a tenth of the whole. */
+export const fineMoney = (value) => (value > 0 && value < 1 ? threeDigits(value) : money(value));
 
 export const decimal = formatter({ minimumFractionDigits: 1, maximumFractionDigits: 1 });
 
@@ -39,4 +43,4 @@ export const words = (code) => code[0].toUpperCase() + code.slice(1).replaceAll(
 export const moment = (seconds, options) =>
   new Date(seconds * 1000).toLocaleString("en", { hourCycle: "h23", ...options });
 
-export const utcDay = (seconds) => `${moment(seconds, { dateStyle: "medium", timeZone: "UTC" })} (UTC)`;
+export const utcDay = (seconds) => moment(seconds, { dateStyle: "medium", timeZone: "UTC" });

@@ -5,8 +5,8 @@ import { count, utcDay } from "./format.js";
 const COLUMNS = [
   ["Tenant", (key) => key.tenant, "name"],
   ["Hash begins", (key) => [element("code", {}, key.key), " ", !key.listed && badge("Removed")], "words"],
-  ["Requests", (key) => (key.requests ? listLink({ of: key.tenant, key: key.key }, count(key.requests)) : "0"), "number"],
-  ["Last used", (key) => (key.last_used ? utcDay(key.last_used) : "not in this period"), "number words"],
+  ["Requests", ({ tenant, key, requests }) => (requests ? listLink({ of: tenant, key }, count(requests)) : 0), "number"],
+  ["Last used (UTC)", (key) => (key.last_used ? utcDay(key.last_used) : "not in this period"), "number words"],
 ];
 
 /** Only for tenants with several keys, where there may be a rotation to finish. */

@@ -5,6 +5,7 @@ import { badge, classed, element, quiet, section } from "./dom.js";
 import { words } from "./format.js";
 
 const TURNS_AT_ONCE = 20;
+const TONES = { confirmed: "good", done: "good", refused: "bad" };
 
 export function ledger(request) {
   if (!request.prompt?.layout.ledger) return null;
@@ -49,14 +50,22 @@ function ledgerEntry(entry, place, path) {
     const properties = { id: `turn-${place}.${first}`, ariaLabel: `Source ${name}`, ariaExpanded: "false", onclick };
     return element("button", { className: "source", ...properties }, name);
   });
-  const status = entry.status && entry.status !== "active" && badge(entry.status, "warn");
-  const speaker = entry.speaker && classed("span", "quiet", `${entry.tool ?? entry.speaker}: `);
-  return element(
-    "li",
-    {},
-    classed("div", "card-top", element("p", {}, speaker, text, " ", status), classed("span", "sources", buttons)),
-    shown,
-  );
+  const speaker = entry.speaker && classed("span", "quiet", `${speakerOf(entry)}:${text.includes("\n") ? "\n" : " "}`);
+  const statement = element("p", {}, speaker, text, " ", standing(entry));
+  return element("li", {}, classed("div", "card-top", statement, classed("span", "sources", buttons)), shown);
+}
+
+function speakerOf({ speaker, name, tool, document }) {
+  if (document) return `document ${document}`;
+  if (tool) return `${tool} ${speaker === "call" ? "call" : "result"}`;
+  return name ? `${speaker} ${name}` : speaker;
+}
+
+function standing({ status = "active", superseded_by: successor, outdated }) {
+  return [
+    status !== "active" && badge(successor ? `${status} by ${successor}` : status, TONES[status] ?? "warn"),
+    outdated && badge("outdated", "warn"),
+  ];
 }
 
 function toggle(button, shown, turn, open) {
@@ -76,7 +85,8 @@ function turns(path, first, last, quote) {
     const outage = results.find(({ reason }) => reason && ![403, 404].includes(reason.status));
     if (outage) {
       const onclick = () => box.replaceWith(turns(path, first, last, quote));
-      return box.replaceChildren(classed("p", "notice", outage.reason.message), element("button", { onclick }, "Try again"));
+      const retry = element("button", { onclick }, "Try again");
+      return box.replaceChildren(classed("p", "notice", outage.reason.message), retry);
     }
     box.replaceChildren(
       ...results.map(({ value, reason }, at) => (value ? turn(value, quote) : quiet(`${ids[at]}: ${reason.message}`))),

@@ -4,6 +4,8 @@ import { badge, byId, fill, quiet, signed, table } from "./dom.js";
 import { NONE, count, moment, percent, words } from "./format.js";
 
 const PAGE_SIZE = 20;
+const NONE_YET = "None among the newest records. Look at older ones.";
+const NONE_FOUND = "No records were found. They are kept for audit.retention_days, and totals for longer.";
 
 const FILTER_WORDS = {
   of: (tenant) => `Tenant ${tenant}`,
@@ -15,7 +17,8 @@ const FILTER_WORDS = {
 };
 
 export function loadList({ of, ...query }, signal) {
-  return get("requests", { span: query.from || query.to ? "" : "24h", ...query, tenant: of ?? query.tenant, limit: PAGE_SIZE }, signal);
+  const span = query.from || query.to ? "" : "24h";
+  return get("requests", { span, ...query, tenant: of ?? query.tenant, limit: PAGE_SIZE }, signal);
 }
 
 export function drawFilter() {
@@ -29,8 +32,7 @@ export function drawFilter() {
 }
 
 export function drawList({ requests, next }) {
-  const none = next ? "None among the newest records. Look at older ones." : "No records are kept of such requests.";
-  fill("requests", requests.length ? table(COLUMNS, requests) : quiet(none));
+  fill("requests", requests.length ? table(COLUMNS, requests) : quiet(next ? NONE_YET : NONE_FOUND));
   byId("older").hidden = !next;
   byId("older").onclick = () => go(LIST, { cursor: next });
 }
@@ -38,7 +40,8 @@ export function drawList({ requests, next }) {
 export function events(request) {
   const cause = request.prefix_break?.cause;
   return [
-    (request.status >= 400 || request.error) && badge(`${request.status} ${request.error ?? ""}`, "bad"),
+    isFailure(request) && badge(`${request.status} ${request.error ?? ""}`, "bad"),
+    hasClientLeft(request) && badge("Client left"),
     request.blocked_tools.length > 0 && badge("Guard", "bad"),
     request.failed_open && badge("Failed open", "bad"),
     request.prompt?.constraints_dropped > 0 && badge("Constraints dropped", "bad"),
@@ -50,7 +53,15 @@ export function events(request) {
   ];
 }
 
+const hasClientLeft = ({ error }) => error === "client_left";
+
+/** As the totals count them. */
+export const isFailure = (request) => !hasClientLeft(request) && (request.status >= 400 || Boolean(request.error));
+
 export const isFold = (request) => request.prompt?.new_fold || request.prefix_break?.cause === "fold";
+
+export const sidesOf = ({ trials = [], rules }) =>
+  trials.map((rule) => `${rules.includes(rule) ? "in" : "outside"} ${rule}`);
 
 export function timeOf({ time }) {
   const isToday = moment(time, { dateStyle: "short" }) === moment(Date.now() / 1000, { dateStyle: "short" });

@@ -5,9 +5,10 @@ import { legend } from "./chart.js";
 import { classed, element, fill, quiet, section, sized, table } from "./dom.js";
 import { count, moment, money, plural, words } from "./format.js";
 import { ledger, reopenTurn } from "./ledger.js";
-import { conversationLink } from "./list.js";
+import { conversationLink, sidesOf } from "./list.js";
 
 const PARTS = { head: "Head", ledger: "Ledger", recent: "Recent turns", tail: "Volatile tail" };
+const LEFT_OUT = " Its text, the replies to it and the ledger entries that cite them are left out here.";
 
 export const loadRequest = ({ request }, signal) => get(`requests/${encodeURIComponent(request)}`, {}, signal);
 
@@ -19,17 +20,18 @@ export function drawRequest(request) {
     prefixBreak(request),
     prompt(request),
     usage(request),
-    ledger(request),
     facts(request),
+    ledger(request),
   );
   reopenTurn();
 }
 
 function cautions({ status, error, prompt: shape, revoked_documents: revoked, withheld_documents: withheld = [] }) {
   const barred = [...new Set([...revoked, ...withheld])];
-  const hidden = withheld.length ? " Its text, the replies to it and the ledger entries that cite them are left out here." : "";
+  const hidden = withheld.length ? LEFT_OUT : "";
+  const reason = error ? `: ${error}` : " from the upstream";
   return [
-    (status >= 400 || error) && `This request ended with status ${status}${error ? `: ${error}` : " from the upstream"}.`,
+    (status >= 400 || error) && `This request ended with status ${status}${reason}.`,
     shape?.constraints_dropped > 0 &&
       `The fold had no room for ${plural(shape.constraints_dropped, "constraint")}, which the model did not see. ` +
         "Raise the budget.",
@@ -103,7 +105,7 @@ function facts(request) {
     Conversation: request.conversation,
     Model: [request.model, `${request.api} API`],
     Policy: [request.policy_version, ...request.rules],
-    Trials: request.trials?.map((rule) => `${request.rules.includes(rule) ? "in" : "outside"} ${rule}`),
+    Trials: sidesOf(request),
     Documents: request.documents,
     Actions: request.actions,
     Warnings: request.warnings,

@@ -27,12 +27,13 @@ export function timeline({ steps, step_seconds: seconds, totals }) {
     ["direct", "Direct, estimated"],
     ["actual", "With prefold"],
   ]);
-  return [classed("div", "card-top", element("h2", {}, measure.title), keys), ...columnChart("step", points, measure.tick)];
+  const heading = classed("div", "card-top", element("h2", {}, measure.title), keys);
+  return [heading, ...columnChart("step", points, measure.tick)];
 }
 
 /** A step's short and long name. Daily totals begin at midnight UTC. */
 function namesOf(time, seconds) {
   if (seconds < DAY_SECONDS) return [moment(time, seconds === 3600 ? CLOCK : DAY), moment(time, { ...DAY, ...CLOCK })];
   const length = seconds > DAY_SECONDS ? `${seconds / DAY_SECONDS} days from ` : "";
-  return [moment(time, { ...DAY, timeZone: "UTC" }), length + utcDay(time)];
+  return [moment(time, { ...DAY, timeZone: "UTC" }), `${length}${utcDay(time)} (UTC)`];
 }

@@ -1,6 +1,6 @@
 import { listLink } from "./address.js";
 import { classed, element, quiet, table } from "./dom.js";
-import { NONE, count, decimal, money, percent, plural } from "./format.js";
+import { NONE, count, decimal, fineMoney, percent, plural } from "./format.js";
 
 const FEW = 30;
 
@@ -10,11 +10,12 @@ const rate = (part, whole) => (side) => [
   classed("small", "quiet", `${count(side[part])} of ${count(side[whole])}`),
 ];
 const uncosted = (side) => (side.unpriced_requests ?? 0) + (side.unknown_usage ?? 0);
+const cost = (side) => (uncosted(side) && !side.cost_usd ? "unknown" : each("cost_usd", fineMoney)(side));
 
 const MEASURES = [
   ["Conversations", (side) => count(side.conversations)],
   ["Requests", (side) => side.link],
-  ["Cost for each conversation", (side) => (uncosted(side) && !side.cost_usd ? "unknown" : each("cost_usd", money)(side))],
+  ["Cost for each conversation", cost],
   ["Turns for each conversation", each("requests", decimal)],
   ["Cache hit rate", (side) => percent(side.cache_read_tokens, side.input_tokens)],
   ["Failed requests", rate("failed_requests", "requests")],
@@ -39,9 +40,17 @@ export function trialCard(trial) {
     "section",
     "card",
     element("h2", {}, `Trial: ${trial.rule} `, classed("span", "quiet", share)),
+    costDifference(sides),
     classed("div", "scrolls", table(columns, MEASURES)),
     sides.some((side) => (side.conversations ?? 0) < FEW) &&
       quiet(`A side has fewer than ${FEW} conversations, so a difference may well be chance.`),
     left > 0 && quiet(`Costs leave out ${plural(left, "request")} with an unknown price or no reported usage.`),
   );
+}
+
+function costDifference(sides) {
+  if (!sides.every((side) => side.cost_usd && side.conversations)) return null;
+  const [tried, rest] = sides.map((side) => side.cost_usd / side.conversations);
+  const difference = `${percent(Math.abs(tried - rest), rest)} ${tried > rest ? "more" : "less"}`;
+  return element("p", {}, "On average, a conversation on trial cost ", element("strong", {}, difference), ".");
 }

@@ -64,11 +64,11 @@ class Metrics:
         self._break_cost = self._counter("prefix_break_cost_usd", "What those cost above a cache read.", "cause")
         self._added = self._histogram("added_latency", "From a body's last byte to the upstream call.", _ADDED_BUCKETS)
         self._first_byte = self._histogram("first_byte", "Time to a reply's first byte.", _REPLY_BUCKETS)
-        self.invalidations = self._counter("invalidations", "Documents and permissions invalidated.", "kind")
+        self.invalidations = self._counter("invalidations", "Changed documents and permissions; revocations.", "kind")
         self.dropped = self._counter("accounting_dropped", "Requests left uncounted, unrecorded or unlogged.", "reason")
         self.store_resets = self._counter("store_resets", "Times that a worker found the store wiped or rolled back.")
         self.failed_reloads = self._counter("policy_reload_failures", "Times that a worker rejected a policy file.")
-        self._lookups = self._counter("memo_lookups", "Lookups of work already done.", "memo", "result")
+        self._lookups = self._counter("memo_lookups", "Lookups of earlier work: hit, new, evicted.", "memo", "result")
         self._lookups_seen: collections.Counter[tuple[str, str]] = collections.Counter()
         self._memo_bytes = Gauge(
             "prefold_memo_bytes",

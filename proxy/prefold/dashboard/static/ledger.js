@@ -50,15 +50,16 @@ function ledgerEntry(entry, place, path) {
     const properties = { id: `turn-${place}.${first}`, ariaLabel: `Source ${name}`, ariaExpanded: "false", onclick };
     return element("button", { className: "source", ...properties }, name);
   });
-  const speaker = entry.speaker && classed("span", "quiet", `${speakerOf(entry)}:${text.includes("\n") ? "\n" : " "}`);
-  const statement = element("p", {}, speaker, text, " ", standing(entry));
+  const speaker = entry.speaker && classed("span", "quiet", `${speakerOf(entry)}: `);
+  const quote = text.includes("\n") ? element("samp", {}, text) : `${text} `;
+  const statement = element("p", {}, speaker, quote, standing(entry));
   return element("li", {}, classed("div", "card-top", statement, classed("span", "sources", buttons)), shown);
 }
 
 function speakerOf({ speaker, name, tool, document }) {
   if (document) return `document ${document}`;
   if (tool) return `${tool} ${speaker === "call" ? "call" : "result"}`;
-  return name ? `${speaker} ${name}` : speaker;
+  return name ? `${speaker} (${name})` : speaker;
 }
 
 function standing({ status = "active", superseded_by: successor, outdated }) {

@@ -8,7 +8,7 @@ from tests.support.wire import PATHS, assistant, prose, request, user
 BUDGET = 1200
 RULE = "Never spend more than $450 on the hotel."
 IMPLIED = "Stairs are the enemy these days."
-NO_PLAIN_FACTS = {"ledger": {"weights": {"facts": 0}}}  # else the rules may keep IMPLIED, room permitting
+NO_PLAIN_FACTS = {"ledger": {"weights": {"user": 0}}}  # else the rules keep IMPLIED, as they do all that was typed
 
 
 def conversation(rounds, opening=()):

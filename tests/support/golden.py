@@ -7,13 +7,13 @@ from pathlib import Path
 
 from prefold.offline.samples import agent_run, support_chat
 from prefold_policies.compact.ledger import GENERATOR_VERSION
-from prefold_policies.compact.ledger.reading import reading_of
-from prefold_policies.prompt.conversation import Api, digest_of
+from prefold_policies.prompt.conversation import Api
 from tests.support import wire
 from tests.support.shaping import Shaping
+from tests.support.steered import steered_run
 
 FOLDER = Path(__file__).parents[1] / "policies" / "compact" / "ledger" / "golden" / GENERATOR_VERSION
-BUDGET = 1800
+BUDGETS = {"agent": 1800, "steered": 5000, "support": 1800, "chinese": 1800}
 
 
 def _turns(transcript):
@@ -41,7 +41,12 @@ def _chinese_chat():
     return turns
 
 
-CONVERSATIONS = {"agent": _turns(agent_run(1, 6)), "support": _turns(support_chat(1, 14)), "chinese": _chinese_chat()}
+CONVERSATIONS = {
+    "agent": _turns(agent_run(1, 6)),
+    "steered": steered_run(),
+    "support": _turns(support_chat(1, 14)),
+    "chinese": _chinese_chat(),
+}
 CASES = [(name, api) for name in CONVERSATIONS for api in Api]
 
 
@@ -50,14 +55,9 @@ def path_of(name, api):
 
 
 def written(name, api):
-    """The ledger, and a digest of every clause: an extractor's stored findings point at those by number."""
-    shaping = Shaping(BUDGET)
+    shaping = Shaping(BUDGETS[name])
     shaping.history(api, CONVERSATIONS[name])
-    workspace = shaping.shaper.workspace(api, shaping.policy.resolve("default", None, "", api))
-    clauses = [
-        [each.text for each in reading_of(item, workspace).clauses] for item in shaping.conversation.history.items
-    ]
-    return f"{shaping.shaped.ledger.text}\nclauses: {digest_of(json.dumps(clauses).encode()).hex()}\n"
+    return f"{shaping.shaped.ledger.text}\n"
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 
 from prefold_policies.compact.ledger import write_ledger
+from prefold_policies.compact.ledger.entries import Heading
 from prefold_policies.prompt.conversation import Api
 from tests.support import wire
 from tests.support.shaping import Shaping
@@ -16,9 +17,9 @@ def read(turns, api=Api.CHAT, **defaults):
     return conversation.history, shaping.shaper.workspace(api, policy)
 
 
-def folded(turns, allowance=2000, *, kept=0, **defaults):
+def folded(turns, allowance=2000, *, kept=0, api=Api.CHAT, **defaults):
     """The ledger of all but the first turn and the last `kept`."""
-    history, workspace = read(turns, **defaults)
+    history, workspace = read(turns, api, **defaults)
     length = len(history.items)
     return write_ledger(history, range(1, length - kept), length, allowance, workspace)
 
@@ -31,3 +32,18 @@ def chat(*said):
 
 def looked_up(text, number=0, tool="lookup"):
     return [wire.assistant("", [(f"c{number}", tool, {"page": number})]), wire.results((f"c{number}", tool, text))]
+
+
+def worked(*steps):
+    """A request, then a round for each (tool, arguments, result): the first call is m2, and its result m3."""
+    turns = [wire.user("Go.")]
+    for number, (tool, arguments, result) in enumerate(steps):
+        turns += [wire.assistant("", [(f"c{number}", tool, arguments)]), wire.results((f"c{number}", tool, result))]
+    return turns
+
+
+def statements(written):
+    """Every entry once, whatever its fields."""
+    ledger = written.ledger
+    found = {(each.source_ids[0], each.text): each for heading in Heading for each in getattr(ledger, heading)}
+    return list(found.values())

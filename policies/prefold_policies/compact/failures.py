@@ -1,6 +1,10 @@
 """Tells the lines in which a program reports a failure from code that merely speaks of errors."""
 
 import re
+from collections.abc import Iterator
+
+EDGE_CHARS = 16_000
+MAX_LINE_CHARS = 600
 
 _WORDS = (
     "rror",
@@ -20,7 +24,7 @@ _WORDS = (
 _ANY_WORD = re.compile("|".join(_WORDS))
 _REPORT = re.compile(
     r"(?:E {2,})?[\w.]{0,80}(?:Error|Exception)(?::|$)"
-    r"|(?:FAIL(?:ED)?|ERROR|FATAL|panic|[Ee]rror|fatal|错误|失败)\b(?! ?[=(.,])"
+    r"|(?:(?:--- )?FAIL(?:ED)?|ERROR|FATAL|panic|[Ee]rror|fatal|错误|失败)\b(?! ?[=(.,])"
     r"|.{0,120}?(?:: error\b|[ \[](?:ERROR|FATAL)[ :\]]|No such file|not found$|Permission denied|\b[1-9]\d* failed"
     r"""|"error": ?["{])"""
 )
@@ -30,6 +34,15 @@ def is_failure(line: str) -> bool:
     return bool(_ANY_WORD.search(line, 0, 200) and _REPORT.match(line))
 
 
-def may_hold_failure(text: str) -> bool:
-    """Many times faster than a look at each line."""
-    return any(word in text for word in _WORDS)
+def failures_in(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Where each distinct one lies. Only lines with a telling word are looked at, and in a long text only its ends."""
+    seen = set()
+    middle = max(start + EDGE_CHARS, end - EDGE_CHARS)
+    for at, stop in ((start, min(end, start + EDGE_CHARS)), (middle, end)):
+        while word := _ANY_WORD.search(text, at, stop):
+            line_start = max(start, text.rfind("\n", start, word.start()) + 1)
+            at = line_end if (line_end := text.find("\n", word.end(), end)) >= 0 else end
+            line = text[line_start:at].strip() if at - line_start <= MAX_LINE_CHARS else ""
+            if line not in seen and is_failure(line):
+                seen.add(line)
+                yield (line_start := text.index(line, line_start)), line_start + len(line)

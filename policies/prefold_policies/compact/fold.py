@@ -13,21 +13,21 @@ A process that first sees this conversation at round 15 takes the same walk, and
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
 from itertools import pairwise
 
 from msgspec import Struct
 
-from prefold_policies.compact.ledger import Demand, allowance_for, demand_of
+from prefold_policies.compact.ledger import Demand, allowance_for, readings_of
 from prefold_policies.compact.protect import is_protected, survival_of
+from prefold_policies.compact.request import request_to_keep
 from prefold_policies.compact.running import Running
-from prefold_policies.compact.trim import shortened, trimmed, without_repeats
+from prefold_policies.compact.squeeze import squeezed
+from prefold_policies.compact.trim import trimmed, without_repeats
 from prefold_policies.prompt.conversation import History, Item, Role, Survival, source_id, tool_names, total_tokens
 from prefold_policies.workspace import Workspace
 
 LEDGER_FRAME = 8  # tokens: the ledger's own message, or the seams where it joins its neighbours
 GAP_TOKENS = 16  # the notice that may follow a surviving item
-SMALLEST_RESULT = 60  # tokens: enough for the mark of a gap and a little on each side
 
 
 class Room(Struct, frozen=True, gc=False):
@@ -59,6 +59,7 @@ class Fold(Struct, frozen=True, gc=False):
 
     surviving_tokens: int = 0
     running: Running = Running()
+    request: int | None = None  # the request in progress, if it survives for as long as it is that
 
     def size(self, history: History, length: int) -> int:
         return self.tokens + history.tokens(self.trigger, length)
@@ -120,6 +121,7 @@ class _Folding:
         unfolded = turns[bisect_left(turns, last.cut) : bisect_left(turns, trigger)]
         self.user_cuts = [at for at in unfolded if history.settled[at]]
         self.sparing = self._cuts_that_spare_the_turn()
+        self.request = request_to_keep(history, range(last.cut, trigger), last.request, self.limit, workspace)
 
     def fold(self) -> Fold:
         cut, demand, survivors, running = self._move_cut()
@@ -137,8 +139,10 @@ class _Folding:
         forms = [*((at, self._trimmed(at)) for at in survivors), *enumerate(older + newest, cut)]
         trims = tuple((at, texts) for at, form in forms if (texts := self._edits(at, form)))
         tokens = fixed + allowance + total_tokens(newest)
-        number = self.last.number + 1
-        return Fold(number, cut, self.trigger, tokens, allowance, demand, tuple(survivors), trims, surviving, running)
+        number, request = self.last.number + 1, self.request
+        return Fold(
+            number, cut, self.trigger, tokens, allowance, demand, tuple(survivors), trims, surviving, running, request
+        )
 
     def _move_cut(self) -> tuple[int, Demand, list[int], Running]:
         """Moves on from the last cut, a round at a time, until what is left is small enough.
@@ -148,6 +152,10 @@ class _Folding:
         """
         cut, demand, survivors = self.last.cut, self.last.demand, list(self.last.survivors)
         surviving, running = self.last.surviving_tokens, self.last.running
+        if (over := self.last.request) != self.request and over in survivors and self._leaves(over):
+            survivors.remove(over)
+            surviving -= self._surviving_tokens([over])
+            demand += readings_of(self.history, over, over + 1, self.workspace)[0].demand
         recent = self._recent_tokens(self.ceiling if self.sparing else self.room.target)
         for start, end in pairwise(self._possible_cuts()):
             size = surviving + LEDGER_FRAME + recent.get(start, self.limit + 1)
@@ -160,8 +168,9 @@ class _Folding:
             staying, ended = sorted([*staying, *running.positions - waited]), waited - running.positions
             survivors = [at for at in (*survivors, *staying) if at not in ended]
             surviving += self._surviving_tokens(staying) - self._surviving_tokens(list(ended))
-            for at in sorted(ended.union(range(start, end)).difference(staying)):
-                demand += demand_of(self.items[at], self.workspace)
+            for at, reading in enumerate(readings_of(self.history, start, end, self.workspace), start):
+                if at not in staying or at in running.positions:
+                    demand += reading.demand
             cut = end
         return cut, demand, survivors, running
 
@@ -174,7 +183,15 @@ class _Folding:
 
     def _possible_cuts(self) -> list[int]:
         """A cut before a user's message comes second best, since the ledger must then share that message."""
-        return sorted({*self.rounds, *self.sparing, *(at for at in self.user_cuts if at > self.newest)})
+        cuts = {*self.rounds, *self.sparing, *(at for at in self.user_cuts if at > self.newest)}
+        return sorted(cuts | {self.trigger} if max(cuts) == self.newest and self._ends_in_large_call() else cuts)
+
+    def _ends_in_large_call(self) -> bool:
+        """A call may be signed, and a model would copy a gap in one. So it is never shortened: its round leaves."""
+        history, newest = self.history, range(self.newest, self.trigger)
+        called = sum([history.tokens(at, at + 1) for at in newest if history.role(at) is Role.ASSISTANT])
+        is_finished = history.settled[self.trigger] and history.role(self.trigger - 1) is not Role.ASSISTANT
+        return bool(is_finished) and called > self.limit // 2
 
     def _cuts_that_spare_the_turn(self) -> tuple[int, ...]:
         if not (self.room.spare_current_turn and self.user_cuts):
@@ -186,15 +203,20 @@ class _Folding:
         item = self.items[position]
         if item.role is not Role.ASSISTANT or not self.history.settled[position]:
             return False
-        before = (self.items[at] for at in range(position - 1, -1, -1))
-        speaker = next((other.role for other in before if other.role is not Role.SYSTEM), None)
+        before = map(self.history.role, range(position - 1, -1, -1))
+        speaker = next((role for role in before if role is not Role.SYSTEM), None)
         return not (item.continues and speaker is Role.ASSISTANT)
 
     def _staying(self, start: int, end: int) -> list[int]:
         fates = {at: survival_of(self.items[at], self.tool_names, self.settings.protect) for at in range(start, end)}
         if Survival.STAYS_WITH_ROUND in fates.values():
             return list(fates)
-        return [at for at, fate in fates.items() if fate is Survival.STAYS]
+        return [at for at, fate in fates.items() if fate is Survival.STAYS or at == self.request]
+
+    def _leaves(self, request: int) -> bool:
+        """Whether it stayed only for being the request in progress, and not with its round or for the policy."""
+        fate = survival_of(self.items[request], self.tool_names, self.settings.protect)
+        return fate is Survival.LEAVES and not {request - 1, request + 1}.intersection(self.last.survivors)
 
     def _surviving_tokens(self, positions: list[int]) -> int:
         items = [self._trimmed(at) for at in positions]
@@ -221,7 +243,7 @@ class _Folding:
 
     def _lean_allowance(self, cut: int, demand: Demand) -> int:
         """What the ledger gives up to spare the current turn: half its room, but none of its first claims."""
-        first_claims = Demand(demand.binding, demand.first, demand.first)
+        first_claims = Demand(demand.first, demand.first)
         return max(self._allowance(cut, first_claims), self._allowance(cut, demand) // 2)
 
     def _share(self, free: int, allowance: int, demand: Demand, newest: list[Item]) -> tuple[int, list[Item]]:
@@ -233,24 +255,13 @@ class _Folding:
         spare = free - total_tokens(newest)
         if spare >= min(allowance, demand.first + LEDGER_FRAME):
             return min(allowance, spare), newest
-        squeezed = list(self._squeezed(newest, free - min(allowance, free // 2)))
-        spare = free - total_tokens(squeezed)
+        placed = enumerate(newest, self.trigger - len(newest))
+        sources = [self._source(at) if item.closes and self._may_trim(at) else None for at, item in placed]
+        short = list(squeezed(newest, sources, free - min(allowance, free // 2), self.workspace))
+        spare = free - total_tokens(short)
         if spare < 0:  # nothing will make it fit, so lose nothing by trying
             return allowance, newest
-        return min(allowance, spare), squeezed
-
-    def _squeezed(self, items: list[Item], tokens: int) -> Iterator[Item]:
-        """Cut the largest results down to one size, the greatest at which all fits."""
-        first = self.trigger - len(items)
-        results = {at: item.tokens for at, item in enumerate(items, first) if item.closes and self._may_trim(at)}
-        left, cap = tokens - total_tokens(items) + sum(results.values()), 0
-        for done, size in enumerate(sorted(results.values())):
-            cap = max(SMALLEST_RESULT, left // (len(results) - done))
-            if size > cap:
-                break
-            left -= size
-        for at, item in enumerate(items, first):
-            yield shortened(item, cap, self.workspace, self._source(at)) if results.get(at, 0) > cap else item
+        return min(allowance, spare), short
 
     def _trimmed(self, position: int) -> Item:
         item = self.items[position]

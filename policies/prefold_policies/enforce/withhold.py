@@ -2,14 +2,14 @@
 
 import html
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from prefold_policies.effort import spend
-from prefold_policies.enforce.dependants import SYSTEM_TEXT, dependants
+from prefold_policies.enforce.dependants import SYSTEM_TEXT, Quoted, dependants
 from prefold_policies.prompt.conversation import Conversation, DocumentRef, History, Item, Kind, Role, digest_of
 from prefold_policies.prompt.provenance import Citable, Citation, Provenance
 from prefold_policies.prompt.removal import Cleared, Removal
@@ -65,7 +65,7 @@ def outdated_notices(conversation: Conversation, standing: Standing) -> tuple[st
 
 
 def withhold(
-    conversation: Conversation, standing: Standing, frozen: int, workspace: Workspace, read_back: Collection[int] = ()
+    conversation: Conversation, standing: Standing, frozen: int, workspace: Workspace, read_back: Quoted
 ) -> tuple[Conversation, int]:
     """The conversation without the withheld text, and how many history items lead up to the last reply to it.
 

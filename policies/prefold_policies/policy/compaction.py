@@ -33,28 +33,45 @@ class LedgerWeights(Section):
     document: float = Field(1.0, ge=0, description="Attached and marked documents.")
 
 
+class ToolKinds(Section):
+    """Names of your own tools, by what they do; `*` matches. The tools of the common agents are known already."""
+
+    read: tuple[NamePattern, ...] = Field((), description="Shows a file, which can be read again.")
+    search: tuple[NamePattern, ...] = Field((), description="Finds or lists what can be found again.")
+    edit: tuple[NamePattern, ...] = Field((), description="Changes a file.")
+    shell: tuple[NamePattern, ...] = Field((), description="Runs a command, whose last outcome is kept.")
+    todo: tuple[NamePattern, ...] = Field((), description="Writes the to-do list; the newest is kept whole.")
+    plan: tuple[NamePattern, ...] = Field((), description="Presents a plan; the newest is kept whole, with its answer.")
+    question: tuple[NamePattern, ...] = Field((), description="Asks the user, whose answer is kept whole.")
+    instructions: tuple[NamePattern, ...] = Field((), description="Loads instructions, which are kept whole.")
+    delegate: tuple[NamePattern, ...] = Field((), description="Returns another agent's report.")
+    quiet: tuple[NamePattern, ...] = Field((), description="Leaves nothing worth keeping.")
+    other: tuple[NamePattern, ...] = Field((), description="Is none of these, whatever its name suggests.")
+
+
 class LedgerSettings(Section):
     share: float = Field(
         0.42, gt=0, le=0.9, description="The ledger's usual share of what the budget leaves after the pinned head."
     )
     usual_tokens: int = Field(
-        5400,
+        12_500,
         gt=0,
-        description="Where `share` would give more, the ledger keeps to this size, or 8% of the room.",
+        description="Where `share` would give more, the ledger keeps to this size, or a tenth of the room.",
     )
     max_share: float = Field(
-        0.8, gt=0, le=0.9, description="The share that the ledger may grow to when explicit constraints need it."
+        0.72, gt=0, le=0.9, description="The share that the ledger may grow to when what people said needs it."
     )
     excerpt_share: float = Field(
-        0.35,
+        0.25,
         ge=0,
         le=0.9,
-        description="For pieces of code and output lines that do not fit whole. A small ledger takes more; 0 is none.",
+        description="The most that lines of files that were only read may take of the ledger; 0 is none.",
     )
     threshold: float = Field(
-        0.05, gt=0, description="A fact that scores less is left out. A name that the assistant used scores about 1."
+        0.1, gt=0, description="An entry that scores less is left out. A finding that is all new scores about 1."
     )
     weights: LedgerWeights = LedgerWeights()
+    tools: ToolKinds = ToolKinds()
     constraint_cues: tuple[re.Pattern[str], ...] = Field(
         (), description="Regular expressions: a user's sentence that matches one is a constraint."
     )

@@ -2,22 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from enum import StrEnum
 from itertools import islice
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from prefold_policies.compact.ledger.cues import Cue, cues_in
-from prefold_policies.compact.ledger.entries import Claim, Clause, Entry, Heading
-from prefold_policies.compact.ledger.passages import QUOTED, Voice, passages
-from prefold_policies.compact.ledger.reading import reading_of
-from prefold_policies.compact.ledger.terms import names_in, words_in
+from prefold_policies.compact.ledger.entries import Clause, Heading
+from prefold_policies.compact.ledger.passages import QUOTED, Voice
+from prefold_policies.compact.ledger.reading import readings_of
+from prefold_policies.compact.ledger.terms import terms_in
 from prefold_policies.compact.ledger.values import values_in
-from prefold_policies.compact.ledger.verify import verified
+from prefold_policies.compact.ledger.verify import Unfounded
 from prefold_policies.prompt.conversation import History, source_id
 from prefold_policies.proposals.findings import Findings, Pointer, ProposedSummary
+from prefold_policies.proposals.locating import located
 from prefold_policies.proposals.question import MAX_ENTRIES, EntryType
 from prefold_policies.workspace import Workspace
 
@@ -40,7 +41,7 @@ _WEIGHTY = (
 ) | (Cue.PENDING | Cue.PROPOSAL | Cue.CONDITION)
 # The words that a summary may add to those of its sources.
 _NARRATION = frozenset(
-    words_in(
+    terms_in(
         "user assistant asked said told talked discussed mentioned described explained chatted replied conversation "
         "用户 助手 询问 提到 谈到 讨论 描述 解释 聊天 回答 对话"
     )
@@ -96,11 +97,11 @@ def judge(text: str, history: History, batch: range, workspace: Workspace) -> Ve
     except (msgspec.DecodeError, RecursionError):
         raise BadAnswer from None
     checker, outcomes = _Checker(history, batch, workspace), Counter[str]()
-    pointers: dict[tuple[int, int], Pointer] = {}
+    pointers: dict[Pointer, Pointer] = {}
     for raw in answer.entries[:MAX_ENTRIES]:
         try:
             for pointer in checker.entry(raw):
-                pointers.setdefault((pointer.position, pointer.clause), pointer)
+                pointers.setdefault(replace(pointer, heading=Heading.FACT), pointer)
             outcomes["accepted"] += 1
         except _Refused as fault:
             outcomes[str(fault)] += 1
@@ -115,7 +116,7 @@ def judge(text: str, history: History, batch: range, workspace: Workspace) -> Ve
 
 class _Checker:
     def __init__(self, history: History, batch: range, workspace: Workspace) -> None:
-        self._items, self._workspace = history.items, workspace
+        self._history, self._workspace = history, workspace
         self._positions = {source_id(position): position for position in batch}
 
     def entry(self, raw: msgspec.Raw) -> list[Pointer]:
@@ -125,16 +126,23 @@ class _Checker:
         except msgspec.DecodeError:
             raise _Refused(Fault.MALFORMED) from None
         position, heading = self._position(proposed.source), _HEADINGS[proposed.type]
-        touched = list(islice(self._touched(position, proposed.quote), MAX_CLAUSES_IN_A_QUOTE))
-        if not touched:
+        touched = (
+            located(proposed.quote, self._history.items[position]) if len(proposed.quote) <= MAX_QUOTE_CHARS else ()
+        )
+        pointers = [Pointer(position, *place, heading) for place in islice(touched, MAX_CLAUSES_IN_A_QUOTE)]
+        if not pointers:
             raise _Refused(Fault.NOT_IN_SOURCE)
-        for _, clause in touched:
-            entitled = verified([Entry(position, clause, heading, Claim.PROPOSED)], self._items, {position})
-            if not (entitled and _may_say(clause.origin.voice, proposed.type)):
+        for pointer in pointers:
+            try:
+                clause = pointer.clause(self._history, self._workspace)
+            except Unfounded:
+                raise _Refused(Fault.WRONG_SPEAKER) from None
+            if not _may_say(clause.origin.voice, proposed.type):
                 raise _Refused(Fault.WRONG_SPEAKER)
-            if heading in (Heading.CONCLUSION, Heading.PROGRESS, Heading.REJECTED) and clause.cues & _TENTATIVE:
+            claims_a_result = heading in (Heading.CONCLUSION, Heading.PROGRESS, Heading.REJECTED)
+            if claims_a_result and clause.origin.voice not in QUOTED and cues_in(clause.text) & _TENTATIVE:
                 raise _Refused(Fault.UNCONFIRMED)
-        return [Pointer(position, index, heading) for index, _ in touched]
+        return pointers
 
     def summary(self, proposed: _ProposedSummary) -> ProposedSummary:
         """Every name and word of substance must come from a light clause of the user's or the assistant's."""
@@ -147,11 +155,10 @@ class _Checker:
             raise _Refused(Fault.TOO_WEIGHTY)
         known: set[str] = set(_NARRATION)
         for position in positions:
-            spoken = [c for c in self._clauses(position) if c.origin.voice in (Voice.USER, Voice.ASSISTANT)]
-            if not spoken:
+            if not (spoken := self._spoken(position)):
                 raise _Refused(Fault.WRONG_SPEAKER)
-            known.update(term for c in spoken if _is_light(c.text, c.cues) for term in (*c.names, *c.words))
-        terms = (*names_in(text), *words_in(text))
+            known.update(term for clause in spoken if _is_light(clause.text, clause.cues) for term in clause.terms)
+        terms = terms_in(text)
         if not (terms and known.issuperset(terms)):
             raise _Refused(Fault.NOT_IN_SOURCE)
         return ProposedSummary(tuple(positions), text)
@@ -161,23 +168,10 @@ class _Checker:
             raise _Refused(Fault.NO_SUCH_SOURCE)
         return self._positions[source]
 
-    def _clauses(self, position: int) -> tuple[Clause, ...]:
-        return reading_of(self._items[position], self._workspace).clauses
-
-    def _touched(self, position: int, quote: str) -> Iterator[tuple[int, Clause]]:
-        """Only white space may differ from the source, so its numbers, dates and names all match."""
-        if not quote.strip() or len(quote) > MAX_QUOTE_CHARS:
-            return
-        spelled = "".join(quote.split())
-        for origin, text in passages(self._items[position]):
-            if (start := "".join(text.split()).find(spelled)) < 0:
-                continue
-            visible = (at for at, character in enumerate(text) if not character.isspace())
-            span = list(islice(visible, start, start + len(spelled)))
-            for index, clause in enumerate(self._clauses(position)):
-                if clause.origin == origin and clause.start <= span[-1] and span[0] < clause.start + len(clause.text):
-                    yield index, clause
-            return
+    def _spoken(self, position: int) -> list[Clause]:
+        start = self._history.settled.rfind(1, 0, position + 1)
+        clauses = readings_of(self._history, start, position + 1, self._workspace)[-1].clauses
+        return [clause for clause in clauses if clause.origin.voice in (Voice.USER, Voice.ASSISTANT)]
 
 
 def _may_say(voice: Voice, type: EntryType) -> bool:

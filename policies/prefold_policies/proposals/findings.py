@@ -6,11 +6,16 @@ from itertools import chain, zip_longest
 from msgspec import Struct
 
 from prefold_policies.compact.ledger import WrittenLedger, write_ledger
-from prefold_policies.compact.ledger.entries import Claim, Entry, Heading
+from prefold_policies.compact.ledger.entries import WHOLE_PASSAGE, Clause, Heading
+from prefold_policies.compact.ledger.fields import fields_of
+from prefold_policies.compact.ledger.passages import passages
 from prefold_policies.compact.ledger.quoting import escaped
-from prefold_policies.compact.ledger.reading import reading_of
-from prefold_policies.prompt.conversation import source_id
+from prefold_policies.compact.ledger.source import Source
+from prefold_policies.compact.ledger.spans import Span
+from prefold_policies.compact.ledger.verify import verify
+from prefold_policies.prompt.conversation import History, source_id
 from prefold_policies.shaping.plan import Plan
+from prefold_policies.shaping.reading_back import hint_of
 from prefold_policies.shaping.render import fold_key, ledger_for
 from prefold_policies.workspace import Workspace
 
@@ -18,11 +23,24 @@ _ORDER = (Heading.CONSTRAINT, Heading.OPEN, Heading.REJECTED, Heading.CONCLUSION
 
 
 class Pointer(Struct, frozen=True, array_like=True, gc=False):
-    """A clause that the model chose. It holds none of the model's words, so the ledger can only quote the source."""
+    """A sentence or a line that the model chose. It holds no words of the model's, so only the source is quoted."""
 
     position: int
-    clause: int  # its index in the item's reading
+    passage: int
+    field: int
+    span: Span
     heading: Heading
+
+    def clause(self, history: History, workspace: Workspace) -> Clause:
+        """Raises Unfounded if its speaker cannot say such a thing."""
+        found = passages(history.items[self.position])
+        source = Source([], *found[self.passage], workspace)
+        if self.field != WHOLE_PASSAGE:
+            field = fields_of(source.text)[self.field]
+            source = source.of_field(field, field.key)
+        source.add(self.span, 0, heading=self.heading)
+        verify(source.clauses, found)
+        return source.clauses[0]
 
 
 class ProposedSummary(Struct, frozen=True, array_like=True, gc=False):
@@ -57,9 +75,9 @@ def ledger_with(findings: Findings, plan: Plan, workspace: Workspace) -> Written
     if not (findings and plan.fold and plan.fold.allowance):
         return ledger_for(plan, workspace)
     return workspace.memoised(
-        ("assisted ledger", findings, *fold_key(plan, workspace)),
+        ("assisted ledger", findings, hint_of(plan), *fold_key(plan, workspace)),
         lambda: _written(findings, plan, workspace),
-        lambda ledger: 12 * len(ledger.text),
+        lambda ledger: ledger.bytes_held,
         of_fold=True,
     )
 
@@ -68,14 +86,18 @@ def _written(findings: Findings, plan: Plan, workspace: Workspace) -> WrittenLed
     assert plan.room and plan.fold
     fold, room, folded = plan.fold, plan.room, plan.folded
     leaving = frozenset(folded)
-    proposed = [
-        Entry(pointer.position, clause, pointer.heading, Claim.PROPOSED)
-        for pointer in findings.pointers
-        if pointer.position in leaving
-        for clause in reading_of(plan.history.items[pointer.position], workspace).clauses[pointer.clause :][:1]
-    ]
+    pointers = [pointer for pointer in findings.pointers if pointer.position in leaving]
+    proposed = [(pointer.position, pointer.clause(plan.history, workspace)) for pointer in pointers]
     summaries = [summary.line for summary in findings.summaries if leaving.issuperset(summary.positions)]
     spare = room.spare - min(room.spare, max(0, fold.tokens - room.limit))  # a fold that did not fit needs it more
     return write_ledger(
-        plan.history, folded, fold.trigger, fold.allowance, workspace, proposed, spare=spare, summaries=summaries
+        plan.history,
+        folded,
+        fold.trigger,
+        fold.allowance,
+        workspace,
+        proposed,
+        spare=spare,
+        summaries=summaries,
+        hint=hint_of(plan),
     )

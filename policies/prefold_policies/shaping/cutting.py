@@ -10,7 +10,7 @@ from prefold_policies.workspace import Workspace
 if TYPE_CHECKING:
     from prefold_policies.shaping.plan import Plan
 
-PINNED_USER_MESSAGES = 3  # agents send their environment and rules as user messages ahead of the task
+MAX_OPENING_ITEMS = 64
 MAX_GREETING_ITEMS = 8
 TAIL_FRAME = 24  # tokens around the tail
 TAIL_STEP = 64
@@ -28,7 +28,7 @@ def find_cut(plan: "Plan", has_block: bool, workspace: Workspace) -> None:
     folds_early = settings.extraction.model and plan.bound and not conversation.traits.drops_stale_reasoning
     if outside + history.tokens() - plan.excused + tail <= limit * settings.fold.trigger and not folds_early:
         return
-    start = _pinned(history, plan.frozen)
+    start = _pinned(history, plan.frozen, limit - outside)
     head = outside + history.tokens(0, start) - plan.excused
     if head + tail >= limit:  # no fold can meet the budget, but one may still be needed to fit the window
         limit = budget.window_share or 0
@@ -80,18 +80,25 @@ def _excused(plan: "Plan", left: int) -> int:
     return frozen if frozen - ignored > left // 2 else ignored
 
 
-def _pinned(history: History, frozen: int) -> int:
-    """How many items belong to the head: what is frozen, or else all up to the first task."""
+def _pinned(history: History, frozen: int, left: int) -> int:
+    """How many items belong to the head: what is frozen, or else the opening."""
     items, end = history.items, frozen
     if not frozen and history.user_turns and _opens_conversation(history, history.user_turns[0]):
-        end = history.user_turns[0] + 1
-        for position in history.user_turns[1:PINNED_USER_MESSAGES]:
-            if all(item.role is Role.SYSTEM for item in items[end:position]):
-                end = position + 1
+        end = _end_of_opening(history, history.user_turns[0] + 1, left)
     # A compaction item may be the start of a reply, or be followed by the settings that go with it.
     while end < len(items) and (
         not history.settled[end] or (frozen and _follows_compaction(items[end - 1], items[end]))
     ):
+        end += 1
+    return end
+
+
+def _end_of_opening(history: History, first: int, left: int) -> int:
+    """All that precedes the assistant's first turn, as far as it fits in half of what the `first` items leave."""
+    end, most = first, (left + history.tokens(0, first)) // 2
+    while end < min(len(history.items), MAX_OPENING_ITEMS) and history.role(end) in (Role.USER, Role.SYSTEM):
+        if history.tokens(0, end + 1) > most:
+            break
         end += 1
     return end
 

@@ -12,6 +12,7 @@ from prefold_policies.proposals.findings import Findings, ledger_with, merged
 from prefold_policies.proposals.question import answer_schema, batches, question
 from prefold_policies.shaping.render import render_prompt
 from tests.support.extraction import NO_PLAIN_FACTS
+from tests.support.ledgers import statements
 from tests.support.shaping import Shaping
 from tests.support.wire import assistant, prose, request, results, user
 
@@ -131,8 +132,9 @@ def test_no_findings_displace_a_rule_entry_or_pass_the_budget(folded, data):
     types = st.sampled_from(["constraint", "conclusion", "open_question", "rejected", "fact"])
     entries = [(f"m{at + 1}", data.draw(types), items[at].text[: data.draw(st.integers(1, 200))]) for at in positions]
     ledger = folded.ledger(merged(folded.judge(entry, batch=range(len(items))).findings for entry in entries))
-    assert {(e.position, e.clause) for e in alone.entries} <= {(e.position, e.clause) for e in ledger.entries}
-    assert all(entry.clause.text in items[entry.position].text for entry in ledger.entries)
+    before, after = ({(each.source_ids[0], each.text) for each in statements(one)} for one in (alone, ledger))
+    assert before <= after
+    assert all(text in items[int(source[1:]) - 1].text for source, text in after)
     assert render_prompt(folded.plan, ledger, folded.workspace).layout.total <= 1200
 
 

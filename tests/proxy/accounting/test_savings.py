@@ -84,7 +84,7 @@ def test_a_server_that_caches_short_prompts_gives_the_client_that_discount_too(p
 
 def test_the_write_after_a_fold_shows_as_a_loss(start_proxy, upstream):
     proxy, upstream.reply = start_proxy(budget=6000), CachingProvider()
-    records = [ask(proxy, turns, "messages", **MARKS) for turns in growing(agent_run(8, words=800))]
+    records = [ask(proxy, turns, "messages", **MARKS) for turns in growing(agent_run(16, words=400))]
     fold = next(record for record in records if record["prefix_break"])
     assert fold["usage"]["input"] < fold["direct_usage"]["input"]
     assert fold["cost"]["usd"] > fold["cost"]["direct_usd"]

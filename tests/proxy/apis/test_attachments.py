@@ -88,7 +88,7 @@ def test_text_between_two_tags_is_no_constraint_of_the_users(start_proxy, upstre
     proxy = start_proxy(budget=2500, defaults={"audit": {"store_text": True}})
     reply = proxy.post(CHAT, request("chat", [*turns, user("Well?")]))
     record = proxy.admin("GET", f"/prefold/requests/{reply.headers['Prefold-Request-Id']}").json()
-    assert record["ledger"]["constraints"] == []
+    assert [each for each in record["ledger"]["constraints"] if each["source_id"] == "m3"] == []
 
 
 @pytest.mark.parametrize("api", Api)

@@ -1,10 +1,13 @@
 """The ledger as a typed value, for the audit routes and for anything else that reads it by program."""
 
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, Literal
 
-from msgspec.structs import asdict
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 from pydantic import BaseModel, ConfigDict, Field
 
 from prefold_policies.compact.ledger.cues import Cue
@@ -13,21 +16,20 @@ from prefold_policies.compact.ledger.passages import Voice
 from prefold_policies.compact.ledger.reconcile import subject_of
 from prefold_policies.compact.ledger.render import Range
 from prefold_policies.compact.ledger.values import values_in
-from prefold_policies.prompt.conversation import Digest, source_id
+from prefold_policies.prompt.conversation import Digest, DocumentRef, source_id
 
-GENERATOR_VERSION = "rules-1"  # raise it with any change to what is extracted or how it is written
+GENERATOR_VERSION = "rules-2"  # raise it with any change to what is extracted or how it is written
 
 _KINDS = {
     Cue.BAN: "ban",
     Cue.BOUND: "limit",
     Cue.FLOOR: "minimum",
     Cue.PERMIT: "authorisation",
-    Cue.YES: "authorisation",
-    Cue.NO: "refusal",
     Cue.RULE: "rule",
     Cue.IDENTITY: "identity",
     Cue.PREFERENCE: "preference",
 }
+_VERDICTS = {Status.CONFIRMED: "authorisation", Status.REFUSED: "refusal"}
 
 
 class _Model(BaseModel):
@@ -46,6 +48,7 @@ class Statement(_Model):
     text: str = Field(description="A verbatim span of the first source.")
     source_ids: tuple[str, ...] = Field(min_length=1, description="Its source, then those that it is read with.")
     speaker: Voice
+    name: str | None = Field(None, description="The speaker's, where the message gives one.")
     tool: str | None = None
     document: str | None = None
     document_version: str | None = None
@@ -93,53 +96,98 @@ class Ledger(_Model):
     generator_version: str = GENERATOR_VERSION
 
 
-def ledger_of(
-    entries: Sequence[Entry],
-    omitted: Sequence[Range],
-    tools: Mapping[tuple[int, int], str | None],
-    digest: Digest,
-    summaries: Sequence[str],
-) -> Ledger:
-    fields: dict[str, Any] = {heading.value: [] for heading in Heading}
-    conflicts: dict[Conflict, None] = {}
-    for entry in entries:
-        statement = _statement(entry, tools.get((entry.position, entry.clause.origin.part)))
-        fields[entry.heading].append(
-            _constraint(entry, statement) if entry.heading is Heading.CONSTRAINT else statement
-        )
-        for position, clause in entry.clashes:
-            (one, earlier), (other, later) = sorted([(entry.position, entry.clause.text), (position, clause.text)])
-            conflicts[Conflict(texts=(earlier, later), source_ids=(source_id(one), source_id(other)))] = None
-    fields["summaries"] = [Summary(text=line, source_ids=line.partition(" (")[0].split(", ")) for line in summaries]
-    sections = tuple(OmittedSection(first=source_id(first), last=source_id(last)) for first, last in omitted)
-    return Ledger(**fields, conflicts=tuple(conflicts), omitted_sections=sections, input_version=digest.hex())
+class _Row(Struct, array_like=True, gc=False):
+    heading: Heading
+    text: str
+    positions: list[int]  # its own, then those that it is read with
+    voice: Voice
+    name: str
+    tool: str
+    document: DocumentRef | None
+    outdated: bool
+    status: Status
+    cues: int
+    superseded_by: int | None
+    differs_from: tuple[int, str] | None
 
 
-def _statement(entry: Entry, tool: str | None) -> Statement:
-    clause, origin = entry.clause, entry.clause.origin
-    positions = [entry.position, *([entry.context.position] if entry.context else [])]
-    return Statement(
-        text=clause.text,
-        source_ids=tuple(map(source_id, dict.fromkeys(positions))),
-        speaker=origin.voice,
-        tool=tool,
-        document=origin.document.id if origin.document else None,
-        document_version=origin.document.version if origin.document else None,
-        outdated=origin.outdated,
-        status=entry.status,
-        values=tuple(
-            TypedValue(**asdict(value)) for value in (values_in(clause.text) if clause.words else clause.values)
-        ),
+class _Record(Struct, array_like=True, gc=False):
+    rows: list[_Row]
+    omitted: Sequence[Range]
+    summaries: Sequence[str]
+
+
+def packed(entries: Sequence[Entry], omitted: Sequence[Range], summaries: Sequence[str]) -> bytes:
+    """All that `unpacked` needs, in a few kilobytes."""
+    rows = []
+    for entry in sorted(entries, key=lambda entry: (entry.position, entry.index)):
+        rows.append(_row(entry))
+        if entry.heading is Heading.GOAL and entry.clause.heading is Heading.CONSTRAINT:  # it outlasts the request
+            rows.append(replace(rows[-1], heading=Heading.CONSTRAINT, differs_from=None))
+    return zlib.compress(msgspec.msgpack.encode(_Record(rows, omitted, summaries)), level=1)
+
+
+def _row(entry: Entry) -> _Row:
+    clause, origin, other = entry.clause, entry.clause.origin, entry.differs_from
+    read_with = [needed.position for needed in entry.needs if needed.position < entry.position]
+    return _Row(
+        entry.heading,
+        clause.text,
+        [entry.position, *read_with],
+        origin.voice,
+        origin.name,
+        entry.tool,
+        origin.document,
+        origin.outdated,
+        entry.status,
+        clause.cues,
+        entry.superseded_by,
+        (other.position, other.clause.text) if other else None,
     )
 
 
-def _constraint(entry: Entry, statement: Statement) -> Constraint:
-    kind = next((name for cue, name in _KINDS.items() if entry.clause.cues & cue), "request")
-    replaced = entry.status in (Status.SUPERSEDED, Status.AMENDED)
+def unpacked(data: bytes, digest: Digest) -> Ledger:
+    record = msgspec.msgpack.decode(zlib.decompress(data), type=_Record)
+    fields: dict[str, Any] = {heading.value: [] for heading in Heading}
+    conflicts = []
+    for row in record.rows:
+        statement = _statement(row)
+        fields[row.heading].append(_constraint(row, statement) if row.heading is Heading.CONSTRAINT else statement)
+        if row.differs_from:
+            sources = (source_id(row.differs_from[0]), statement.source_ids[0])
+            conflicts.append(Conflict(texts=(row.differs_from[1], row.text), source_ids=sources))
+    return Ledger(
+        **fields,
+        conflicts=tuple(conflicts),
+        summaries=tuple(
+            Summary(text=line, source_ids=line.partition(" (")[0].split(", ")) for line in record.summaries
+        ),
+        omitted_sections=tuple(OmittedSection(first=source_id(a), last=source_id(b)) for a, b in record.omitted),
+        input_version=digest.hex(),
+    )
+
+
+def _statement(row: _Row) -> Statement:
+    return Statement(
+        text=row.text,
+        source_ids=tuple(map(source_id, dict.fromkeys(row.positions))),
+        speaker=row.voice,
+        name=row.name or None,
+        tool=row.tool or None,
+        document=row.document.id if row.document else None,
+        document_version=row.document.version if row.document else None,
+        outdated=row.outdated,
+        status=row.status,
+        values=tuple(TypedValue(**asdict(value)) for value in values_in(row.text)),
+    )
+
+
+def _constraint(row: _Row, statement: Statement) -> Constraint:
+    kind = _VERDICTS.get(row.status) or next((name for cue, name in _KINDS.items() if row.cues & cue), "request")
     return Constraint(
         **dict(statement),
-        key=f"{kind}:{' '.join(subject_of(entry.clause)[:4])}",
+        key=f"{kind}:{' '.join(subject_of(row.text, values_in(row.text))[:4])}",
         value=statement.values[0].span if statement.values else statement.text,
         source_id=statement.source_ids[0],
-        superseded_by=source_id(entry.settled_at) if replaced and entry.settled_at is not None else None,
+        superseded_by=None if row.superseded_by is None else source_id(row.superseded_by),
     )

@@ -41,11 +41,8 @@ class Cue(IntEnum):
     QUESTION = 1 << 22
     QUALIFIER = 1 << 23
     ANAPHOR = 1 << 24
-    RECOLLECTION = 1 << 25
-    SELF = 1 << 26
-    EVENT = 1 << 27
-    REMARK = 1 << 28
-    PAUSE = 1 << 29
+    PAUSE = 1 << 25
+    CODE = 1 << 26  # it lies in a fence
 
 
 class ValueWords(Struct, frozen=True, forbid_unknown_fields=True):
@@ -58,7 +55,9 @@ class ValueWords(Struct, frozen=True, forbid_unknown_fields=True):
 class Language(Struct, frozen=True, forbid_unknown_fields=True):
     cues: dict[str, tuple[str, ...]]
     stop_words: str = ""
-    unspaced: str = ""  # for a script written without spaces: its characters, as in a regular expression's class
+    unspaced: bool = False  # its script has no spaces between words
+    answers: dict[str, tuple[str, ...]] = {}
+    changes: tuple[str, ...] = ()  # regular expressions, with groups named subject and value
     suffixes: tuple[str, ...] = ()
     abbreviations: tuple[str, ...] = ()
     values: ValueWords = ValueWords()
@@ -103,13 +102,13 @@ LANGUAGES = tuple(
     for file in sorted(files(__package__).joinpath("languages").iterdir(), key=lambda file: file.name)
     if file.name.endswith(".toml")
 )
-UNSPACED = "".join(language.unspaced for language in LANGUAGES)
+_CHANGES = [re.compile(form, re.IGNORECASE) for language in LANGUAGES for form in language.changes]
 
 
 @cache
 def _books(*, unspaced: bool) -> tuple[Phrasebook, ...]:
     """Compiled at the first fold, since it would slow every start."""
-    return tuple(Phrasebook(language) for language in LANGUAGES if bool(language.unspaced) == unspaced)
+    return tuple(Phrasebook(language) for language in LANGUAGES if language.unspaced == unspaced)
 
 
 def cues_in(sentence: str) -> int:
@@ -118,3 +117,15 @@ def cues_in(sentence: str) -> int:
     for book in _books(unspaced=False) + (() if lowered.isascii() else _books(unspaced=True)):
         found |= book.cues_in(lowered)
     return found
+
+
+def is_only(answer: str, message: str) -> bool:
+    """Whether `message` says "yes", or "no", and nothing else."""
+    said = message.lower().strip(" .!。！").replace(",", "").replace("，", "")
+    return any(said in language.answers.get(answer, ()) for language in LANGUAGES)
+
+
+def stated_change(message: str) -> tuple[str, str] | None:
+    """The subject and the new value, if all that `message` does is to change one."""
+    found = next(filter(None, (form.fullmatch(message.rstrip(".!。！")) for form in _CHANGES)), None)
+    return (found["subject"] or "", found["value"]) if found else None

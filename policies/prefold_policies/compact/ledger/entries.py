@@ -1,11 +1,13 @@
-"""The ledger's working forms: a clause, as read from one item alone, and an entry, which places it in a history."""
+"""The ledger's working forms: a clause, as read from one item, and an entry, which places it in a history."""
 
-from enum import IntEnum, StrEnum
+from enum import IntEnum, StrEnum, auto
 
 from msgspec import Struct
 
 from prefold_policies.compact.ledger.passages import Origin
-from prefold_policies.compact.ledger.values import Value
+from prefold_policies.compact.ledger.quoting import GAP
+
+WHOLE_PASSAGE = -1
 
 
 class Heading(StrEnum):
@@ -23,59 +25,75 @@ class Heading(StrEnum):
 class Claim(IntEnum):
     """The order in which entries get their room."""
 
-    BINDING = 0  # the goal, and constraints put in so many words
-    FIRST = 1
-    SECOND = 2
+    BINDING = 0  # the request in progress, and rules put in so many words
+    TYPED = 1  # whatever else a person said
+    STATE = 2  # where the work stands
     SCORED = 3
-    PROPOSED = 4  # not found by the rules, so it gets only what they leave
+    EXCERPT = 4  # of a file, which can be read again
 
 
 class Status(StrEnum):
+    """Never more than is certain: `active` also stands for "not known"."""
+
     ACTIVE = "active"
     SUPERSEDED = "superseded"
     AMENDED = "amended"  # one value was superseded, and the rest of the clause holds
     UNCONFIRMED = "unconfirmed"
     CONFIRMED = "confirmed"
     REFUSED = "refused"
-    DONE = "done"
 
 
-class Form(IntEnum):
-    SENTENCE = 0
-    LINE = 1  # of code or of a tool's output
-    EXCERPT = 2  # a piece of such a line
+class Place(StrEnum):
+    """Where a clause is written: among the turns, or under a file."""
+
+    TURN = auto()
+    CHANGED = auto()  # the path of a file
+    OPENED = auto()
+    WROTE = auto()  # some of its text
+    REMOVED = auto()
+    READ = auto()
 
 
 class Clause(Struct, frozen=True, gc=False):
+    """A sentence, a value, or a few whole lines."""
+
     text: str
     origin: Origin
-    start: int  # in its passage
+    field: int  # which value of a JSON passage it comes from
+    start: int  # in that value, or in the passage
     tokens: int
-    names: tuple[str, ...] = ()
-    words: tuple[str, ...] = ()
-    cues: int = 0
-    heading: Heading = Heading.FACT
+    terms: tuple[str, ...]
+    worth: float  # how likely its kind is to be needed; about 1 for the likeliest
     claim: Claim = Claim.SCORED
-    values: tuple[Value, ...] = ()  # only where they may be compared: in constraints
+    heading: Heading = Heading.FACT
+    cues: int = 0
     lead_in: int = -1  # the item's clause that this one is not understood without
-    form: Form = Form.SENTENCE
+    joint: str = GAP  # what lies between it and the clause before
+    is_last: bool = False
+    key: str = ""  # what to call it: an argument's name, or a to-do's status
+    place: Place = Place.TURN
+    file: str = ""
+    is_prose: bool = False
 
 
-class Entry(Struct, eq=False, gc=False):
-    """Reconciling fills this in. `context` always points to an earlier entry, so there are no cycles to collect."""
+class Entry(Struct, eq=False):
+    """A clause in its history. The steps of a fold fill this in."""
 
     position: int
+    index: int  # among its item's clauses
     clause: Clause
     heading: Heading
     claim: Claim
+    worth: float
+    needs: "tuple[Entry, ...]" = ()  # quoted whenever this one is
+    tool: str = ""
+    call: tuple[int, int] | None = None  # for a result: the position and passage of the call that it is written after
+    is_stale: bool = False  # something later has taken its place
+    answered: bool = False  # a question to which a person replied
     status: Status = Status.ACTIVE
-    context: "Entry | None" = None  # quoted whenever this one is
-    settled_at: int | None = None  # the position that gave it its status
-    changed: str = ""  # the value that was superseded
-    replaces: int | None = None
-    clashes: "tuple[tuple[int, Clause], ...]" = ()
+    superseded_by: int | None = None
+    differs_from: "Entry | None" = None
+    note: str = ""
 
 
-def line_key(entry: Entry) -> tuple[int, int]:
-    """Entries with the same key can share a line of the rendering, and lines are in the order of their keys."""
-    return entry.position, entry.clause.origin.passage
+Turns = list[list[Entry]]  # by position

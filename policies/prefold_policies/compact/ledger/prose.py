@@ -1,67 +1,116 @@
-"""Reads prose by the sentence, and sorts it into constraints, conclusions, evidence and the rest."""
+"""Reads prose by the sentence: what a person typed, what the assistant said, and what documents set out."""
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
+from msgspec import Struct
+
+from prefold_policies.compact.failures import is_failure
 from prefold_policies.compact.ledger.cues import Cue, cues_in
-from prefold_policies.compact.ledger.entries import Claim, Clause, Heading
-from prefold_policies.compact.ledger.passages import AUTHORITIES, QUOTED, Origin, Voice
-from prefold_policies.compact.ledger.sentences import MAX_SENTENCE_CHARS, sentences
-from prefold_policies.compact.ledger.terms import names_in, words_in
-from prefold_policies.compact.ledger.values import Value, values_in
-from prefold_policies.workspace import Workspace
+from prefold_policies.compact.ledger.entries import Claim, Heading
+from prefold_policies.compact.ledger.passages import QUOTED, Voice
+from prefold_policies.compact.ledger.scorer import Author, features, likelihood
+from prefold_policies.compact.ledger.source import Source
+from prefold_policies.compact.ledger.spans import MAX_SENTENCE_CHARS, Span, blocks, fenced, sentences
+from prefold_policies.compact.ledger.terms import names_in, terms_in, words_in
 
-PASTED_FROM_CHARS = 4000  # in a longer message, a figure or a name alone does not make a sentence a constraint
+MAY_HOLD_PASTE_CHARS = 1200  # in a longer message, code and logs were pasted
+PASTED_PROSE_CHARS = 4000  # and in one this long, so was the prose, but for its first and last sentences
+TYPED_AROUND_PASTE = 3
+MAX_CODE_BLOCKS = 8
+LIKELY = 0.5
+LONG_WINDED = 30  # after so many sentences, the next is worth half
 
-LIMITS = Cue.BOUND | Cue.FLOOR
+# Worths: how likely each kind is to be needed.
+TERMS_OF_A_DOCUMENT = 2.0
+TERMS_IN_A_RESULT = 1.0
+PASTED_FAILURE = 0.6
+CODE = 0.3
+PASTED_LINE = 0.12
+
 STANDING = Cue.BAN | Cue.RULE | Cue.PERMIT
-PERSONAL = Cue.IDENTITY | Cue.PREFERENCE | Cue.REPLACEMENT
+LIMITS = Cue.BOUND | Cue.FLOOR
 _NEEDS_ITS_SUBJECT = Cue.REJECTION | Cue.BAN | Cue.CONDITION | Cue.PENDING
-_WORTH_KEEPING_BARE = STANDING | Cue.YES | Cue.NO | Cue.DONE | Cue.PROPOSAL | Cue.REJECTION | Cue.REPLACEMENT
-_BULLET = re.compile(r"(?:[-*•]|\d\d?[.)、])\s*\S")
+_BULLET = re.compile(r"(?:[-*•|]|\d\d?[.)、])\s*\S")
+_NAMES_ITS_SPEAKER = re.compile(r"\[[^\]\n]{1,30}\]:?\s|<\w{1,30}>\s|[A-Z][\w.]{0,20}(?: [A-Z]\w{0,20})?: |\w{1,8}：")
+_FIGURE = re.compile(r"\d")
+_NOT_OF_PROSE = re.compile(r"[^\w\s,.'’，。]|[\d_]|  ")
 
-Sorted = tuple[Heading, Claim]
-_PLAIN_FACT = (Heading.FACT, Claim.SCORED)
+
+class Statement(Struct, frozen=True, gc=False):
+    span: Span
+    text: str
+    cues: int
+    is_code: bool = False
 
 
-def read_prose(clauses: list[Clause], block: str, offset: int, origin: Origin, size: int, workspace: Workspace) -> None:
-    """Append the clauses of `block`, which lies at `offset` in a passage of `size` characters."""
-    lead_in = -1
-    for start, text, cues in _statements(block):
-        names, words = names_in(text), words_in(text)
-        opens_list = text.endswith((":", "："))
-        if not (names or words or opens_list or cues & _WORTH_KEEPING_BARE):
+def read_typed(source: Source) -> None:
+    """A person's words, or the system's. All have first claim, but for a paste."""
+    size, own_cues = source.end - source.start, source.workspace.settings.ledger.constraint_cues
+    found, leads = list(statements(source.text, source.start, source.end)), _LeadIns(source)
+    pasted = [size > MAY_HOLD_PASTE_CHARS and (each.is_code or not is_prose(each.text)) for each in found]
+    is_long = sum(len(each.text) for each, paste in zip(found, pasted, strict=True) if not paste) > PASTED_PROSE_CHARS
+    for at, statement in enumerate(found):
+        span, text, cues = statement.span, statement.text, statement.cues
+        at_edge = at < TYPED_AROUND_PASTE or at >= len(found) - TYPED_AROUND_PASTE
+        if pasted[at] and not at_edge and not cues & STANDING:
+            source.add(span, PASTED_FAILURE if is_failure(text) else PASTED_LINE)
             continue
-        if lead_in >= 0 and not opens_list and (lead_in == len(clauses) - 1 or _BULLET.match(text)):
-            cues |= clauses[lead_in].cues & (STANDING | Cue.REJECTION | Cue.CONCLUSION | Cue.FINAL)
+        lead_in = leads.of(statement)
+        cues |= source.clauses[lead_in].cues & STANDING if lead_in >= 0 and _BULLET.match(text) else 0
+        worth, terms = _scored(Author.PERSON, text, cues)
+        stated = cues & STANDING or (cues & LIMITS and _FIGURE.search(text))
+        if source.origin.voice is Voice.SYSTEM or any(cue.search(text) for cue in own_cues):
+            claim, heading, worth = Claim.TYPED if is_long else Claim.BINDING, Heading.CONSTRAINT, 1.0
+        elif stated and not cues & Cue.QUESTION:
+            claim, heading = Claim.TYPED if is_long or worth < LIKELY else Claim.BINDING, Heading.CONSTRAINT
+            worth = max(worth, LIKELY)
         else:
-            lead_in = -1
-        values: tuple[Value, ...] = ()
-        if origin.voice in AUTHORITIES:
-            values = values_in(text)
-            names = tuple(dict.fromkeys([*names, *(value.span for value in values)]))
-            if any(cue.search(text) for cue in workspace.settings.ledger.constraint_cues):
-                cues = (cues | Cue.RULE) & ~Cue.QUESTION
-            heading, claim = _instruction(origin.voice, cues, values, bool(names), size > PASTED_FROM_CHARS)
-        elif origin.voice in QUOTED:
-            heading, claim = _quotation(origin.voice, cues, text)
-        else:
-            heading, claim = _PLAIN_FACT if opens_list else _finding(origin.voice, cues)
-        # Most of what others say is never chosen, so an estimate will do where one is reliable.
-        estimated = origin.voice not in AUTHORITIES and text.isascii()
-        tokens = len(text) // 5 + len(names) + 1 if estimated else workspace.tokenizer.count(text)
-        clauses.append(
-            Clause(text, origin, offset + start, tokens, names, words, cues, heading, claim, values, lead_in)
+            claim = Claim.SCORED if is_long and not at_edge else Claim.TYPED
+            heading = _heading_of_typed(cues, worth)
+        leads.note(statement, source.add(span, worth, claim, heading, cues=cues, lead_in=lead_in, terms=terms))
+
+
+def read_prose(source: Source, worth: float = 1.0, most: int | None = None) -> None:
+    """Anybody else's. `most` bounds the number of sentences."""
+    leads, is_quoted, code_blocks = _LeadIns(source), source.origin.voice in QUOTED, 0
+    for at, statement in enumerate(islice(statements(source.text, source.start, source.end), most)):
+        span, text, cues = statement.span, statement.text, statement.cues
+        lead_in = leads.of(statement)
+        if statement.is_code:
+            if (code_blocks := code_blocks + 1) <= MAX_CODE_BLOCKS:
+                source.add(span, worth * CODE, cues=Cue.CODE, lead_in=lead_in)
+            continue
+        likely, terms = _scored(Author.ASSISTANT, text, cues)
+        if is_quoted and cues & (STANDING | LIMITS | Cue.CONDITION):
+            likely = TERMS_OF_A_DOCUMENT if source.origin.voice is Voice.DOCUMENT else TERMS_IN_A_RESULT
+        heading = Heading.FACT if is_quoted else _heading_of_finding(source.origin.voice, cues)
+        index = source.add(
+            span, worth * likely / (1 + at / LONG_WINDED), heading=heading, cues=cues, lead_in=lead_in, terms=terms
         )
-        if opens_list:
-            lead_in = len(clauses) - 1
+        leads.note(statement, index)
 
 
-def _statements(block: str) -> Iterator[tuple[int, str, int]]:
-    """Sentences with their cues. One that gives the condition, the reason or the fate of the last is joined to it."""
-    start = end = cues = 0
-    for next_start, sentence in sentences(block):
-        next_end, next_cues = next_start + len(sentence), cues_in(sentence)
+def is_prose(text: str) -> bool:
+    """Judged by its start: code, logs and data are thick with signs and figures."""
+    sample = text[:400]
+    return 5 * len(_NOT_OF_PROSE.findall(sample)) < len(sample.encode(errors="replace"))  # 字 is worth three letters
+
+
+def statements(text: str, start: int, end: int) -> Iterator[Statement]:
+    for stretch_start, stretch_end, is_code in fenced(text, start, end):
+        if is_code:
+            yield from (Statement((a, b), text[a:b], 0, True) for a, b in blocks(text, stretch_start, stretch_end))
+        else:
+            yield from _joined_sentences(text, stretch_start, stretch_end)
+
+
+def _joined_sentences(text: str, start: int, stop: int) -> Iterator[Statement]:
+    """A sentence that gives the condition, the reason or the fate of the last is joined to it."""
+    end = cues = 0
+    for next_start, next_end in sentences(text, start, stop):
+        next_cues = cues_in(text[next_start:next_end])
         leans = next_cues & Cue.QUALIFIER or (
             next_cues & Cue.ANAPHOR and (next_cues & _NEEDS_ITS_SUBJECT or cues & Cue.REJECTION)
         )
@@ -71,45 +120,60 @@ def _statements(block: str) -> Iterator[tuple[int, str, int]]:
             end, cues = next_end, cues | next_cues
             continue
         if end:
-            yield start, block[start:end], cues
+            yield Statement((start, end), text[start:end], cues)
         start, end, cues = next_start, next_end, next_cues
     if end:
-        yield start, block[start:end], cues
+        yield Statement((start, end), text[start:end], cues)
 
 
-def _instruction(voice: Voice, cues: int, values: tuple[Value, ...], named: bool, pasted: bool) -> Sorted:
-    explicit = cues & STANDING or (values and cues & (LIMITS | Cue.CHANGE))
-    if voice is Voice.SYSTEM or (explicit and not cues & Cue.QUESTION):
-        return Heading.CONSTRAINT, Claim.FIRST if pasted else Claim.BINDING
+def _scored(author: Author, text: str, cues: int) -> tuple[float, tuple[str, ...]]:
+    words = words_in(text)
+    terms = terms_in(text, words)
+    return likelihood(author, features(text, words, len(terms), cues)), terms + names_in(text)
+
+
+class _LeadIns:
+    """An item of a list leans on the words that open the list, and a sentence on the name that opens its line."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._list = self._line = -1
+        self._line_end = 0
+
+    def of(self, statement: Statement) -> int:
+        if self._line >= 0 and statement.span[0] < self._line_end:
+            return self._line
+        follows = self._list == len(self._source.clauses) - 1
+        return self._list if follows or statement.is_code or _BULLET.match(statement.text) else -1
+
+    def note(self, statement: Statement, index: int) -> None:
+        text, (start, end) = statement.text, statement.span
+        if start >= self._line_end:
+            line_end = self._source.text.find("\n", end)
+            self._line_end = self._source.end if line_end < 0 else line_end
+            is_item = bool(_BULLET.match(text))
+            named = self._source.origin.voice is Voice.USER and _NAMES_ITS_SPEAKER.match(text)
+            self._line = index if named or (is_item and self._source.origin.voice is not Voice.USER) else -1
+            self._list = self._list if is_item else -1
+        if text.endswith((":", "：", ":**")) or text.startswith("#"):
+            self._list = index
+
+
+def _heading_of_typed(cues: int, worth: float) -> Heading:
     if cues & Cue.PENDING:
-        return Heading.OPEN, Claim.FIRST
+        return Heading.OPEN
     if cues & Cue.REJECTION:
-        return Heading.REJECTED, Claim.SECOND
-    measured = any(value.dimension != "number" for value in values)
-    casual = measured or (named and cues & (Cue.REQUEST | Cue.CONDITION | Cue.CHANGE))
-    if explicit or cues & PERSONAL or (casual and not pasted):
-        return Heading.CONSTRAINT, Claim.FIRST
-    if cues & Cue.FINAL:
-        return Heading.CONCLUSION, Claim.SECOND
-    wanted = cues & Cue.REQUEST or (named and not cues & Cue.REMARK)
-    return (Heading.FACT, Claim.FIRST) if wanted and not pasted else _PLAIN_FACT
+        return Heading.REJECTED
+    return Heading.CONSTRAINT if worth >= LIKELY else Heading.FACT
 
 
-def _finding(voice: Voice, cues: int) -> Sorted:
+def _heading_of_finding(voice: Voice, cues: int) -> Heading:
     if cues & Cue.PENDING:
-        return Heading.OPEN, Claim.SECOND
-    if cues & (Cue.QUESTION | Cue.HEDGE | Cue.PAUSE | Cue.PROPOSAL):
-        return _PLAIN_FACT
-    if cues & Cue.REJECTION and not cues & Cue.PLAN:
-        return Heading.REJECTED, Claim.SECOND
-    if cues & (Cue.FINAL | Cue.CONCLUSION | Cue.BAN) and not cues & Cue.PLAN:
-        return Heading.CONCLUSION, Claim.SECOND
-    if cues & Cue.DONE and not cues & Cue.PLAN and voice is Voice.ASSISTANT:
-        return Heading.PROGRESS, Claim.SCORED
-    return _PLAIN_FACT
-
-
-def _quotation(voice: Voice, cues: int, text: str) -> Sorted:
-    """The terms that a document or a tool sets out are evidence to keep, but never a constraint."""
-    sets_terms = cues & (STANDING | Cue.CONDITION) or any(value.dimension != "number" for value in values_in(text))
-    return (Heading.FACT, Claim.SECOND) if sets_terms and voice is not Voice.CALL else _PLAIN_FACT
+        return Heading.OPEN
+    if cues & (Cue.QUESTION | Cue.HEDGE | Cue.PAUSE | Cue.PROPOSAL | Cue.PLAN):
+        return Heading.FACT
+    if cues & Cue.REJECTION:
+        return Heading.REJECTED
+    if cues & (Cue.FINAL | Cue.CONCLUSION):
+        return Heading.CONCLUSION
+    return Heading.PROGRESS if cues & Cue.DONE and voice is Voice.ASSISTANT else Heading.FACT

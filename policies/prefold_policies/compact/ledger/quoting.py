@@ -1,16 +1,15 @@
-"""Writes clauses as attributed lines that their own text can neither forge nor end."""
+"""Writes quotations as attributed lines that their own text can neither forge nor end."""
 
 import re
-from collections.abc import Iterable, Mapping
 
-from prefold_policies.compact.ledger.entries import Clause, Form
 from prefold_policies.compact.ledger.passages import QUOTED, Origin, Voice
-from prefold_policies.prompt.conversation import Item, source_id
+from prefold_policies.prompt.conversation import source_id
 
 GAP = " … "
 MAX_LABEL_CHARS = 80
 
 _MARKER = re.compile(r"(?:<|\\u003c)(?=\\{0,4}/?prefold-)", re.IGNORECASE)
+_OURS = re.compile(r"\W*m\d+\b")
 _UNFIT_FOR_LABEL = re.compile(r"[^\w./@#-]")
 
 
@@ -27,17 +26,10 @@ def unmarked(text: str) -> str:
     return _MARKER.sub("&lt;", text)
 
 
-def line(position: int, item: Item, clauses: Iterable[Clause], tools: Mapping[str, str], note: str = "") -> str:
-    """`clauses` come from one passage, in order."""
-    pieces, end = [], None
-    for clause in clauses:
-        if end is not None:
-            follows = clause.form is Form.SENTENCE and clause.start - end <= 1
-            pieces.append(" " if follows else GAP)
-        pieces.append(clause.text)
-        origin, end = clause.origin, clause.start + len(clause.text)
-    text = escaped("".join(pieces))
-    return attributed(position, origin, tool_of(origin, item, tools) or "", text, note)
+def indented(text: str) -> str:
+    """With its line breaks, where no line can pass for one of the ledger's own."""
+    first, *rest = [line.rstrip() for line in defused(text).splitlines() if line.strip()] or [""]
+    return first.lstrip() + "".join([f" {line.strip()}" if _OURS.match(line) else f"\n {line}" for line in rest])
 
 
 def attributed(position: int, origin: Origin, tool: str, text: str, note: str = "") -> str:
@@ -56,8 +48,3 @@ def speaker(origin: Origin, tool: str) -> str:
 
 def as_label(word: str) -> str:
     return _UNFIT_FOR_LABEL.sub("_", word[:MAX_LABEL_CHARS])
-
-
-def tool_of(origin: Origin, item: Item, tools: Mapping[str, str]) -> str | None:
-    part = item.parts[origin.part]
-    return part.tool or tools.get(part.ref)

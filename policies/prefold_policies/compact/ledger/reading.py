@@ -1,82 +1,126 @@
-"""What one item offers the ledger. It is worked out once, and does not depend on the item's place."""
+"""What each item offers the ledger. An item is read once, and only a few kilobytes of it are kept."""
+
+import re
+from collections import defaultdict, deque
+from functools import partial
 
 from msgspec import Struct
 
+from prefold_policies.compact.ledger.calls import Call, read_call
+from prefold_policies.compact.ledger.clients import Purpose
 from prefold_policies.compact.ledger.entries import Claim, Clause
-from prefold_policies.compact.ledger.output import read_code, read_output
-from prefold_policies.compact.ledger.passages import Voice, passages
-from prefold_policies.compact.ledger.prose import read_prose
-from prefold_policies.compact.ledger.sentences import blocks
-from prefold_policies.policy.compaction import LedgerSettings
-from prefold_policies.prompt.conversation import Item
+from prefold_policies.compact.ledger.passages import AUTHORITIES, Voice, passages
+from prefold_policies.compact.ledger.prose import read_prose, read_typed
+from prefold_policies.compact.ledger.results import (
+    ANSWER,
+    Outcome,
+    read_document,
+    read_instructions,
+    read_report,
+    read_result,
+)
+from prefold_policies.compact.ledger.sizing import Demand, demand_of
+from prefold_policies.compact.ledger.source import Source
+from prefold_policies.compact.ledger.verify import verify
+from prefold_policies.prompt.conversation import History, Item, Kind, Part, Role
 from prefold_policies.workspace import Workspace
 
-LINE_TOKENS = 6  # a source id and a speaker
-FRAME_TOKENS = 115  # the header, and the list of what was left out
-LEAST_SHARE = 0.08  # of a large room
-FIRST_SHARE = 0.72  # with more, folds come too often to pay; only binding entries are worth that
-SPARE_SHARE = 0.2  # for conclusions and evidence, beside first-claim entries that outgrow the usual share
+REMINDER, ENVIRONMENT = 0.4, 0.4  # worths
+MAX_NOTICE_BLOCKS = 4
+SMALLEST_MEDIA_TOKENS = 80  # less is a name, or some other detail of the message
+CLAUSE_BYTES, TERM_BYTES, READING_BYTES = 260, 8, 700
 
+_RELAYS_THE_USER = re.compile(r"\s*The user (?:sent|has sent) (?:a new|the following) message")
 
-class Demand(Struct, frozen=True, gc=False):
-    """The tokens that entries want. Each figure includes the one before it."""
-
-    binding: int = 0
-    first: int = 0
-    total: int = 0
-
-    def __add__(self, other: "Demand") -> "Demand":
-        return Demand(self.binding + other.binding, self.first + other.first, self.total + other.total)
+_Waiting = defaultdict[str, deque[Call]]  # by call id, which in Gemini is only the tool's name
 
 
 class Reading(Struct, frozen=True, gc=False):
+    role: Role
     clauses: tuple[Clause, ...]
-    names: tuple[str, ...]
-    words: tuple[str, ...]
-    passed: tuple[str, ...]  # the names in its tool calls
+    calls: tuple[tuple[str, Call], ...]  # each with its id
+    outcomes: tuple[Outcome, ...]
     demand: Demand
+    has_attachment: bool
+
+    @property
+    def typed_tokens(self) -> int:
+        return sum([clause.tokens for clause in self.clauses if clause.origin.voice is Voice.USER])
+
+    @property
+    def asks(self) -> bool:
+        """A person says more in it than "go on"."""
+        spoken = [clause for clause in self.clauses if clause.origin.voice is Voice.USER]
+        return any(clause.terms for clause in spoken) or (self.role is Role.USER and self.has_attachment)
 
 
-def reading_of(item: Item, workspace: Workspace) -> Reading:
-    key = ("reading", item.digest, workspace.settings.ledger.fingerprint)
-    return workspace.memoised(key, lambda: _read(item, workspace), _bytes_held)
+def readings_of(history: History, start: int, end: int, workspace: Workspace) -> list[Reading]:
+    """Of the items from `start`, where no call may be waiting, to `end`."""
+    readings, settings = [], workspace.settings.ledger.fingerprint
+    calls: list[tuple[str, Call]] = []
+    for position in range(start, end):
+        if history.settled[position]:
+            calls = []
+        read = partial(_read, history, position, calls, workspace)
+        reading = workspace.memoised(("reading", history.chain[position + 1], settings), read, _bytes_held)
+        calls += reading.calls
+        readings.append(reading)
+    return readings
 
 
-def demand_of(item: Item, workspace: Workspace) -> Demand:
-    return reading_of(item, workspace).demand
+def _read(history: History, position: int, calls: list[tuple[str, Call]], workspace: Workspace) -> Reading:
+    item = history.items[position]
+    found, clauses, made, outcomes = passages(item), list[Clause](), [], []
+    causes = _causes(item, calls)
+    for origin, text in found:
+        source, part = Source(clauses, origin, text, workspace), item.parts[origin.part]
+        if origin.voice is Voice.CALL:
+            made.append((part.ref, read_call(source, position, part.tool)))
+        elif origin.voice is Voice.TOOL:
+            outcomes.append(read_result(source, causes.get(origin.part), failed=part.failed))
+        elif origin.voice in AUTHORITIES:
+            read_typed(source)
+        elif origin.voice is Voice.CLIENT:
+            _read_from_client(source, in_result=part.kind is Kind.RESULT)
+        elif origin.voice is Voice.DOCUMENT:
+            read_document(source)
+        else:
+            read_prose(source)
+    verify(clauses, found)
+    attached = any(origin.voice is Voice.DOCUMENT for origin, _ in found) or any(map(_is_media, item.parts))
+    return Reading(item.role, tuple(clauses), tuple(made), tuple(outcomes), demand_of(clauses), attached)
 
 
-def allowance_for(demand: Demand, room: int, settings: LedgerSettings) -> int:
-    """The tokens to set aside for a ledger, out of the `room` that it shares with the recent turns."""
-    usual = min(settings.share * room, max(settings.usual_tokens, LEAST_SHARE * room))
-    for_first = min(FRAME_TOKENS + demand.first + min(SPARE_SHARE * room, usual), FIRST_SHARE * room)
-    for_binding = FRAME_TOKENS + demand.binding * 1.1 if demand.binding else 0
-    wanted = min(max(usual, for_first, for_binding), FRAME_TOKENS + demand.total * 1.2)
-    return max(0, int(min(wanted, max(settings.max_share, settings.share) * room)))
+def _is_media(part: Part) -> bool:
+    return part.kind is Kind.OPAQUE and part.tokens >= SMALLEST_MEDIA_TOKENS
 
 
-def _read(item: Item, workspace: Workspace) -> Reading:
-    clauses: list[Clause] = []
-    for origin, text in passages(item):
-        if origin.voice in (Voice.CALL, Voice.TOOL):
-            read_output(clauses, text, origin, workspace)
-            continue
-        for offset, block, fenced in blocks(text):
-            if fenced:
-                read_code(clauses, block, offset, origin)
-            else:
-                read_prose(clauses, block, offset, origin, len(text), workspace)
-    names = dict.fromkeys([name for clause in clauses for name in clause.names])
-    words = dict.fromkeys([word for clause in clauses for word in clause.words])
-    passed = dict.fromkeys([name for clause in clauses if clause.origin.voice is Voice.CALL for name in clause.names])
-    wants = [_wanted(clauses, claim) for claim in (Claim.BINDING, Claim.FIRST, Claim.SCORED)]
-    return Reading(tuple(clauses), tuple(names), tuple(words), tuple(passed), Demand(*wants))
+def _causes(item: Item, calls: list[tuple[str, Call]]) -> dict[int, Call]:
+    """The call that each part answers. Calls that share an id are answered in their order."""
+    waiting: _Waiting = defaultdict(deque)
+    for ref, call in calls if item.closes else ():
+        waiting[ref].append(call)
+    return {
+        index: queue.popleft() if len(queue) > 1 else queue[0]
+        for index, part in enumerate(item.parts)
+        if part.kind is Kind.RESULT and (queue := waiting.get(part.ref))
+    }
 
 
-def _wanted(clauses: list[Clause], claim: Claim) -> int:
-    tokens = sum([clause.tokens + 1 for clause in clauses if clause.claim <= claim])
-    return tokens + LINE_TOKENS if tokens else 0
+def _read_from_client(source: Source, *, in_result: bool) -> None:
+    match source.origin.purpose:
+        case Purpose.INSTRUCTIONS:
+            read_instructions(source)
+        case Purpose.REPORT:
+            read_report(source)
+        case Purpose.ENVIRONMENT:
+            source.add_blocks(source.blocks(), ENVIRONMENT, MAX_NOTICE_BLOCKS)
+        case Purpose.REMINDER if _RELAYS_THE_USER.match(source.text):
+            source.add_whole(ANSWER, Claim.TYPED)
+        case Purpose.REMINDER if not in_result:
+            source.add_blocks(source.blocks(), REMINDER, MAX_NOTICE_BLOCKS)
 
 
 def _bytes_held(reading: Reading) -> int:
-    return 400 + 300 * len(reading.clauses) + 20 * reading.demand.total
+    clauses = sum([CLAUSE_BYTES + len(clause.text) + TERM_BYTES * len(clause.terms) for clause in reading.clauses])
+    return READING_BYTES * (1 + len(reading.calls)) + clauses

@@ -1,125 +1,100 @@
-"""Finds the constraints that a later one supersedes, and those that clash.
+"""Finds the limits that a later one replaces, and the statements that differ.
 
-A wrong mark would release the model from a rule, and a missing one only leaves two quotations in their order.
-So every test here is strict.
+A wrong mark would release the model from a rule, and a missing one only leaves two quotations in their order. So a
+message counts as a change only if all of it has one of a few plain forms.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Iterable
+import re
+from collections import Counter, defaultdict
 
-from msgspec import Struct
-
-from prefold_policies.compact.ledger.cues import Cue
-from prefold_policies.compact.ledger.entries import Claim, Clause, Entry, Heading, Status
+from prefold_policies.compact.ledger.cues import Cue, cues_in, stated_change
+from prefold_policies.compact.ledger.entries import Claim, Entry, Heading, Status, Turns
 from prefold_policies.compact.ledger.passages import Voice
-from prefold_policies.compact.ledger.prose import LIMITS, STANDING
-from prefold_policies.compact.ledger.terms import words_in
-from prefold_policies.compact.ledger.values import Value
+from prefold_policies.compact.ledger.terms import terms_in
+from prefold_policies.compact.ledger.values import Value, values_in
 
-RIVALS = 8  # the earlier constraints compared for each word, which keeps the work linear
-NEARBY = 6  # "make it 800" can only mean something said within so many messages
+MAX_CHANGE_CHARS = 120
+NEARBY = 200  # messages; further back, the same words may well be about something else
 
-_CHANGES = Cue.CHANGE | Cue.REPLACEMENT
-
-
-class _Stated(Struct, frozen=True, gc=False):
-    entry: Entry
-    subject: frozenset[str]
-    names: frozenset[str]
+_FIGURE = re.compile(r"\d[\d,.]*")
+_SECOND_THOUGHT = re.compile(r",\s|[;，；]|\b(?:and|but)\b")
+_POINTS_AT_SOMETHING = re.compile(
+    r"\b(?:it|its|that|this|these|those|them|they|here|there)\b|[这那它此该]", re.IGNORECASE
+)
+_POLARITY = re.compile(r"^(?:always|never)\b|^(?:一定要|不要)", re.IGNORECASE)
 
 
-def subject_of(clause: Clause) -> tuple[str, ...]:
-    """What a constraint is about: its words, less those that state its values."""
-    stating = words_in(" ".join([value.span for value in clause.values])) if clause.values else ()
-    return tuple([word for word in clause.words if word not in stating])
+def reconcile(turns: Turns) -> None:
+    rules: defaultdict[tuple[str, str], list[Entry]] = defaultdict(list)  # by speaker and form
+    for position, turn in enumerate(turns):
+        said = [entry for entry in turn if entry.clause.origin.voice is Voice.USER]
+        if len(said) == 1 and len(said[0].clause.text) <= MAX_CHANGE_CHARS:
+            _mark_superseded(said[0], turns, position)
+        for entry in said:
+            clause = entry.clause
+            if clause.heading is Heading.CONSTRAINT and not (entry.needs or _POINTS_AT_SOMETHING.search(clause.text)):
+                rules[clause.origin.name, _FIGURE.sub("0", _POLARITY.sub("", clause.text)).lower()].append(entry)
+    for alike in rules.values():
+        _mark_difference(alike)
 
 
-def reconcile(entries: Iterable[Entry]) -> None:
-    by_word: defaultdict[str, deque[_Stated]] = defaultdict(lambda: deque(maxlen=RIVALS))
-    latest: deque[_Stated] = deque(maxlen=RIVALS)
-    for entry in entries:
-        if entry.heading is not Heading.CONSTRAINT or entry.status is not Status.ACTIVE:
-            continue
-        if entry.clause.cues & (Cue.HEDGE | Cue.PENDING) and not entry.clause.cues & STANDING:
-            entry.status = Status.UNCONFIRMED
-            continue
-        subject = subject_of(entry.clause)
-        names = [name for name in entry.clause.names if not any(name in value.span for value in entry.clause.values)]
-        new = _Stated(entry, frozenset(subject), frozenset(names))
-        if (entry.claim is Claim.BINDING or entry.clause.cues & _CHANGES) and not entry.clause.cues & Cue.HEDGE:
-            rivals = {old.entry: old for word in subject for old in by_word[word]} | {old.entry: old for old in latest}
-            _confront(new, sorted(rivals.values(), key=lambda old: (-old.entry.position, -old.entry.clause.start)))
-        for word in subject:
-            by_word[word].append(new)
-        latest.append(new)
+def subject_of(text: str, values: tuple[Value, ...]) -> tuple[str, ...]:
+    """What a constraint is about: its terms, less those that state its values."""
+    for value in values:
+        text = text.replace(value.span, " ")
+    return terms_in(text)
 
 
-def _confront(new: _Stated, rivals: list[_Stated]) -> None:
-    superseded: _Stated | None = None
-    for old in rivals:
-        if old.entry.status is Status.SUPERSEDED or old.entry.position == new.entry.position:
-            continue
-        outranked = old.entry.clause.origin.voice is Voice.SYSTEM and new.entry.clause.origin.voice is Voice.USER
-        if (
-            new.entry.clause.cues & _CHANGES
-            and _changes(old, new)
-            and (not superseded or superseded.subject == old.subject)
-        ):
-            superseded = old
-            (_mark_clash if outranked else _mark_superseded)(old.entry, new.entry)
-        elif not new.entry.clashes and _clashes(old, new):
-            _mark_clash(old.entry, new.entry)
+def _mark_superseded(new: Entry, turns: Turns, position: int) -> None:
+    """The old value is the last of its kind that anybody named, and the same person gave it for the same subject."""
+    if not (change := stated_change(new.clause.text)):
+        return
+    subject, named = terms_in(change[0]), values_in(change[1])
+    if len(named) != 1 or named[0].span != change[1] or cues_in(change[0]) & ~(Cue.BOUND | Cue.FLOOR):
+        return
+    for at in range(position - 1, max(-1, position - (NEARBY if subject else 3)), -1):
+        spoken = [entry for entry in turns[at] if entry.clause.origin.voice is Voice.USER or not subject]
+        if rivals := [entry for entry in spoken if _names_one_like(entry, named[0])]:
+            old = rivals[0]
+            if (
+                len(rivals) == 1
+                and old.clause.origin.name == new.clause.origin.name
+                and _only_sets(old, subject, named[0])
+            ):
+                old.status, old.superseded_by, old.heading = Status.SUPERSEDED, position, Heading.CONSTRAINT
+                new.claim, new.worth = Claim.BINDING, 1.0
+                old.needs += (new,)
+                new.needs += () if subject else (old,)
+            return
 
 
-def _changes(old: _Stated, new: _Stated) -> bool:
-    was, now = old.entry.clause, new.entry.clause
-    shared, fewest = len(old.subject & new.subject), min(len(old.subject), len(new.subject))
-    same_subject = 2 * shared > fewest and (old.names <= new.names or new.names <= old.names)
-    if now.cues & Cue.CONDITION and not was.cues & Cue.CONDITION:
-        return False  # an exception leaves the rule standing
-    if shared == 1 and old.entry.claim is not Claim.BINDING and new.entry.position - old.entry.position > NEARBY:
-        return False  # one word in common with a passing request of long ago is chance
-    if value := _differing(was, now):
-        quoted = any(other.reading == value.reading for other in now.values)
-        nearby = not new.subject and new.entry.position - old.entry.position <= NEARBY
-        return same_subject or nearby or (quoted and shared > 0)
-    if was.cues & Cue.BAN:
-        return bool(now.cues & Cue.PERMIT) and old.subject <= new.subject and same_subject
-    replaces = now.cues & Cue.REPLACEMENT and not was.values and not was.cues & Cue.IDENTITY
-    return bool(replaces) and 2 * shared >= len(old.subject) > 0 and old.subject != new.subject
+def _names_one_like(entry: Entry, value: Value) -> bool:
+    return any(other.dimension == value.dimension for other in values_in(entry.clause.text))
 
 
-def _clashes(old: _Stated, new: _Stated) -> bool:
-    was, now = old.entry.clause, new.entry.clause
-    if not old.subject or (old.subject, old.names) != (new.subject, new.names) or (was.cues | now.cues) & Cue.REQUEST:
+def _only_sets(old: Entry, subject: tuple[str, ...], new_value: Value) -> bool:
+    """It gives the subject another value and says nothing else, so that nothing is left of it after the change."""
+    clause, values = old.clause, values_in(old.clause.text)
+    bans = clause.cues & Cue.BAN and not clause.cues & Cue.BOUND
+    if bans or clause.cues & (Cue.CONDITION | Cue.QUESTION) or _SECOND_THOUGHT.search(clause.text):
         return False
-    if _differing(was, now):
-        return bool(was.cues & (LIMITS | Cue.RULE))
-    return not was.values and not now.values and bool((was.cues ^ now.cues) & Cue.BAN)
+    same_subject = not subject or set(subject) == set(subject_of(clause.text, values))
+    is_other_value = len(values) == 1 and values[0].reading != new_value.reading
+    return clause.origin.voice is Voice.USER and same_subject and is_other_value
 
 
-def _differing(was: Clause, now: Clause) -> Value | None:
-    """The old value that a new one of the same kind stands against. A floor does not stand against a ceiling."""
-    if {was.cues & LIMITS, now.cues & LIMITS} == {Cue.BOUND, Cue.FLOOR}:
-        return None
-    readings = {value.reading for value in was.values}
-    fresh = {value.dimension for value in now.values if value.reading not in readings}
-    return next((value for value in was.values if value.dimension in fresh), None)
-
-
-def _mark_superseded(old: Entry, new: Entry) -> None:
-    value = _differing(old.clause, new.clause)
-    holds_more = value and (len(old.clause.values) > 1 or old.clause.cues & (Cue.BAN | Cue.CONDITION))
-    old.status, old.settled_at = Status.AMENDED if holds_more else Status.SUPERSEDED, new.position
-    old.changed = value.span if value and holds_more else ""
-    new.replaces, new.claim = old.position, min(new.claim, old.claim)
-    if not holds_more:
-        old.claim = max(old.claim, Claim.FIRST)
-    if not subject_of(new.clause):
-        new.context = old if subject_of(old.clause) else old.context  # the one that says what it is about
-
-
-def _mark_clash(old: Entry, new: Entry) -> None:
-    old.clashes += ((new.position, new.clause),)
-    new.clashes += ((old.position, old.clause),)
-    old.claim = new.claim = min(old.claim, new.claim)
+def _mark_difference(alike: list[Entry]) -> None:
+    """Rules in the same words, but for a figure or for "always" and "never". The last two are marked."""
+    *earlier, new = alike
+    if not earlier or (old := earlier[-1]).status is not Status.ACTIVE or old.position == new.position:
+        return
+    before, after = (Counter(_FIGURE.findall(each.clause.text)) for each in (old, new))
+    if before == after:
+        differs = old.clause.text.lower() != new.clause.text.lower()
+    else:  # a figure may also be part of a name, and then the two are about different things
+        differs = bool(new.clause.cues & (Cue.BOUND | Cue.FLOOR)) and before.total() == 1
+    if differs:
+        new.differs_from = old
+        new.needs += (old,)
+        for entry in earlier:
+            entry.needs += (new,)

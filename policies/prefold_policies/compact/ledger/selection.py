@@ -1,112 +1,131 @@
-"""Spends the allowance: by claim first, and within a claim on whatever adds the most for its tokens."""
+"""Spends the allowance: by claim first, and then on whatever adds the most for its tokens."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from heapq import heapify, heappop, heappush
 
-from prefold_policies.compact.ledger.entries import Claim, Entry, Form, Heading, line_key
-from prefold_policies.compact.ledger.excerpts import excerpts
-from prefold_policies.compact.ledger.passages import QUOTED
-from prefold_policies.compact.ledger.prose import LIMITS, PERSONAL, STANDING
-from prefold_policies.compact.ledger.reading import LINE_TOKENS
-from prefold_policies.compact.ledger.score import Scorer
-from prefold_policies.policy.compaction import LedgerSettings
+from prefold_policies.compact.ledger.entries import Claim, Entry, Heading, Place, Turns
+from prefold_policies.compact.ledger.novelty import Novelty
+from prefold_policies.compact.ledger.passages import QUOTED, Voice
+from prefold_policies.compact.ledger.sizing import LINE_TOKENS
+from prefold_policies.policy.compaction import LedgerSettings, LedgerWeights
 
-SECOND_SHARE = 0.12  # of what first claims leave; past it, second claims compete with the facts
-FEW_FINDINGS_TOKENS = 120
-ROOMY_TOKENS, TIGHT_TOKENS, TIGHT_EXCERPT_SHARE = 4400, 3400, 0.7
-NEARLY = 0.75  # an entry this close to the best will do, which saves most of the scoring
-NOTE_TOKENS = 6
+STATE_SHARE = 0.6  # of what a person's words leave
+# Where a person's words do not all fit, the state and the findings keep a share, and all compete for the last of it.
+CROWDED_STATE_SHARE, FINDINGS_SHARE, OPEN_SHARE = 0.3, 0.06, 0.06
+FEW_FINDINGS_TOKENS = 250  # their share of a small ledger is larger, up to a quarter
+
+OLDEST = 0.7  # the worth of the first turn's work, beside that of the last
+SCALE = 10  # so that a sentence that is likely to be needed, and all new, scores about 1
+NEARLY = 0.85  # an entry this close to the best will do, which saves most of the scoring
 MISFITS = 20  # so many entries too large for what is left end the search for one that is not
-
-_LASTING = STANDING | LIMITS | PERSONAL
-_NOTED = (Heading.OPEN, Heading.REJECTED)
+NOTE_TOKENS = 7
 
 
 class Selection:
-    def __init__(self, folded: Set[int], scorer: Scorer, room: int) -> None:
+    def __init__(self, turns: Turns, folded: Set[int], room: int, settings: LedgerSettings) -> None:
         self.chosen: dict[Entry, None] = {}  # in the order of choice, so the last is the first to give up
-        self._folded = folded
-        self._scorer = scorer
-        self._room = room
+        self._folded, self._room, self._settings = folded, room, settings
+        self._novelty = Novelty(turns, folded)
+        self._length = len(turns)
+        self._weights = _weights(settings.weights)
         self._lines: set[tuple[int, int]] = set()
+        self._excerpt_room = int(room * settings.excerpt_share)
 
-    def fill(self, goal: Iterable[Entry], entries: Iterable[Entry], settings: LedgerSettings) -> None:
-        for entry in goal:
-            self._take(*self._needs(entry))
-        by_claim: dict[Claim, list[Entry]] = {claim: [] for claim in Claim}
+    def fill(self, entries: Iterable[Entry]) -> None:
+        claims: dict[Claim, list[Entry]] = {claim: [] for claim in Claim}
         for entry in entries:
-            by_claim[entry.claim].append(entry)
-        self._spend(by_claim[Claim.BINDING], 0, 0)
-        self._spend([entry for entry in by_claim[Claim.FIRST] if not _in_passing(entry)], 0, 0)
-        passing = list(filter(_in_passing, by_claim[Claim.FIRST]))
-        self._spend(by_claim[Claim.SECOND], 0, self._kept_from_findings(passing))
-        self._spend(passing, 0, 0)
-        rest = by_claim[Claim.SECOND] + by_claim[Claim.SCORED]
-        line = Form.LINE
-        lines = [entry for entry in rest if entry.clause.form is line]
-        for_excerpts = self._excerpt_share(settings) * min(
-            self._room, sum([entry.clause.tokens for entry in lines]) / 2
-        )
-        self._spend(rest, settings.threshold, int(for_excerpts))
-        if settings.excerpt_share:
-            self._spend(excerpts(lines, self._scorer, self._room), settings.threshold, 0)
+            if entry.claim is Claim.BINDING or self._weights[entry.heading, entry.clause.origin.voice]:
+                claims[entry.claim].append(entry)
+        binding, typed, state, scored, excerpts = claims.values()
+        state.sort(key=lambda entry: (-entry.worth, -entry.position))
+        self._take_in_order([entry for entry in binding if entry.heading is Heading.GOAL], self._room // 2)
+        self._take_best(binding, self._room, 0)
+        room, threshold = self._room, self._settings.threshold
+        for_findings = int(max(room * FINDINGS_SHARE, min(room / 4, FEW_FINDINGS_TOKENS)))
+        if self._cost(self._missing(typed)) <= room * (1 - FINDINGS_SHARE):
+            self._take_in_order(typed, room)
+            self._take_in_order([entry for entry in scored if entry.answered], int(self._room * FINDINGS_SHARE))
+            self._take_in_order(state, int(self._room * STATE_SHARE))
+        else:
+            self._take_in_order(state, int(room * CROWDED_STATE_SHARE))
+            self._take_best(typed, int(self._room - for_findings - room * OPEN_SHARE), 0)
+            self._take_best(scored, for_findings, threshold)
+        self._take_best(typed + state + scored + excerpts, self._room, threshold)
+        self._take_in_order(state, self._room)
 
-    def _kept_from_findings(self, passing: list[Entry]) -> int:
-        """A few findings come before what the user merely mentioned, but none at the cost of a constraint."""
-        constraints = sum([self._needs(entry)[1] for entry in passing if entry.heading is Heading.CONSTRAINT])
-        return max(constraints, self._room - max(int(self._room * SECOND_SHARE), FEW_FINDINGS_TOKENS))
+    def _take_in_order(self, entries: Iterable[Entry], tokens: int) -> None:
+        floor = self._room - tokens
+        for entry in entries:
+            missing = self._missing([entry])
+            if (cost := self._cost(missing)) <= self._room - floor:
+                self._take(missing, cost)
 
-    def _excerpt_share(self, settings: LedgerSettings) -> float:
-        """The smaller the ledger, the fewer whole lines it can afford."""
-        tightness = min(1, max(0, (ROOMY_TOKENS - self._room) / (ROOMY_TOKENS - TIGHT_TOKENS)))
-        usual = settings.excerpt_share
-        return usual and usual + max(0, TIGHT_EXCERPT_SHARE - usual) * tightness
-
-    def _spend(self, entries: list[Entry], threshold: float, reserve: int) -> None:
-        """Worth only falls as entries are chosen, so one that still leads when scored again is the best."""
-        worths = enumerate(map(self._scorer.worth, entries))
-        queue = [(-worth / (entries[at].clause.tokens + 1), -at) for at, worth in worths if worth >= threshold]
+    def _take_best(self, entries: Sequence[Entry], tokens: int, threshold: float) -> None:
+        """A score only falls as entries are chosen, so one that still leads when scored again is the best."""
+        floor, chosen = self._room - tokens, self.chosen
+        queue = [
+            (-score, -at)
+            for at, entry in enumerate(entries)
+            if entry not in chosen and (score := self._gain(entry) / (entry.clause.tokens + 2)) >= threshold
+        ]
         heapify(queue)
         misfits = 0
-        while queue and self._room > reserve and misfits < MISFITS:
+        while queue and misfits < MISFITS:
             _, order = heappop(queue)
             entry = entries[-order]
-            worth = self._scorer.worth(entry)
-            if worth < threshold or entry in self.chosen or (not worth and entry.claim >= Claim.SECOND):
+            if entry in chosen or (entry.claim is Claim.EXCERPT and entry.clause.tokens > self._excerpt_room):
                 continue
-            missing, cost = self._needs(entry)
-            # The source id before an excerpt will serve its neighbours too.
-            rank = -worth / (entry.clause.tokens + 1 if entry.clause.form is Form.EXCERPT else cost)
-            if queue and rank > queue[0][0] * NEARLY:
-                heappush(queue, (rank, order))
-            elif cost <= self._room - reserve:
+            missing = self._missing([entry])
+            cost = self._cost(missing)
+            if (score := sum(map(self._gain, missing)) / cost) < threshold:
+                continue
+            if queue and score < -queue[0][0] * NEARLY:
+                heappush(queue, (-score, order))
+            elif cost <= self._room - floor:
                 self._take(missing, cost)
-            elif entry.claim >= Claim.SECOND:
-                misfits += 1
+                self._excerpt_room -= cost if entry.claim is Claim.EXCERPT else 0
+            else:
+                misfits += entry.claim is not Claim.BINDING
 
-    def _needs(self, entry: Entry | None) -> tuple[list[Entry], int]:
-        """The entry with whatever of its context is not chosen yet, and the tokens that they would take."""
-        missing, cost = [], 0
-        while entry and entry not in self.chosen and entry.position in self._folded:
-            missing.append(entry)
-            cost += entry.clause.tokens + 1
-            if entry.settled_at or entry.clashes or entry.replaces is not None or entry.heading in _NOTED:
+    def _gain(self, entry: Entry) -> float:
+        """What it tells that the prompt does not hold yet, by how likely its kind is to be needed."""
+        clause = entry.clause
+        gain = SCALE * self._novelty.of(clause) * entry.worth * self._weights[entry.heading, clause.origin.voice]
+        return gain if entry.claim <= Claim.TYPED else gain * (OLDEST + (1 - OLDEST) * entry.position / self._length)
+
+    def _missing(self, entries: Iterable[Entry]) -> list[Entry]:
+        """These and all that they need, less what the prompt has already."""
+        missing: dict[Entry, None] = {}
+        pending = list(entries)
+        while pending:
+            entry = pending.pop()
+            if entry not in missing and entry not in self.chosen and entry.position in self._folded:
+                missing[entry] = None
+                pending += entry.needs
+        return list(missing)
+
+    def _cost(self, entries: list[Entry]) -> int:
+        cost, lines = 0, set()
+        for entry in entries:
+            clause = entry.clause
+            cost += clause.tokens + (2 if clause.origin.voice in QUOTED else 0) + (3 if clause.key else 0)
+            if entry.note or entry.superseded_by or entry.differs_from:
                 cost += NOTE_TOKENS
-            if line_key(entry) not in self._lines:
-                cost += LINE_TOKENS - 2 if entry.clause.origin.voice not in QUOTED else LINE_TOKENS + 1
-            entry = entry.context
-        return missing, cost
+            line = (entry.position, clause.origin.passage)
+            if (line not in self._lines and line not in lines) or clause.place in (Place.CHANGED, Place.OPENED):
+                lines.add(line)
+                cost += LINE_TOKENS + (2 if clause.origin.name else 0)
+        return cost
 
     def _take(self, entries: list[Entry], cost: int) -> None:
         self._room -= cost
         for entry in reversed(entries):
             self.chosen[entry] = None
-            self._lines.add(line_key(entry))
-            self._scorer.keep(entry)
+            self._lines.add((entry.position, entry.clause.origin.passage))
+            self._novelty.note(entry.clause)
 
 
-def _in_passing(entry: Entry) -> bool:
-    """A request, a name or a figure with no cue of a lasting rule. "Send it to Ann" matters as much as "on Friday"."""
-    if entry.heading is Heading.CONSTRAINT:
-        return not (entry.clause.cues & _LASTING or entry.context or entry.replaces is not None)
-    return entry.heading is Heading.FACT
+def _weights(weights: LedgerWeights) -> dict[tuple[Heading, Voice], float]:
+    """The system is weighed as the user is, the client as a tool, and the goal as a constraint."""
+    by_name = weights.model_dump() | {"system": weights.user, "client": weights.tool, "goal": weights.constraints}
+    return {(heading, voice): by_name[heading] * by_name[voice] for heading in Heading for voice in Voice}

@@ -1,48 +1,72 @@
-"""What a stretch of text is about: its names, and the stems of its words."""
+"""What a stretch of text is about: its names, its numbers and the stems of its words."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 
-from prefold_policies.compact.ledger.cues import LANGUAGES, UNSPACED, any_of
+from prefold_policies.compact.ledger.cues import LANGUAGES, any_of
+
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Chinese characters
 
 _STOP_WORDS = frozenset(word for language in LANGUAGES for word in language.stop_words.split())
 _SUFFIX = re.compile(rf"(?<=\w{{3}}){any_of(suffix for language in LANGUAGES for suffix in language.suffixes)}$")
-_WORD = re.compile(rf"[^\W\d_{UNSPACED}]{{3,40}}")
-_UNSPACED_RUN = re.compile(rf"[{UNSPACED}]{{2,}}")
+_ASCII_WORD = re.compile(r"[a-z0-9_]+")
+_WORD = re.compile(rf"[^\W{UNSPACED}]+")
+_UNSPACED_RUN = re.compile(rf"[{UNSPACED}]+")
 _UNSPACED_STOP = re.compile(
     any_of(word for language in LANGUAGES if language.unspaced for word in language.stop_words.split())
 )
-
-# A path, an identifier or an id: more than a plain word, which may have a capital, and more than a small number.
-_IDENTIFIER = re.compile(
-    r"\b(?<!\\)(?=[\w./-]{4})(?!\d{1,4}\b(?![/-]\w)|_++\b|[a-z]\.[a-z]\.\W)"  # nor a rule of underscores, nor "e.g."
-    r"[A-Z]?+[a-z]*+(?:\w|[./-](?=\w))\w*+(?:[./-]{1,2}\w++)*+",
-    re.ASCII,
-)
-# In prose, numbers and capitalised words are names too, but not a lone word that opens a sentence or follows a comma.
-_FIGURE_OR_PROPER = re.compile(
-    r"\b\d++(?:[.,:/]\d++)*+|\b[A-Z][a-z]++(?: [A-Z][a-z]++)++|(?<=[^.!?:,\n] )[A-Z][A-Za-z]++\b", re.ASCII
-)
+# A path, a dotted name, or an identifier that is more than a plain word.
+_NAME = re.compile(r"\b[A-Za-z]?+[a-z]*+(?:[A-Z_\d]|[./-](?=\w))\w*+(?:[./-]\w++)*+", re.ASCII)
+MIN_NAME_CHARS, MAX_TERM_CHARS = 5, 48
 
 
-def identifiers_in(text: str) -> list[str]:
-    return _IDENTIFIER.findall(text)
+def words_in(text: str) -> list[str]:
+    """In lower case. Where words have no spaces between them, each pair of characters is one."""
+    lowered = text.lower()
+    return _ASCII_WORD.findall(lowered) if text.isascii() else _WORD.findall(lowered) + _pairs(lowered)
 
 
-def names_in(sentence: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(_IDENTIFIER.findall(sentence) + _FIGURE_OR_PROPER.findall(sentence)))
-
-
-def words_in(text: str) -> tuple[str, ...]:
-    """Stems, in order and once each. Where words have no spaces between them, each pair of characters is a word."""
-    words = [_stem(word) for word in _WORD.findall(text.lower()) if word not in _STOP_WORDS]
+def terms_in(text: str, words: Iterable[str] | None = None) -> tuple[str, ...]:
+    """In order and once each. `words` are those of `text`, if the caller has them."""
     if not text.isascii():
-        for run in _UNSPACED_RUN.findall(_UNSPACED_STOP.sub(" ", text)):
-            words += [run[at : at + 2] for at in range(len(run) - 1)]
-    return tuple(dict.fromkeys(words))
+        words = words_in(_UNSPACED_STOP.sub(" ", text))
+    terms = dict.fromkeys(map(_term, words_in(text) if words is None else words))
+    terms.pop("", None)
+    return tuple(terms)
 
 
-@lru_cache(maxsize=16_384)
-def _stem(word: str) -> str:
+def names_in(text: str) -> tuple[str, ...]:
+    """What code and output are about. They are marked, so that they are not taken for words."""
+    return tuple(dict.fromkeys(chain.from_iterable(map(_name, _NAME.findall(text)))))
+
+
+def is_name(term: str) -> bool:
+    return term[0] == "`"
+
+
+@lru_cache(maxsize=32_768)
+def _name(spelled: str) -> tuple[str, ...]:
+    """The whole, and its last member, by which others may refer to it."""
+    if len(spelled) < MIN_NAME_CHARS or spelled[0].isdigit():
+        return ()
+    last = spelled.rpartition("/" if "/" in spelled else ".")[2]
+    return (f"`{spelled}", f"`{last}") if last != spelled and _NAME.fullmatch(last) else (f"`{spelled}",)
+
+
+def _pairs(text: str) -> list[str]:
+    return [run[at : at + 2] for run in _UNSPACED_RUN.findall(text) for at in range(max(1, len(run) - 1))]
+
+
+@lru_cache(maxsize=32_768)
+def _term(word: str) -> str:
+    """Empty for a word that tells nothing. The cache also lets equal terms share one string."""
+    if word in _STOP_WORDS or len(word) > MAX_TERM_CHARS:
+        return ""
+    if not (word.isascii() and word.isalpha()):
+        return word if len(word) > 1 or word.isdigit() else ""
+    if len(word) < 3:
+        return ""
     stem = _SUFFIX.sub("", word)
     return stem[:-1] if len(stem) > 3 and stem[-1] == stem[-2] else stem

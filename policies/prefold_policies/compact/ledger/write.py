@@ -1,44 +1,44 @@
-"""Builds a ledger from the original turns: read, reconcile, select, verify, render."""
+"""Builds a ledger from the original turns: read, follow the dialogue and the work, select, render."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from prefold_policies.compact.ledger.contract import Ledger, ledger_of
-from prefold_policies.compact.ledger.dialogue import Turns, placed, request_in_progress
-from prefold_policies.compact.ledger.entries import Claim, Clause, Entry, Form, Heading, Status
-from prefold_policies.compact.ledger.passages import Voice, passages
-from prefold_policies.compact.ledger.quoting import tool_of
-from prefold_policies.compact.ledger.reading import reading_of
+from prefold_policies.compact.ledger.contract import Ledger, packed, unpacked
+from prefold_policies.compact.ledger.dialogue import entries_of, follow_dialogue
+from prefold_policies.compact.ledger.entries import Claim, Clause, Entry, Heading, Place, Status, Turns
+from prefold_policies.compact.ledger.passages import AUTHORITIES, Voice
+from prefold_policies.compact.ledger.reading import readings_of
 from prefold_policies.compact.ledger.reconcile import reconcile
-from prefold_policies.compact.ledger.render import Range, Sheet
-from prefold_policies.compact.ledger.score import DependenceScorer, Evidence, ScorerFactory
+from prefold_policies.compact.ledger.render import Frame, omitted_ranges, rendered
 from prefold_policies.compact.ledger.selection import Selection
-from prefold_policies.compact.ledger.verify import verified
-from prefold_policies.compact.trim import size_kept_whole
-from prefold_policies.prompt.conversation import Digest, History, Item, Role
+from prefold_policies.compact.ledger.work import follow_work
+from prefold_policies.prompt.conversation import Digest, History
 from prefold_policies.workspace import Workspace
 
-GOAL_SHARE = 0.5
+NOTICE = "[Earlier turns were left out.]"
+BRIEF_BELOW = 500  # a smaller allowance has no room for the full header
+HINT_FROM = 200
+TITLES_TOKENS = 30  # the titles, and the list of what was left out
+MAY_BE_A_RULE = 0.3  # a person's sentence that is this likely to be needed is not dropped without a warning
 
-_LINE = Form.LINE
-_INSTRUCTING = (Role.USER, Role.SYSTEM)
+Proposal = tuple[int, Clause]  # a position, and a clause of that item under the heading proposed for it
 
 
-class WrittenLedger(Struct, frozen=True):
+class WrittenLedger(Struct, frozen=True, gc=False):
     text: str
     tokens: int
-    constraints_dropped: int = 0
-    entries: tuple[Entry, ...] = ()
-    omitted: tuple[Range, ...] = ()
-    tools: Mapping[tuple[int, int], str | None] = {}  # by position and part
-    input_version: Digest = Digest(b"")
-    summaries: tuple[str, ...] = ()
+    constraints_dropped: int
+    input_version: Digest
+    record: bytes  # the entries, packed, since most folds are never audited
 
     @property
     def ledger(self) -> Ledger:
-        """Built anew on each use, since most folds are never audited."""
-        return ledger_of(self.entries, self.omitted, self.tools, self.input_version, self.summaries)
+        return unpacked(self.record, self.input_version)
+
+    @property
+    def bytes_held(self) -> int:
+        return 2 * len(self.text) + len(self.record)
 
 
 def write_ledger(
@@ -47,108 +47,119 @@ def write_ledger(
     trigger: int,
     allowance: int,
     workspace: Workspace,
-    proposed: Sequence[Entry] = (),
+    proposed: Sequence[Proposal] = (),
     *,
     summaries: Sequence[str] = (),
     spare: int = 0,
-    scorer: ScorerFactory = DependenceScorer,
+    hint: str = "",
 ) -> WrittenLedger:
     """The record of the items at `folded`, in at most `allowance` tokens, knowing only the first `trigger` items.
 
-    `proposed` entries and `summaries` (finished lines) come from outside the rules. They are added once the rules
-    have chosen, within `spare` further tokens, so they can displace nothing.
+    `proposed` clauses and `summaries` (finished lines) come from outside the rules. They are added once the rules
+    have chosen, within `spare` further tokens, so they can displace nothing. `hint` is a sentence of our own.
     """
-    items, leaving, settings = history.items[:trigger], frozenset(folded), workspace.settings
-    readings = [reading_of(item, workspace) for item in items]
-    turns = placed(items, readings)
-    reconcile(entry for item, turn in zip(items, turns, strict=True) if item.role in _INSTRUCTING for entry in turn)
+    readings, leaving = readings_of(history, 0, trigger, workspace), frozenset(folded)
+    turns = entries_of(readings)
+    request = follow_dialogue(readings, turns)
+    follow_work(readings, turns)
+    reconcile(turns)
+    if trigger - 1 in leaving:
+        _stress_last_round(history, turns)
+    candidates = _current([entry for position in folded for entry in turns[position]])
 
-    goal: list[Entry] = []
-    if (asked := request_in_progress(items, readings)) is not None and asked in leaving:
-        goal = _goal(asked, items[asked], int(allowance * GOAL_SHARE), workspace)
-        turns[asked] = [entry for entry in turns[asked] if not any(_within(entry.clause, g.clause) for g in goal)]
-    candidates = _without_repeats([entry for position in folded for entry in turns[position]])
-
-    whole = size_kept_whole(allowance * 2, settings.trim)
-    shown = [at for at, item in enumerate(items) if at not in leaving and (not item.closes or item.tokens <= whole)]
-    page = Sheet(items, folded, allowance, workspace.tokenizer)
-    selection = Selection(leaving, scorer(Evidence(items, readings, shown, settings.ledger.weights)), page.room)
-    selection.fill(goal, candidates, settings.ledger)
-    page.add(verified(selection.chosen, items, leaving), (), allowance)
+    follows = request if request is not None and request not in leaving and folded[0] < request < folded[-1] else None
+    frame = Frame(folded, allowance < BRIEF_BELOW, hint if allowance >= HINT_FROM else "", follows)
+    page = _Page(frame, workspace.tokenizer.count, allowance)
+    room = allowance - workspace.tokenizer.count(rendered((), (), frame)) - TITLES_TOKENS * (not frame.is_brief)
+    selection = Selection(turns, leaving, room, workspace.settings.ledger)
+    selection.fill(candidates)
+    page.add(list(selection.chosen), [], allowance)
     if proposed or summaries:
-        page.add(verified(_adopted(proposed, turns, page.entries), items, leaving), summaries, allowance + spare)
+        page.add(_adopted(proposed, turns, page.entries, leaving), list(summaries), allowance + spare)
 
-    tools = {
-        (entry.position, entry.clause.origin.part): tool_of(entry.clause.origin, items[entry.position], page.tools)
-        for entry in page.entries
-    }
+    record = packed(page.entries, omitted_ranges(folded, page.entries), page.summaries)
     dropped = _constraints_dropped(candidates, page.entries)
-    return WrittenLedger(
-        page.text,
-        page.tokens,
-        dropped,
-        tuple(page.entries),
-        tuple(page.omitted),
-        tools,
-        history.chain[trigger],
-        tuple(page.summaries),
-    )
+    return WrittenLedger(page.text, page.tokens, dropped, history.chain[trigger], record)
 
 
-def _adopted(proposed: Sequence[Entry], turns: Turns, chosen: Sequence[Entry]) -> list[Entry]:
-    """The rules' own entry for each proposed clause, so that it keeps its status and comes with its context."""
-    known = {
-        (e.position, e.clause): e for at in {p.position for p in proposed} if 0 <= at < len(turns) for e in turns[at]
-    }
-    taken = dict.fromkeys(chosen)
-    for proposal in proposed:
-        entry = known.get((proposal.position, proposal.clause))
-        if entry and entry not in taken and entry.heading is Heading.FACT:
-            entry.heading = proposal.heading
-            entry.status = Status.UNCONFIRMED if entry.heading is Heading.OPEN else entry.status
-        missing = []
-        while entry and entry not in taken:
-            missing.append(entry)
-            entry = entry.context
-        taken.update(dict.fromkeys(reversed(missing)))
-    return list(taken)[len(chosen) :]
+class _Page:
+    """A rendering that is counted after each addition, since the selection goes by estimates."""
+
+    def __init__(self, frame: Frame, count: Callable[[str], int], allowance: int) -> None:
+        self._frame, self._count = frame, count
+        self.entries: list[Entry] = []
+        self.summaries: list[str] = []
+        self.text = NOTICE if count(NOTICE) <= allowance else ""
+        self.tokens = count(self.text)
+
+    def add(self, entries: list[Entry], summaries: list[str], max_tokens: int) -> None:
+        """As many as fit beside what is there already; the last are the first to be given up."""
+        while True:
+            text = rendered(self.entries + entries, summaries, self._frame)
+            if (tokens := self._count(text)) <= max_tokens:
+                self.entries, self.summaries, self.text, self.tokens = self.entries + entries, summaries, text, tokens
+                return
+            if not (entries or summaries):
+                return
+            given_up: set[Entry] = set()
+            while entries and not summaries and (tokens > max_tokens or not given_up.isdisjoint(entries[-1].needs)):
+                given_up.add(entry := entries.pop())
+                tokens -= entry.clause.tokens
+            if summaries:
+                summaries.pop()
 
 
-def _goal(position: int, item: Item, max_tokens: int, workspace: Workspace) -> list[Entry]:
-    """The user's own words in `item`: all of them, or else the start and the end."""
-    spoken = [(origin, text) for origin, text in passages(item) if origin.voice is Voice.USER and not text.isspace()]
-    entries = []
-    for origin, text in spoken:
-        share, tokens = max_tokens // len(spoken), workspace.tokenizer.count(text)
-        half = len(text) * share // (2 * tokens)
-        for start, end in [(0, len(text))] if tokens <= share else [(0, half), (len(text) - half, len(text))]:
-            if span := text[start:end].strip():
-                size = workspace.tokenizer.count(span) + span.count("\n") + 8
-                clause = Clause(span, origin, text.index(span, start), size, heading=Heading.GOAL, claim=Claim.BINDING)
-                entries.append(Entry(position, clause, clause.heading, clause.claim))
-    return entries
+def _stress_last_round(history: History, turns: Turns) -> None:
+    """Even the newest round was too large to stay, and the model is about to act on its results."""
+    for position in reversed(range(len(turns))):
+        for entry in turns[position]:
+            if entry.clause.place is Place.TURN:
+                entry.claim, entry.is_stale = min(entry.claim, Claim.STATE), False
+        if history.settled[position]:
+            return
 
 
-def _within(inner: Clause, outer: Clause) -> bool:
-    return inner.origin == outer.origin and 0 <= inner.start - outer.start <= len(outer.text) - len(inner.text)
-
-
-def _without_repeats(entries: list[Entry]) -> list[Entry]:
-    """Only the last of the entries that say the same: in the same words, or in lines with the same names."""
+def _current(entries: list[Entry]) -> list[Entry]:
+    """Of those that say the same in the same words, only the last."""
     last: dict[object, Entry] = {}
     for entry in entries:
-        clause = entry.clause
-        if clause.form is _LINE and not clause.words:
-            last[clause.names] = entry
-        else:
-            last[clause.text, clause.origin.voice, entry.context] = entry
+        if not entry.is_stale:
+            clause = entry.clause
+            is_bound = entry.call or clause.origin.voice is Voice.CALL or (entry.needs and clause.claim <= Claim.TYPED)
+            is_terse = clause.origin.voice is Voice.USER and len(clause.terms) < 3
+            key = (clause.text, clause.origin.voice, clause.origin.name, clause.file)
+            last[entry if (is_bound and clause.place is Place.TURN) or is_terse else key] = entry
     return list(last.values())
 
 
+def _adopted(proposed: Iterable[Proposal], turns: Turns, chosen: list[Entry], folded: frozenset[int]) -> list[Entry]:
+    """The rules' own entries where they cover a proposal, so that it comes with what it needs."""
+    taken = dict.fromkeys(chosen)
+    for position, clause in proposed:
+        siblings = [entry for entry in turns[position] if entry.clause.origin == clause.origin]
+        same = [entry for entry in siblings if clause.text in entry.clause.text]
+        if same:
+            entry = same[0]
+            entry.heading = clause.heading if entry.heading is Heading.FACT else entry.heading
+        else:
+            entry = Entry(position, -2, clause, clause.heading, Claim.SCORED, 0)
+            for sibling in siblings[:1]:
+                entry.tool, entry.call = sibling.tool, sibling.call
+                entry.needs = sibling.needs if sibling.call else ()
+            turns[position].append(entry)
+        pending = [entry]
+        while pending:
+            if (entry := pending.pop()) not in taken and entry.position in folded:
+                taken[entry] = None
+                pending += entry.needs
+    return list(taken)[len(chosen) :]
+
+
 def _constraints_dropped(candidates: list[Entry], entries: list[Entry]) -> int:
-    kept, constraint = set(entries), Heading.CONSTRAINT
+    kept = set(entries)
     return sum(
-        entry.claim <= Claim.FIRST and entry.status not in (Status.SUPERSEDED, Status.DONE) and entry not in kept
+        entry not in kept and entry.status is not Status.SUPERSEDED and entry.worth >= MAY_BE_A_RULE
         for entry in candidates
-        if entry.heading is constraint
+        if entry.claim <= Claim.TYPED
+        or (entry.heading is Heading.CONSTRAINT and entry.clause.origin.voice in AUTHORITIES)
     )

@@ -33,7 +33,7 @@ class ChatFormat(OpenAIFormat):
             return Item(raw, Role.SYSTEM, (opaque_part(value),), survival=Survival.STAYS_WITH_ROUND)
         name, answers = as_text(value.get("name")), role is Role.TOOL
         call_id = as_text(value.get("tool_call_id")) or name if answers else ""
-        parts, unknown = read_content(content, ("content",), Kind.RESULT if answers else Kind.TEXT, call_id)
+        parts, unknown = read_content(content, ("content",), Kind.RESULT if answers else Kind.TEXT, call_id or name)
         calls = _calls(value) if role is Role.ASSISTANT else []
         if role is Role.ASSISTANT:
             parts = [*_reasoning(value), *parts, *calls]

@@ -52,6 +52,9 @@ class ResponsesFormat(OpenAIFormat):
         if item_type in ("shell_call", "local_shell_call") and runs_locally(value):
             call = text_part(Kind.CALL, value.get("action"), (), SHELL, call_id)
             return Item(raw, Role.ASSISTANT, (call,), opens=(call_id,), continues=True)
+        if item_type == "apply_patch_call":
+            call = text_part(Kind.CALL, value.get("operation"), (), "apply_patch", call_id)
+            return Item(raw, Role.ASSISTANT, (call,), opens=(call_id,), continues=True)
         if item_type in _OUTPUTS:
             return _output(raw, value, call_id or as_text(value.get("id")))
         if item_type == "agent_message":

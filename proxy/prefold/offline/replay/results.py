@@ -41,7 +41,7 @@ class Bill(Struct):
         self.cache_read_tokens += usage.cache_read
         if tariff:
             self.priced += 1
-            self.input_cost_usd += tariff.costs(usage)[0]
+            self.input_cost_usd = round(self.input_cost_usd + tariff.costs(usage)[0], 12)  # the same in any order
 
     def figures(self, direct: "Bill") -> dict[str, float | None]:
         """None is unknown, or has nothing to measure."""

@@ -1,29 +1,31 @@
 import pytest
 
-from prefold_policies.compact.ledger.sentences import WINDOW_CHARS, sentences, windows
+from prefold_policies.compact.ledger.spans import blocks, sentences
 from prefold_policies.compact.ledger.values import values_in
 from tests.support import wire
-from tests.support.ledgers import chat, folded, looked_up
+from tests.support.ledgers import chat, folded
 
 
 @pytest.mark.parametrize(
     ("text", "pieces"),
     [
-        ("ok. the cap is 4.5 EUR; use v1.2, e.g. now", ["ok.", "the cap is 4.5 EUR;", "use v1.2, e.g. now"]),
+        ("ok. the cap is 4.5 EUR; use v1.2, e.g. now", ["ok.", "the cap is 4.5 EUR; use v1.2, e.g. now"]),
         ("A line that\nwraps.\r\n- a bullet", ["A line that\nwraps.", "- a bullet"]),
         ("不要辣。预算500元！好吗", ["不要辣。", "预算500元！", "好吗"]),
         ("So we get:\n\\[\nx = 2\n\\]\nGood.", ["So we get:\n\\[\nx = 2\n\\]", "Good."]),
     ],
 )
-def test_sentences_are_verbatim_at_their_offsets(text, pieces):
-    assert list(sentences(text)) == [(text.index(piece), piece) for piece in pieces]
+def test_text_is_cut_into_whole_sentences(text, pieces):
+    assert [text[start:end] for start, end in sentences(text, 0, len(text))] == pieces
 
 
-@pytest.mark.parametrize("unit", ["a", " ", "\n", "word. ", "雪"])
-def test_windows_are_bounded_and_lose_nothing(unit):
-    pieces = [piece for _, piece in windows(unit * 50_000)]
-    assert "".join(pieces) == unit * 50_000
-    assert max(map(len, pieces)) <= WINDOW_CHARS
+@pytest.mark.parametrize("unit", ["took 10.25s ", "req.url\n", "1,200,300 ", "路径很长，", '{"id": 1234},'])
+def test_long_text_is_cut_between_words_and_loses_nothing(unit):
+    text = unit * 500
+    pieces = [text[start:end] for start, end in blocks(text, 0, len(text))]
+    assert "".join("".join(pieces).split()) == "".join(text.split())
+    assert max(map(len, pieces)) <= 500
+    assert all(piece.endswith(tuple(unit.split())) for piece in pieces)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +67,7 @@ def test_a_constraint_is_found_however_casually_it_is_put(said):
 
 
 def test_a_policy_adds_its_own_cues():
-    turns = chat("House style applies to captions.", "Noted.")
+    turns = chat("I saw the house style.", "Noted.")
     assert not folded(turns).ledger.constraints
     assert folded(turns, ledger={"constraint_cues": ["(?i)house style"]}).ledger.constraints
 
@@ -75,10 +77,11 @@ def test_items_of_a_list_keep_the_words_that_lead_it():
     assert [entry.text for entry in constraints] == ["Never do these:", "- Rename columns", "- Squash commits"]
 
 
-def test_pleasantries_are_left_out():
-    written = folded(chat("Thanks so much!", "You're welcome.", "谢谢你！", "不客气。"))
-    assert not written.entries
-    assert [(section.first, section.last) for section in written.ledger.omitted_sections] == [("m2", "m6")]
+def test_room_is_left_empty_before_it_is_filled_with_pleasantries():
+    written = folded(
+        chat("The mirror is in rack B-12.", "You're welcome.", "镜像在B-12机架。", "不客气。", "?"), kept=1
+    )
+    assert [section.first for section in written.ledger.omitted_sections] == ["m2", "m4", "m6"]
 
 
 def test_reasoning_gives_conclusions_but_its_doubts_do_not():
@@ -88,12 +91,6 @@ def test_reasoning_gives_conclusions_but_its_doubts_do_not():
         ("reasoning", "Therefore the side is 4 cm."),
         ("assistant", "The answer is 16."),
     ]
-
-
-def test_a_failure_is_quoted_with_its_call_and_code_about_errors_is_no_failure():
-    turns = [wire.user("Go."), *looked_up("raise ValueError(size)\nKeyError: 'zone'", tool="run")]
-    [failure] = folded(turns).ledger.rejected
-    assert (failure.text, failure.tool, failure.source_ids) == ("KeyError: 'zone'", "run", ("m3", "m2"))
 
 
 def test_a_system_message_in_the_history_is_a_constraint_of_the_system():

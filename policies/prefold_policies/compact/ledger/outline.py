@@ -1,0 +1,24 @@
+"""The lines of a file that say what is in it: definitions and headings."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from prefold_policies.compact.ledger.spans import Span, trimmed
+
+MAX_LINES = 30
+MAX_SEARCHED_CHARS = 60_000
+
+# It begins with the line break, which `re` finds many times faster than it tries `^` at each character.
+_DEFINITION = re.compile(
+    r"\n[ +]*+(?:\d++[→\t:-])?[ \t]*+"
+    r"((?:(?:export|default|pub|public|private|protected|static|async|abstract) )*+"
+    r"(?:def|class|func|function|fn|type|interface|struct|enum|trait|impl|(?<=export )const|##+) [^\n]{3,160})(?=\n|\Z)"
+)
+
+
+def definitions(text: str, start: int, end: int) -> Iterator[Span]:
+    if end - start > MAX_SEARCHED_CHARS:
+        end = text.rfind("\n", start, start + MAX_SEARCHED_CHARS)
+    for found in islice(_DEFINITION.finditer(text, start, end), MAX_LINES):
+        yield trimmed(text, *found.span(1))

@@ -1,0 +1,66 @@
+"""Pairs each tool call with its result."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from prefold_policies.compact.ledger.calls import Call
+from prefold_policies.compact.ledger.cues import Cue
+from prefold_policies.compact.ledger.entries import Entry, Place, Turns
+from prefold_policies.compact.ledger.reading import Reading
+from prefold_policies.compact.ledger.results import OUTCOME, Outcome
+
+
+class Step(Struct, eq=False):
+    call: Call
+    asked: list[Entry]
+    head: list[Entry]  # those of `asked` that say what the call was
+    scripted: list[Entry]  # and those that name the files which its script changes
+    returned: list[Entry] = []
+    lead: list[Entry] = []  # those of `returned` that say how it ended
+    failed: bool = False
+    handle: str = ""
+
+    def bind(self) -> None:
+        """A call is never quoted without its outcome, nor a result without its call."""
+        essentials = (*self.head, *self.lead)
+        for entry in (*self.asked, *self.returned):
+            entry.tool = self.call.tool
+            if entry.clause.place is Place.TURN:
+                entry.needs += essentials
+        for entry in self.returned if self.head else ():
+            entry.call = (self.call.position, self.call.passage)
+
+
+def steps_of(readings: Sequence[Reading], turns: Turns) -> list[Step]:
+    steps: dict[tuple[int, int], Step] = {}
+    for position, (reading, turn) in enumerate(zip(readings, turns, strict=True)):
+        if not (reading.calls or reading.outcomes):
+            continue
+        by_passage = defaultdict(list)
+        for entry in turn:
+            by_passage[entry.clause.origin.passage].append(entry)
+        for _, call in reading.calls:
+            head, scripted = [turn[at] for at in call.head], [turn[at] for at in call.scripted]
+            steps[position, call.passage] = Step(call, by_passage[call.passage], head, scripted)
+        for outcome in reading.outcomes:
+            if outcome.call is None:
+                _bind_to_code(outcome, turn, by_passage[outcome.passage], turns[position - 1])
+                continue
+            step = steps[outcome.call.position, outcome.call.passage]
+            step.returned += by_passage[outcome.passage]
+            step.lead += [turn[at] for at in outcome.lead]
+            step.failed |= outcome.failed
+            step.handle = step.handle or outcome.handle
+    return list(steps.values())
+
+
+def _bind_to_code(outcome: Outcome, turn: list[Entry], returned: list[Entry], reply: list[Entry]) -> None:
+    """Some frameworks make no tool calls: they run the code in the assistant's reply, and answer as the user."""
+    code = [entry for entry in reply if entry.clause.cues & Cue.CODE][-1:]
+    essentials = (*code, *(turn[at] for at in outcome.lead))
+    for entry in (*code, *returned):
+        entry.needs += essentials
+    for entry in code:
+        entry.worth = OUTCOME

@@ -1,0 +1,1 @@
+"""Trains the ledger's sentence scorer. See docs/scorer.md."""

@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+import sys
+from pathlib import Path
 
 from aiohttp import web
 
@@ -63,12 +65,23 @@ def run_opencode(model, provider, folder, home):
     return _run(command, folder, offline_environment(home))
 
 
+def run_sdk_loop(sdk, url, folder, home):
+    environment = offline_environment(
+        home, ANTHROPIC_BASE_URL=url, ANTHROPIC_API_KEY="sk-test", GOOGLE_GEMINI_BASE_URL=url, GEMINI_API_KEY="sk-test"
+    )
+    return _run([sys.executable, "-P", Path(__file__).with_name("sdk_tool_loop.py"), sdk, TASK], folder, environment)
+
+
 def _run(command, folder, environment):
     run = subprocess.run(
         command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=240
     )
     assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout.strip().splitlines()[-1]
+
+
+def signature_of(number):
+    return f"signed-{number:05}"  # Google's SDK takes only base64
 
 
 class NoteReader:
@@ -84,27 +97,34 @@ class NoteReader:
         self._replies = 0
 
     async def __call__(self, request, received):
-        api = route_of(request.method, request.path).api
+        route = route_of(request.method, request.path)
+        api, tokens = route.api, len(received.body) // 4
+        if not (route.streams or received.json.get("stream")):
+            return web.json_response(reply_body(api, **self._next(api, tokens)))
         if b'"compaction_trigger"' in received.body:
             compaction = {"id": "cmp_1", "type": "compaction", "encrypted_content": "sealed-summary"}
             events = responses_events(reply_body(api) | {"output": [compaction]})
         else:
-            events = self._next(api, len(received.body) // 4)
+            events = _events(api, self._replies, self._next(api, tokens))
         return web.Response(body=b"".join(events), content_type="text/event-stream")
 
     def _next(self, api, tokens):
         number, self._replies = self._replies, self._replies + 1
         reply = {"text": DONE, "usage": Usage(input=self._reported.get(number, tokens), output=5)}
-        reply["signature"] = None if api is Api.CHAT else f"signed-{number}"
+        reply["signature"] = None if api is Api.CHAT else signature_of(number)
         if number < len(self._calls):
             tool, arguments = self._calls[number]
             text = arguments if isinstance(arguments, str) else json.dumps(arguments)
             reply |= {"text": f"Next is note {number}.", "calls": [(f"call_{number}", tool, text)]}
-        if api is not Api.RESPONSES:  # Claude Code takes replies that share an id for one
-            return [event.replace(b'"msg_1"', b'"msg_%d"' % number) for event in reply_events(api, **reply)]
-        response = reply_body(api, **reply)
-        for item in response["output"]:
-            item["id"] += f"_{number}"  # Codex takes an id that it has seen before for a repeat
-            if item.get("name") == "exec":  # its input is JavaScript, not JSON
-                item |= {"type": "custom_tool_call", "input": item.pop("arguments")}
-        return responses_events(response)
+        return reply
+
+
+def _events(api, number, reply):
+    if api is not Api.RESPONSES:  # Claude Code takes replies that share an id for one
+        return [event.replace(b'"msg_1"', b'"msg_%d"' % number) for event in reply_events(api, **reply)]
+    response = reply_body(api, **reply)
+    for item in response["output"]:
+        item["id"] += f"_{number}"  # Codex takes an id that it has seen before for a repeat
+        if item.get("name") == "exec":  # its input is JavaScript, not JSON
+            item |= {"type": "custom_tool_call", "input": item.pop("arguments")}
+    return responses_events(response)

@@ -6,6 +6,7 @@ import json
 from aiohttp import web
 
 from prefold_policies.prompt.conversation import Api
+from tests.integration.agents import signature_of
 from tests.support.wire import check_structure, without_marks
 
 BETA = "thinking-binding-controls-2026-08-01"
@@ -28,8 +29,8 @@ class StrictClaude:
             error = {"type": "invalid_request_error", "message": complaint}
             return web.json_response({"type": "error", "error": error}, status=400)
         number = len(self._prefixes)
-        self.kept_last_thinking.append(valid.get(f"signed-{number - 1}", False))
-        self._prefixes[f"signed-{number}"] = _prefix(body, len(body["messages"]))
+        self.kept_last_thinking.append(valid.get(signature_of(number - 1), False))
+        self._prefixes[signature_of(number)] = _prefix(body, len(body["messages"]))
         return await self._script(request, received)
 
     def _unbound(self, body, betas, valid):

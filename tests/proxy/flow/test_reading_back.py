@@ -7,6 +7,7 @@ import pytest
 from prefold_policies.prompt.conversation import Api
 from tests.support import turns, wire
 from tests.support.accounts import ask, metric
+from tests.support.documents import SECRET, marked, revoking
 from tests.support.ledgers import looked_up
 from tests.support.reading_back import by_tool, quotations, results_in
 
@@ -42,6 +43,18 @@ def test_each_read_is_counted_once(start_proxy):
     assert [record["prompt"]["reads"] for record in records] == [0, 1, 0, 1]
     assert ["read_back" in record["actions"] for record in records] == [False, True, True, True]
     assert metric(proxy, "reads_total") == 2
+
+
+@pytest.mark.parametrize("api", Api)
+@pytest.mark.parametrize("what", ["m3", "earns"])
+def test_a_revocation_empties_an_answer_that_was_given_before_it(proxy, upstream, api, what):
+    history = [wire.user("Go."), *looked_up(marked()), wire.assistant("Seen."), wire.user("Again."), *by_tool(what)]
+    body = wire.request(api, [*history, wire.assistant("Done."), wire.user("Thanks.")])
+    proxy.post(wire.PATHS[api], body)
+    assert SECRET in results_in(api, upstream.last.body)[-1]
+
+    assert revoking(proxy).post(wire.PATHS[api], body).is_success
+    assert SECRET not in upstream.last.text
 
 
 def test_a_guard_still_sees_the_call(start_proxy, upstream):

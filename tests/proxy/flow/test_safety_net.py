@@ -95,6 +95,16 @@ def test_a_lesson_is_for_one_model_and_credential(proxy, refuse, calls):
     assert calls(proxy, CHAT, MARKED | {"model": "gpt-6.1-sol"})[0] == 2
 
 
+def test_lessons_take_bounded_memory(start_proxy, refuse, calls, monkeypatch):
+    monkeypatch.setattr(lessons, "MAX_BYTES", 10 * lessons.LESSON_BYTES)
+    refuse({"stream_options": NO_USAGE})
+    proxy, body = start_proxy(), wire.request("chat", [wire.user("Hi.")], stream=True)
+    callers = [{"Authorization": f"Bearer sk-{number}"} for number in range(30)]
+    first, second = ([calls(proxy, CHAT, body, caller)[0] for caller in callers] for _ in range(2))
+    assert first == [2] * 30
+    assert second.count(1) <= 10
+
+
 def test_marks_are_tried_again_after_a_pause(proxy, upstream, refuse, monkeypatch):
     refuse({"prompt_cache_breakpoint": NO_MARKS})
     proxy.post(CHAT, MARKED)

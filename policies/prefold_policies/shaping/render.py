@@ -12,6 +12,7 @@ from prefold_policies.prompt.conversation import Item, Kind, Role, digest_of, to
 from prefold_policies.prompt.items import Items
 from prefold_policies.shaping.outcomes import Action, Caution
 from prefold_policies.shaping.plan import Plan, user_turns_after
+from prefold_policies.shaping.reading_back import hint_of
 from prefold_policies.shaping.shaped import Layout, Shaped
 from prefold_policies.workspace import Workspace
 
@@ -25,10 +26,11 @@ def ledger_for(plan: Plan, workspace: Workspace) -> WrittenLedger | None:
     """The ledger that the rules alone write for the plan's fold."""
     if not (plan.room and (fold := plan.fold) and fold.allowance):
         return None
+    hint = hint_of(plan)
     return workspace.memoised(
-        ("ledger", *fold_key(plan, workspace)),
-        lambda: write_ledger(plan.history, plan.folded, fold.trigger, fold.allowance, workspace),
-        lambda ledger: 12 * len(ledger.text),
+        ("ledger", hint, *fold_key(plan, workspace)),
+        lambda: write_ledger(plan.history, plan.folded, fold.trigger, fold.allowance, workspace, hint=hint),
+        lambda ledger: ledger.bytes_held,
         of_fold=True,
     )
 

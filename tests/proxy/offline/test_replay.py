@@ -35,6 +35,7 @@ def test_prefold_costs_less_than_a_window_and_keeps_more_than_dropping_half(log)
     assert ours["cost_vs_direct"] < direct["cost_vs_direct"] == 1 < window["cost_vs_direct"]
     assert direct["stated_values_kept"] == direct["reused_names_kept"] == 1
     assert ours["stated_values_kept"] > half["stated_values_kept"]
+    assert direct["needs_kept"] == 1 >= ours["needs_kept"] > window["needs_kept"] > half["needs_kept"]
     assert ours["over_budget"] == half["over_budget"] == window["over_budget"] == 0 < direct["over_budget"]
 
 

@@ -2,6 +2,8 @@ import pytest
 import yaml
 
 from prefold.config.policy_file import load_policy
+from prefold.offline.replay.handover import Tally
+from prefold.offline.replay.needs import NeedKind
 from prefold.offline.replay.results import Contender, Results, Score
 from prefold.offline.replay.sweep import advise
 from tests.support.logs import ClaudeLog, invoke, replay, save, tool_use
@@ -37,21 +39,22 @@ def test_short_conversations_get_no_budget(tmp_path):
 
 def advice(*rows, unbudgeted=1):
     """A row is a budget's cost, the share that it keeps, and its requests over budget. The budgets are 1, 2 and on."""
-    results = Results(stated_values=100)
+    results = Results()
     results.scores[Contender.DIRECT] = Score(requests=100, input_cost_usd=1)
     results.scores[Contender.PREFOLD] = Score(input_cost_usd=unbudgeted)
     for budget, (cost, kept, over) in enumerate(rows, 1):
-        results.scores[budget] = Score(input_cost_usd=cost, stated_values_kept=kept, over_budget=over, folds=1)
+        needs = Tally(wanted={NeedKind.PLAN: 100}, kept={NeedKind.PLAN: kept})
+        results.scores[budget] = Score(input_cost_usd=cost, needs=needs, over_budget=over, folds=1)
     return advise(results, range(1, len(rows) + 1))
 
 
 @pytest.mark.parametrize(
     ("rows", "budget", "words"),
     [
-        ([(0.73, 95, 0), (1.03, 100, 0)], 1, "saves 27%"),
+        ([(0.73, 95, 0), (1.03, 100, 0)], 1, "saves 27% of the input cost and keeps 95%"),
         ([(0.6, 95, 0), (0.65, 97, 0), (0.9, 100, 0)], 2, "a little more"),
         ([(0.4, 60, 0), (0.7, 92, 0), (0.9, 100, 0)], 2, "keeps under"),
-        ([(0.4, 60, 0), (0.7, 70, 0)], 2, "only 70%"),
+        ([(0.4, 60, 0), (0.7, 70, 0)], 2, "70% of what an agent needs. That is little"),
         ([(0.4, 95, 30), (0.7, 95, 0)], 2, "fits"),
         ([(0.4, 95, 30)], None, "too small"),
         ([(1.2, 100, 0), (0.995, 100, 0)], None, "breaks the cache"),

@@ -50,7 +50,7 @@ async def _demo(port: int, data_dir: Path, policy: Path, stay: bool) -> None:
         narrator.heading("Next")
         if stay:
             narrator.fields({"Dashboard": f"{proxy.url}/prefold/", "Sign in with": token})
-        narrator.fields({"Your own logs": "prefold replay FILE --budget 16000"})
+        narrator.fields({"Your own logs": "prefold replay PATH --sweep"})
         narrator.fields({"Your own program": "prefold run --budget 16000 -- COMMAND"})
         if stay:
             narrator.heading("Press Ctrl-C to stop.")

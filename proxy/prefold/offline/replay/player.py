@@ -1,6 +1,7 @@
 """Plays each request through the proxy's own shaping, and through each alternative."""
 
 import time
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
@@ -11,16 +12,21 @@ from prefold.accounting.prices import tariff_of
 from prefold.engine.shaper import Inputs
 from prefold.offline.provider_cache import Occasion, ProviderCache
 from prefold.offline.replay.formats.recording import Recording
+from prefold.offline.replay.needs import needs_of
 from prefold.offline.replay.results import Contender, Results, Row
 from prefold.offline.replay.retention import Mentions, Words
-from prefold.offline.replay.scripts import Cue, Script, Scripts
+from prefold.offline.replay.scripts import Cue, Script, Scripts, head_of
 from prefold.offline.replay.sendings import Sending, alternatives, ours
 from prefold.offline.replay.standpoints import Standpoint, Standpoints
+from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.policy import Policy
 from prefold_policies.prompt.conversation import Conversation, History
 from prefold_policies.shaping.shaped import Shaped
 
+MEMO_BYTES = 32 * 2**20
+JUDGING_STEP = 0.2  # of the budget. Folds are further apart, so prompts are judged at every stage between them
+UNBUDGETED_STEP = 10_000
 FAR_SHARE = 0.25  # of the budget: a name seen more lately than this is in everyone's prompt
 
 _UNMETERED = "Requests with no recorded usage, taken to be broken off and left out"
@@ -33,6 +39,11 @@ class _Take(Struct, frozen=True):
     policy: EffectivePolicy
     shaped: Shaped
     rows: dict[Row, Sending]
+
+    @property
+    def lowest_budget(self) -> int:
+        """Zero if no row has one."""
+        return min((sending.budget for sending in self.rows.values() if sending.budget), default=0)
 
 
 class Player:
@@ -48,6 +59,7 @@ class Player:
         self._standpoints = Standpoints(results)
         self._caches: defaultdict[Row, ProviderCache] = defaultdict(ProviderCache)
         self._words = Words()
+        self._judged = Memo(MEMO_BYTES)
         self._now = time.time()
 
     def play(self, recording: Recording) -> None:
@@ -95,9 +107,9 @@ class Player:
             take = self._take(script, cue, history)
             if number >= billed:
                 self._bill(take, cue, script.reasoning)
-            budgets = [sending.budget for sending in take.rows.values() if sending.budget]
-            if budgets and cue.end >= scored:
-                distance = int(min(budgets) * FAR_SHARE / take.policy.profile.token_factor)
+                self._judge(take, script)
+            if take.lowest_budget and cue.end >= scored:
+                distance = int(take.lowest_budget * FAR_SHARE / take.policy.profile.token_factor)
                 self._score(take, mentions.reused(take.conversation, script.reply(cue.end), distance))
         return take
 
@@ -142,6 +154,19 @@ class Player:
             self._note(f"prefold would refuse {model!a}, which the policy does not allow. It is priced as if sent.")
         for note in _caveats(take):
             self._note(note)
+
+    def _judge(self, take: _Take, script: Script) -> None:
+        """Every row in the same requests: once any has lost something, and again each time the history has grown."""
+        if all(sending.is_whole for sending in take.rows.values()):
+            return
+        history, step = take.conversation.history, int(take.lowest_budget * JUDGING_STEP) or UNBUDGETED_STEP
+        milestone = bisect_left(history.ends, history.tokens() // step * step)
+        if self._judged.get(key := (head_of(take.conversation), history.chain[milestone])):
+            return
+        self._judged.put(key, True)
+        needs = needs_of(script.items[: len(history.items)], take.policy.settings.ledger.tools)
+        for row, sending in take.rows.items():
+            self._results.scores[row].needs.add(needs, sending.items)
 
     def _score(self, take: _Take, names: set[str]) -> None:
         self._results.reused_names += len(names)

@@ -7,6 +7,7 @@ from msgspec import Struct, field, structs
 
 from prefold.accounting.prices import Tariff
 from prefold.apis.usage import Usage
+from prefold.offline.replay.handover import Tally
 
 FORMAT_VERSION = 1
 MAX_LISTED = 1000  # problems, and files that are no logs
@@ -45,8 +46,9 @@ class Bill(Struct):
 
     def figures(self, direct: "Bill") -> dict[str, float | None]:
         """None is unknown, or has nothing to measure."""
+        cost = round(self.input_cost_usd, 9)  # or the order of the requests would decide half a millionth
         return {
-            "input_cost_usd": round(self.input_cost_usd, 6) if self.priced else None,
+            "input_cost_usd": round(cost, 6) if self.priced else None,
             "cost_vs_direct": share(self.input_cost_usd, direct.input_cost_usd),
             "input_tokens": self.input_tokens,
             "cached": share(self.cache_read_tokens, self.input_tokens),
@@ -58,6 +60,7 @@ class Score(Bill):
     folds: int = 0
     stated_values_kept: int = 0
     reused_names_kept: int = 0
+    needs: Tally = field(default_factory=Tally)
 
 
 class Results(Struct):
@@ -101,15 +104,18 @@ class Results(Struct):
     def figures(self, row: Row) -> dict[str, float | None]:
         score = self.scores[row]
         return score.figures(self.scores[Contender.DIRECT]) | {
+            "needs_kept": score.needs.overall(),
             "stated_values_kept": share(score.stated_values_kept, self.stated_values),
             "reused_names_kept": share(score.reused_names_kept, self.reused_names),
             "over_budget": score.over_budget,
         }
 
+    def row_as_json(self, row: Row) -> dict[str, object]:
+        return {**self.figures(row), "needs_kept_by_kind": self.scores[row].needs.by_kind()}
+
     def kept(self, row: Row) -> float:
-        """The share of all that was looked for."""
-        score, wanted = self.scores[row], self.stated_values + self.reused_names
-        return (score.stated_values_kept + score.reused_names_kept) / wanted if wanted else 1
+        """All, if there was nothing to look for."""
+        return 1 if (kept := self.scores[row].needs.overall()) is None else kept
 
     def as_json(self) -> dict[str, object]:
         recorded = self.recorded.figures(self.simulated) | {"requests": self.recorded.requests, "error": self.error}
@@ -127,7 +133,7 @@ class Results(Struct):
             "skipped": self.skipped,
             "problems": list(map(structs.asdict, self.problems)),
             "ignored_files": self.ignored_files[:MAX_LISTED],
-            "strategies": {strategy.value: self.figures(strategy) for strategy in Contender},
+            "strategies": {strategy.value: self.row_as_json(strategy) for strategy in Contender},
             "recorded": recorded | {"simulated": self.simulated.figures(self.simulated)}
             if recorded["requests"]
             else None,

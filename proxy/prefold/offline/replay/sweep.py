@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from prefold.offline.replay.results import Contender, Results
 from prefold.offline.replay.scripts import Script
+from prefold.offline.wording import percent
 
 BUDGETS = 5
 USUAL = 0.9  # the quantile of heads that the lowest budget must hold, and of the prompts that the highest must cut
@@ -57,7 +58,9 @@ class Advice(Struct, frozen=True):
         return f"rules: [{{name: trial, match: {{share: 0.1}}, set: {self.setting}}}]"
 
     def as_json(self, results: Results) -> dict[str, object]:
-        rows = [{"budget": each, **results.figures(each), "folds": results.scores[each].folds} for each in self.budgets]
+        rows = [
+            {"budget": each, **results.row_as_json(each), "folds": results.scores[each].folds} for each in self.budgets
+        ]
         return {
             "sweep": rows,
             "recommended_budget": self.budget,
@@ -85,7 +88,9 @@ def advise(results: Results, budgets: Sequence[int]) -> Advice:
         return Advice(budgets, None, "Those that would pay are too small for many of these requests.")
     budget, why = _choice(fitting, savings, results)
     score = results.scores[budget]
-    reason = f"It saves {1 - score.input_cost_usd / direct.input_cost_usd:.0%} of the input cost. {why}"
+    saved, kept = percent(1 - score.input_cost_usd / direct.input_cost_usd), percent(score.needs.overall())
+    keeps = f" and keeps {kept} of what an agent needs" if score.needs.wanted else ""
+    reason = f"It saves {saved} of the input cost{keeps}. {why}"
     overflow = ", on_overflow: forward" if score.over_budget else ""
     return Advice(budgets, budget, reason, f"{{budget: {{max_input_tokens: {budget}{overflow}}}}}")
 
@@ -93,17 +98,13 @@ def advise(results: Results, budgets: Sequence[int]) -> Advice:
 def _choice(budgets: list[int], savings: dict[int, float], results: Results) -> tuple[int, str]:
     keeping = [budget for budget in budgets if results.kept(budget) >= ENOUGH_KEPT]
     if not keeping:
-        budget = max(reversed(budgets), key=results.kept)
-        return (
-            budget,
-            f"It keeps only {results.kept(budget):.0%} of what was needed later, and none that pays keeps more.",
-        )
+        return max(reversed(budgets), key=results.kept), "That is little, but no budget that pays keeps more."
     best = max(savings[budget] for budget in keeping)
     budget = max(budget for budget in keeping if savings[budget] >= NEARLY_BEST * best)
     if savings[budget] < best:
         return budget, "A lower budget saves a little more, but folds more often and keeps less text."
     if best < max(savings[each] for each in budgets):
-        return budget, f"A budget that saves more keeps under {ENOUGH_KEPT:.0%} of what was needed later."
+        return budget, f"A budget that saves more keeps under {ENOUGH_KEPT:.0%}."
     return budget, "No other budget that fits these requests saves as much."
 
 

@@ -1,14 +1,15 @@
 """A replay's results, for a person."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from prefold.offline.replay.needs import NeedKind
 from prefold.offline.replay.results import Contender, Results, Row
 from prefold.offline.replay.sweep import Advice
-from prefold.offline.wording import counted, dollars
+from prefold.offline.wording import counted, dollars, percent
 
 MAX_NAMED = 3
 LARGE_ERROR = 0.25
@@ -19,16 +20,14 @@ _NAMES = {
     Contender.HALF: "drop half",
     Contender.PREFOLD: "prefold",
 }
-_HEADINGS = (
-    "input\ncost",
-    "vs.\ndirect",
-    "input\ntokens",
-    "\ncached",
-    "stated\nvalues",
-    "reused\nnames",
-    "over\nbudget",
-    "\nfolds",
-)
+_HEADINGS = ("input\ncost", "vs.\ndirect", "input\ntokens", "\ncached", "needs\nkept", "over\nbudget", "\nfolds")
+_NEEDS = {
+    NeedKind.TYPED: "typed\nsentences",
+    NeedKind.PLAN: "plan and\nto-do list",
+    NeedKind.FILES: "changed\nfiles",
+    NeedKind.OUTCOMES: "outcomes\nof checks",
+    NeedKind.REPORT: "last\nreport",
+}
 
 
 def show(results: Results, advice: Advice | None, console: Console) -> None:
@@ -36,9 +35,13 @@ def show(results: Results, advice: Advice | None, console: Console) -> None:
         console.print(text, style=style, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
     say(_overview(results))
-    console.print(_table(results, advice))
-    for line in _legend(results):
-        say(line, "dim")
+    rows: list[Row] = [Contender.DIRECT, Contender.PREFOLD, *advice.budgets] if advice else list(Contender)
+    chosen = advice.budget if advice else Contender.PREFOLD
+    console.print(_costs(results, rows, chosen))
+    if results.scores[Contender.DIRECT].needs.wanted:
+        say("Needs kept: of what an agent needs in order to carry on, the share that its long prompts still hold.")
+        console.print(_needs(results, rows[1:], chosen))
+    say("Costs are estimates, at list prices, with a simulated provider cache.", "dim")
     for line in _notes(results):
         say(line)
     if results.skipped:
@@ -68,22 +71,38 @@ def _overview(results: Results) -> str:
     return f"{played} on {_some([name for name, _ in results.models.most_common()])}{sources}."
 
 
-def _table(results: Results, advice: Advice | None) -> Table:
+def _table(headings: Iterable[str]) -> Table:
     table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in _HEADINGS:
+    for heading in headings:
         table.add_column(heading, justify="right")
+    return table
+
+
+def _name(row: Row) -> str:
+    return _NAMES[row] if isinstance(row, Contender) else f"  at {row:,}"
+
+
+def _needs(results: Results, rows: Sequence[Row], chosen: Row | None) -> Table:
+    table = _table(_NEEDS.values())
+    for row in rows:
+        shares = results.scores[row].needs.by_kind()
+        table.add_row(_name(row), *(percent(shares[kind]) for kind in _NEEDS), style="bold" * (row == chosen))
+    return table
+
+
+def _costs(results: Results, rows: Sequence[Row], chosen: Row | None) -> Table:
+    table = _table(_HEADINGS)
     if results.recorded.requests == results.requests:
         table.add_row("recorded", *_bill_cells(results.recorded.figures(results.simulated)))
-    rows: list[Row] = [Contender.DIRECT, Contender.PREFOLD, *advice.budgets] if advice else list(Contender)
     for row in rows:
         figures, folds = results.figures(row), results.scores[row].folds
         table.add_row(
-            _NAMES[row] if isinstance(row, Contender) else f"  at {row:,}",
+            _name(row),
             *_bill_cells(figures),
-            *(_percent(figures[name]) for name in ("stated_values_kept", "reused_names_kept")),
+            percent(figures["needs_kept"]),
             f"{figures['over_budget']:,}",
             f"{folds:,}" if folds else "",
-            style="bold" * (row == (advice.budget if advice else Contender.PREFOLD)),
+            style="bold" * (row == chosen),
         )
     return table
 
@@ -94,13 +113,8 @@ def _bill_cells(figures: dict[str, float | None]) -> list[str]:
         "unknown" if cost is None else dollars(cost),
         "-" if ratio is None else f"{ratio:.2f}",
         f"{figures['input_tokens']:,}",
-        _percent(figures["cached"]),
+        percent(figures["cached"]),
     ]
-
-
-def _percent(share: float | None) -> str:
-    """Only the whole is 100%."""
-    return "-" if share is None else f"{share if share == 1 else min(share, 0.99):.0%}"
 
 
 def _notes(results: Results) -> Iterator[str]:
@@ -111,18 +125,10 @@ def _notes(results: Results) -> Iterator[str]:
             f"and their simulation to {simulated} ({error:+.0%})."
         )
         if abs(error) > LARGE_ERROR:
-            why = "the provider missed its cache more often, or " if error < 0 else ""
-            yield f"So take these figures as rough: {why}the logs do not show all that was sent."
+            often, shown = ("more", "less") if error < 0 else ("less", "more")
+            yield f"So these are rough: the real cache missed {often} often, or the logs hold {shown} than was sent."
     yield from results.all_notes
     if ignored := results.ignored_files:
         yield f"Found no requests in {counted(len(ignored), 'file')}: {_some(ignored)}."
     if results.requests == results.conversations and not results.sources:
         yield "Each conversation was one request, so little was cached. --turns plays a request's history turn by turn."
-
-
-def _legend(results: Results) -> Iterator[str]:
-    yield "Costs are estimates, at list prices, with a simulated provider cache."
-    if results.stated_values:
-        yield f"Stated values: what the last prompt holds of the users' own values ({results.stated_values:,})."
-    if results.reused_names:
-        yield f"Reused names: what a prompt holds of the old names in its reply's calls ({results.reused_names:,})."

@@ -6,6 +6,7 @@ from random import Random
 from prefold.offline.samples.transcript import Transcript, tool
 
 REVISITS = 0.3  # the share of edits made to a file that was read earlier
+PLANNED_FILES = 10  # a smaller job needs no plan
 
 SYSTEM = (
     "You are a coding agent in the repository of a billing service. Read code before you change it, make small edits, "
@@ -19,7 +20,11 @@ TOOLS = [
     tool("read_file", "Show a file, with line numbers.", path="string"),
     tool("run_tests", "Run one file of tests.", path="string"),
     tool("search", "Find a pattern in one package.", pattern="string", package="string"),
+    tool("submit_plan", "Ask the user to approve a plan.", plan="string"),
 ]
+PLAN = """Change one function at a time, and run its module's tests before the next.
+Leave the rounding of exchange rates alone, since it follows the bank's rules.
+When every module is done, delete the old helper and add a line to the changelog."""
 
 _PACKAGES = ("accounts", "catalog", "exports", "invoicing", "payments", "reports", "tax")
 _THINGS = (
@@ -54,6 +59,8 @@ def agent_run(seed: int, files: int = 30) -> Transcript:
     run.user(TASK)
     for number, module in enumerate(modules):
         _inspect(random, run, module)
+        if number == 0 and files >= PLANNED_FILES:
+            run.call("The others will be much the same.", "submit_plan", {"plan": PLAN}, "Approved.")
         revisit = number and random.random() < REVISITS
         _fix(random, run, random.choice(modules[:number]) if revisit else module)
         if number % 5 == 1:

@@ -2,10 +2,10 @@
 
 from playwright.sync_api import expect
 
-from tests.support.accounts import CachingProvider, ask, growing
+from tests.support.accounts import CachingProvider, ask, growing, record_of
 from tests.support.browsing import HTML, check_fit, find, on_a_phone, on_both_screens, press, rows
 from tests.support.released import unpack
-from tests.support.wire import agent_run, assistant, prose, user
+from tests.support.wire import PATHS, agent_run, assistant, prose, request, user
 
 WITH_TEXT = {"audit": {"store_text": True}}
 RULE = f"Never refund more than 412 EUR {HTML} to anyone."
@@ -93,7 +93,8 @@ def test_dropped_constraints_and_a_revoked_document_are_plain_to_see(start_proxy
     proxy = start_proxy(budget=1000, defaults=WITH_TEXT)
     rules = [f"Never pay supplier S{n} more than {n + 100} EUR for {prose(6, n)}." for n in range(150)]
     turns = [user('<prefold-document id="faq">Open at nine.</prefold-document>')]
-    record = ask(proxy, turns + [turn for rule in rules for turn in (assistant("Noted."), user(rule))])
+    turns += [turn for rule in rules for turn in (assistant("Noted."), user(rule))]
+    record = ask(proxy, [*turns, assistant(prose(1000)), user("Go on.")])  # so that this very request folds
     proxy.admin("DELETE", "/prefold/documents/faq")
     page = visit(proxy)
     press(page, "Folds had no room")
@@ -144,3 +145,19 @@ def test_the_page_recovers_from_an_outage(start_proxy, visit):
     start_proxy(port=port)
     press(dialog, "Try again")
     expect(dialog.locator("pre")).to_have_text(RULE)
+
+
+@on_a_phone
+def test_a_ledger_names_its_speakers_and_keeps_their_lines(start_proxy, visit):
+    proxy, code = start_proxy(budget=3000, defaults=WITH_TEXT), f"def fee(x_1):\n    return x_1 + 4711  # {'w' * 80}"
+    reminder = "<system-reminder>A linter changed notes.md to v12.</system-reminder>"
+    turns = [user("Help me."), assistant("Gladly."), user(f"{RULE}\n{reminder}"), assistant("Noted.")]
+    body = request("chat", [*turns, user(f"Use this:\n```\n{code}\n```"), *agent_run(30)[1:]])
+    body["messages"][2]["name"] = "Ann"
+    record = record_of(proxy, proxy.post(PATHS["chat"], body))
+    page = visit(proxy)
+    find(page, record["id"])
+    for line in "user (Ann): Never refund", "client (Ann): A linter changed", "read call: src/file_":
+        expect(page.locator(".entries li", has_text=line).first).to_be_visible()
+    assert page.locator(".entries samp", has_text="4711").first.inner_text() == code
+    check_fit(page)

@@ -5,7 +5,7 @@ import { badge, classed, element, quiet, section } from "./dom.js";
 import { words } from "./format.js";
 
 const TURNS_AT_ONCE = 20;
-const TONES = { confirmed: "good", done: "good", refused: "bad" };
+const TONES = { confirmed: "good", refused: "bad" };
 
 export function ledger(request) {
   if (!request.prompt?.layout.ledger) return null;
@@ -40,7 +40,7 @@ export function reopenTurn() {
 
 /** A statement, a conflict between two, or a range of turns that were left out. */
 function ledgerEntry(entry, place, path) {
-  const text = entry.text ?? entry.texts?.join(" ⇄ ") ?? `Turns ${entry.first} to ${entry.last}`;
+  const text = entry.text ?? entry.texts?.join(" ⇄ ") ?? rangeName(entry);
   const ranges = entry.source_ids ? [...new Set(entry.source_ids)].map((id) => [id, id]) : [[entry.first, entry.last]];
   const shown = element("div");
   const buttons = ranges.map(([first, last]) => {
@@ -55,6 +55,8 @@ function ledgerEntry(entry, place, path) {
   const statement = element("p", {}, speaker, quote, standing(entry));
   return element("li", {}, classed("div", "card-top", statement, classed("span", "sources", buttons)), shown);
 }
+
+const rangeName = ({ first, last }) => (first === last ? `Turn ${first}` : `Turns ${first} to ${last}`);
 
 function speakerOf({ speaker, name, tool, document }) {
   if (document) return `document ${document}`;

@@ -38,14 +38,17 @@ def text_part(kind: Kind, value: Any, path: JsonPath, tool: str = "", ref: str =
 
 
 def opaque_part(value: Any, tokens: int | None = None, kind: Kind = Kind.OPAQUE) -> Part:
-    if isinstance(value, dict):
-        value = {key: member for key, member in value.items() if key not in MARK_KEYS}
-    spelled = dumps(value)
+    spelled = dumps(value := unmarked(value))
     return Part(
         kind,
         ref=digest_of(spelled).hex(),
         tokens=sum(map(_estimate, _strings(value))) if tokens is None else tokens,
     )
+
+
+def unmarked(block: Any) -> Any:
+    """A cache mark is no part of what the model reads."""
+    return {key: member for key, member in block.items() if key not in MARK_KEYS} if isinstance(block, dict) else block
 
 
 def with_cache_control(block: bytes, lifetime: str) -> bytes:

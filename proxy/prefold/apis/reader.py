@@ -9,7 +9,7 @@ from prefold.apis.deferred import set_aside, with_loaded
 from prefold.apis.format import Fields, PromptFormat
 from prefold.apis.marked_items import with_documents, without_documents
 from prefold.apis.media import Media
-from prefold.apis.parts import as_dict, marks_in
+from prefold.apis.parts import as_dict, marks_in, unmarked
 from prefold.apis.rawjson import array_of, dumps, edited, elements, loads, object_of
 from prefold.apis.tool_names import names_of
 from prefold_policies.compact.readback.asks import ask_in
@@ -144,7 +144,7 @@ class ItemReader:
         canonical = [tool for _, _, tool in tools]
         # Sorting could put two marked tools in an order that their lifetimes forbid.
         in_order = not listed or canonical == elements(raw) or len(set(marks)) > 1
-        shown, deferred = set_aside([definition for _, definition, _ in tools])
+        shown, deferred = set_aside([unmarked(definition) for _, definition, _ in tools])
         tokens = self._count_json(shown) + FRAME_TOKENS + self.format.tool_prompt_tokens
         sizes = {name: self._count_json(definition) for name, definition in deferred.items()}
         return Tools(raw, raw if in_order else array_of(canonical), tokens, marks, sizes, names_of(shown))

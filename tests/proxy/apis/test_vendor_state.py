@@ -74,7 +74,7 @@ def test_a_claude_turn_that_changes_tools_survives_with_its_neighbours(send, ups
     _, sent, _ = send("messages", [*RUN[:5], addition, *RUN[5:9], *search, *RUN[9:]])
     at = sent.index(addition)
     assert (sent[at - 1]["role"], sent[at + 1]["role"]) == ("user", "assistant")
-    assert search[1] in sent
+    assert search[1] in wire.without_marks(sent)
     wire.check_structure("messages", upstream.last.json)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from itertools import groupby
 
 from aiohttp import web
 
@@ -68,7 +69,7 @@ def _malformed(body):
         return "A maximum of 4 blocks with cache_control may be provided."
     if lifetimes != sorted(lifetimes):
         return "a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block"
-    roles = [None, *(message["role"] for message in messages), "assistant"]
+    roles = [None, *(role for role, _ in groupby(message["role"] for message in messages)), "assistant"]
     if any(
         role == "system" and (roles[at - 1], roles[at + 1]) != ("user", "assistant") for at, role in enumerate(roles)
     ):

@@ -43,6 +43,12 @@ def tool_round(number, words=120, parallel=1, signature=None):
     return [assistant(f"Step {number}.", calls, signature), results(*((id, "read", prose(words, id)) for id in ids))]
 
 
+def tool_loading(name):
+    """A round in which Claude's search brings a deferred tool into the prompt."""
+    result = {"type": "tool_result", "tool_use_id": name, "content": [{"type": "tool_reference", "tool_name": name}]}
+    return [assistant(calls=[(name, "search", {})]), {"role": "user", "content": [result]}]
+
+
 def agent_run(rounds, **shape):
     return [user("Fix the failing build."), *(turn for number in range(rounds) for turn in tool_round(number, **shape))]
 

@@ -256,6 +256,7 @@ class Traits(Struct, frozen=True, gc=False):
     asks_compaction: bool = False
     compaction_minimum: int | None = None  # the lowest size at which the vendor would compact this request
     ignores_compacted: bool = False  # the vendor reads nothing that precedes its compaction item
+    system_precedes_reply: bool = False  # only an assistant's turn may follow a system message in the history
     final_mark: str | None = None  # the lifetime of the mark that the vendor itself puts at the prompt's end
 
 

@@ -1,6 +1,7 @@
 """The second half of shaping: trim, ledger, recall, cache marks, and the final count."""
 
-from itertools import chain, islice
+from collections.abc import Iterable
+from itertools import chain, islice, takewhile
 
 from msgspec.structs import replace
 
@@ -45,6 +46,20 @@ def render_prompt(plan: Plan, ledger: WrittenLedger | None, workspace: Workspace
     return _Rendering(plan, ledger if ledger and ledger.text else None, workspace).shaped()
 
 
+def _users_first(items: Iterable[Item]) -> list[Item]:
+    """Each user's message moves above any system messages that come just before it."""
+    ordered, waiting = list[Item](), list[Item]()
+    for item in items:
+        if item.role is Role.SYSTEM:
+            waiting.append(item)
+        elif item.role is Role.USER:
+            ordered.append(item)
+        else:
+            ordered += [*waiting, item]
+            waiting = []
+    return ordered + waiting
+
+
 class _Rendering:
     """The prompt as three lists, which each step edits in place: the head, what bridges the cut, the recent turns."""
 
@@ -62,6 +77,7 @@ class _Rendering:
         plan = self.plan
         if plan.fold:
             self._keep_survivors(self._trim())
+            self._place_system_messages()
             self._recall()
         if plan.moved:
             self._add_tail("<request-context>\n" + "\n".join(plan.moved) + "\n</request-context>")
@@ -83,6 +99,13 @@ class _Rendering:
             self._bridge_gap(previous, self.cut)
         if self.cut > self.start:
             self.actions.insert(len(self.plan.actions), Action.FOLD)
+
+    def _place_system_messages(self) -> None:
+        """Where only a reply may follow one, neither the ledger nor a user's message that survives may."""
+        if self.plan.original.traits.system_precedes_reply and self.cut > self.start:
+            while len(self.head) > self.plan.frozen and self.head[-1].role is Role.SYSTEM:
+                self.bridge.insert(0, self.head.pop())
+            self.bridge = _users_first(self.bridge)
 
     def _bridge_gap(self, before: int, after: int) -> None:
         if 0 <= before < after - 1 and self.items[before].role is self.items[after].role is Role.SYSTEM:
@@ -202,20 +225,23 @@ class _Rendering:
         """User messages that the fold made neighbours are joined, so that speakers still alternate."""
         if self.cut == self.start:
             return Items(self.head) + self.recent
-        items = self.head.copy()
-        for item in (*self.bridge, *self.recent[:1]):
+        items, seam, taken = self.head.copy(), [*self.bridge, *self.recent[:1]], 1
+        if self.plan.original.traits.system_precedes_reply and self.bridge and self.bridge[-1].role is Role.SYSTEM:
+            asked = list(takewhile(lambda item: item.role is Role.USER, self.recent))
+            seam, taken = _users_first([*self.bridge, *asked]), len(asked)
+        for item in seam:
             if len(items) > self.plan.frozen and items[-1].role is item.role is Role.USER:
                 items[-1:] = self.editor.joined(items[-1], item)
             else:
                 items.append(item)
-        return Items(items) + self.recent[1:]
+        return Items(items) + self.recent[taken:]
 
     def _report(self, items: Items, tail: int, rewritten: bool) -> Shaped:
         plan, budget, conversation = self.plan, self.plan.budget, self.plan.original
         outside = conversation.tools.tokens + conversation.schema_tokens + total_tokens(self.system)
         untouched = not self.actions
         total = outside + (plan.history.tokens() if untouched else items.tokens())
-        head, ledger = outside + total_tokens(self.head), self.ledger.tokens if self.ledger else 0
+        head, ledger = outside + plan.history.tokens(0, self.start), self.ledger.tokens if self.ledger else 0
         head, ledger, tail = (budget.estimate(tokens) for tokens in (head, ledger, tail))
         overflows = self._judge(total)
         return Shaped(

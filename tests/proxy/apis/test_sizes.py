@@ -34,18 +34,13 @@ def test_deferred_tools_do_not_count(start_proxy, api, tools):
     assert reply.status_code == 200 and int(reply.headers["Prefold-Tokens-Sent"]) < 500
 
 
-def loading(name):
-    result = {"type": "tool_result", "tool_use_id": name, "content": [{"type": "tool_reference", "tool_name": name}]}
-    return [wire.assistant(calls=[(name, "search", {})]), {"role": "user", "content": [result]}]
-
-
 FOUND = {"tool_references": [{"type": "tool_reference", "tool_name": "tool_7"}]}
 
 
 @pytest.mark.parametrize(
     "turns",
     [
-        loading("tool_7"),
+        wire.tool_loading("tool_7"),
         [{"role": "assistant", "content": [{"type": "tool_search_tool_result", "content": FOUND}]}, wire.user("Go.")],
         [
             {
@@ -67,7 +62,7 @@ def test_a_deferred_tool_counts_once_it_is_loaded(turns):
 def test_loading_a_tool_moves_no_cut_and_the_budget_holds():
     shaping, turns, before = Shaping(8000), wire.agent_run(1), []
     for step in range(1, 80):
-        turns += loading(f"tool_{step}") if step % 12 == 0 else wire.tool_round(step)
+        turns += wire.tool_loading(f"tool_{step}") if step % 12 == 0 else wire.tool_round(step)
         folds = shaping.shaped.folds if before else 0
         sent = wire.without_marks(
             shaping.send("messages", wire.request("messages", turns) | {"tools": deferred_tools()})

@@ -1,6 +1,7 @@
 """Rules that a provider enforces with a 400. The upstream here enforces them too, and no test may need a retry."""
 
 import random
+import re
 
 import pytest
 from aiohttp import web
@@ -45,6 +46,30 @@ def test_a_system_message_that_will_be_cleared_gets_no_mark(send, upstream):
     notice = {"role": "system", "content": "Two minutes left.", "clear_at": "next_user_message"}
     send("messages", [wire.user(wire.prose(1500)), notice], objection)
     assert "cache_control" in blocks_of(upstream.last.json)[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_only_a_reply_follows_a_system_message_whatever_the_fold(seed):
+    """Claude Code sends its environment as one after the first task, and later notices too."""
+    chooser, shaping, before = random.Random(seed), Shaping(4000), []
+    environment = {"role": "system", "content": "Working folder: /src", "output_config": {"effort": "high"}}
+    turns = [wire.user("Fix the build."), environment]
+    for step in range(40):
+        reply, request = (wire.prose(chooser.choice(sizes), step) for sizes in ([20, 300, 2600], [10, 400]))
+        talk = [wire.assistant(reply), *[wire.user(f"Do {request}")] * chooser.choice([1, 1, 2])]
+        log = [wire.assistant(calls=[(f"c{step}", "log", {})]), wire.results((f"c{step}", "log", "Retrying.\n" * 900))]
+        loads_a_tool = step in (5, 20)  # such a round survives, with its notice
+        usual = chooser.choice([wire.tool_round(step, 400), talk, log])
+        turns += wire.tool_loading(f"tool_{step}") if loads_a_tool else usual
+        turns += [{"role": "system", "content": f"Notice {step}."}] * (loads_a_tool or chooser.random() < 0.3)
+        trigger = shaping.shaped.trigger if before else 0
+        sent = wire.without_marks(shaping.history("messages", turns))
+        assert re.fullmatch("u+s*(au+s*)*", "".join(message["role"][0] for message in sent))
+        assert wire.without_marks(environment) in sent
+        assert shaping.shaped.trigger > trigger or sent[: len(before)] == before
+        assert not shaping.shaped.overflows
+        before = sent
+    assert shaping.shaped.folds > 3
 
 
 @pytest.mark.parametrize(

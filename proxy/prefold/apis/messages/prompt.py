@@ -59,6 +59,7 @@ class MessagesFormat(PromptFormat):
             asks_compaction=bool(fields.value("compaction")),
             compaction_minimum=COMPACTION_MINIMUM,
             ignores_compacted=True,
+            system_precedes_reply=True,
             final_mark=next(iter(marks_in({"cache_control": fields.value("cache_control")})), None),
         )
 

@@ -32,8 +32,7 @@ def test_a_policy_can_turn_it_off():
 def test_a_tool_that_is_loaded_after_a_fold_changes_it_only_at_the_next():
     name, shaping = "mcp__memory__prefold_read", Shaping(6000)
     tools = [{"name": "Bash", "input_schema": {}}, {"name": name, "input_schema": {}, "defer_loading": True}]
-    found = {"type": "tool_result", "tool_use_id": "s", "content": [{"type": "tool_reference", "tool_name": name}]}
-    loading = [wire.assistant(calls=[("s", "search", {})]), {"role": "user", "content": [found]}]
+    loading = wire.tool_loading(name)
 
     def ledger_after(turns):
         return ledger(shaping, Api.MESSAGES, wire.request(Api.MESSAGES, turns) | {"tools": tools})

@@ -41,7 +41,8 @@ def test_each_sdk_sends_its_tenants_key_and_each_provider_gets_its_own(start_pro
         client.responses.create(model="gpt-5.4", input="Hi")
     with openai.AzureOpenAI(azure_endpoint=url, api_key=KEY, api_version="2026-01-01") as client:
         client.chat.completions.create(model="prod", messages=HELLO)
-    with anthropic.Anthropic(base_url=url, api_key=KEY) as client:
+    accounts = dict.fromkeys(("Anthropic-Workspace-Id", "Anthropic-User-Profile-Id"), "sk-other-account")
+    with anthropic.Anthropic(base_url=url, api_key=KEY, default_headers=accounts) as client:
         client.messages.create(model="claude-sonnet-4-6", max_tokens=9, messages=HELLO)
     with genai.Client(api_key=KEY, http_options={"base_url": url}) as client:
         client.models.generate_content(model="gemini-3.1-pro", contents="Hi")

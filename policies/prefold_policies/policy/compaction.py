@@ -51,7 +51,7 @@ class ToolKinds(Section):
 
 class LedgerSettings(Section):
     share: float = Field(
-        0.42, gt=0, le=0.9, description="The ledger's usual share of what the budget leaves after the pinned head."
+        0.4, gt=0, le=0.9, description="The ledger's usual share of what the budget leaves after the pinned head."
     )
     usual_tokens: int = Field(
         12_500,

@@ -104,6 +104,15 @@ def test_a_summary_may_only_retell_light_talk(folded, sources, text, fault):
     assert (verdict.summary, verdict.findings) == (fault, Findings())
 
 
+def test_any_line_of_a_result_can_be_chosen():
+    listing = "\n".join([prose(40, line) for line in range(9)] + ["no lift above the second floor", prose(400)])
+    turns = [*TURNS[:4], results(("c1", "search", listing)), *TURNS[5:], *FILLER, user("Go on.")]
+    folded = Folded(turns)
+    assert "no lift" not in folded.ledger(Findings()).text
+    findings = folded.judge(("m5", "fact", "above the second floor")).findings
+    assert "no lift above the second floor" in folded.ledger(findings).text
+
+
 def test_a_summary_is_marked_and_cites_its_sources(folded):
     summary = {"sources": ["m8", "m7"], "text": "The user talked about painted lighthouses."}
     line = "m7, m8 (a model's summary, not a quotation): The user talked about painted lighthouses."

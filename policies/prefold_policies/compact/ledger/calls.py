@@ -146,10 +146,11 @@ def _add_command(call: Call, source: Source, command: shell.Command, *, edits: b
     if at:
         source.add(trimmed(text, 0, at), DETAIL)
     for start, end in (*command.bodies, (source.end, source.end))[:MAX_BLOCKS]:
-        head += source.add_blocks(blocks(text, at, start), worth, 1)
-        add_code(source, islice(blocks(text, at, start), 1, None), edits=edits or command.changes)
+        for first in islice(blocks(text, at, start), 1):
+            head.append(source.add(first, worth))
+            add_code(source, first[1], start, edits=edits or command.changes)
         if not (command.written and len(command.bodies) == 1):
-            add_code(source, blocks(text, start, end), edits=edits)
+            add_code(source, start, end, edits=edits)
         at = end
     call.head = tuple(head)
 

@@ -1,7 +1,7 @@
 """Reads a call that changes files: which files, and the gist of their new text."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
 from zlib import crc32
 
@@ -16,11 +16,11 @@ from prefold_policies.compact.ledger.tools import arguments
 PATH = 0.9
 NEW_TEXT = 0.6
 DEFINITION = 0.5
-NEW_CODE = 0.3  # the first block of a new file or a script; the fifth is worth half
+NEW_CODE = 0.3  # of a new file or a script
 OLD_TEXT = 0.2
 
 MAX_BLOCKS = 4  # of one change
-MAX_CODE_BLOCKS = 12
+MAX_CODE_BLOCKS, CODE_BLOCK_CHARS = 16, 160
 MAX_LINES = 400  # looked at in one change
 MAX_PATH_CHARS = 400
 TELLING_LINE_CHARS = 12  # a shorter line, such as a closing brace, is found all over a file
@@ -49,17 +49,18 @@ def add_path(source: Source, span: Span, place: Place, worth: float = PATH) -> s
     return file
 
 
-def add_code(source: Source, spans: Iterable[Span], *, edits: bool) -> None:
-    """A script that `edits` other files is the only record of that change. Most others are trials."""
-    for at, span in enumerate(islice(spans, MAX_CODE_BLOCKS)):
-        source.add(span, NEW_TEXT if edits else NEW_CODE / (1 + at / 4))
+def add_code(source: Source, start: int, end: int, *, edits: bool) -> int:
+    """Returns how far it got. A script that `edits` files is the only record of that change; most others are trials."""
+    for span in islice(blocks(source.text, start, end, CODE_BLOCK_CHARS), MAX_CODE_BLOCKS):
+        source.add(span, NEW_TEXT if edits else NEW_CODE)
+        start = span[1]
+    return start
 
 
 def add_new_file(source: Source, start: int, end: int, *, edits: bool = False) -> None:
     """Its beginning, and what it defines after that."""
-    opening = list(islice(blocks(source.text, start, end), MAX_CODE_BLOCKS))
-    add_code(source, opening, edits=edits)
-    for span in definitions(source.text, opening[-1][1] if opening else end, end):
+    reached = add_code(source, start, end, edits=edits)
+    for span in definitions(source.text, reached, end):
         source.add(span, DEFINITION)
 
 

@@ -11,7 +11,7 @@ from prefold_policies.compact.ledger.terms import is_name
 
 # A word tells more the fewer clauses share it. A name tells more the more often the work came back to it.
 PRINTED_WORD = 0.5  # that only tools printed, beside one that somebody used
-USED_NAME, PRINTED_NAME = 1.5, 0.1
+USED_NAME, PRINTED_NAME = 2.0, 0.1
 OFTEN_USED, OFTEN_PRINTED = 8, 4  # further mentions add nothing
 # What is left of a term's value once the prompt shows it.
 IN_RECENT_TURNS, QUOTED_WORD, QUOTED_NAME = 0.4, 0.4, 0.1

@@ -42,13 +42,13 @@ class Origin(Struct, frozen=True, gc=False):
 def passages(item: Item) -> list[tuple[Origin, str]]:
     found: list[tuple[Origin, str]] = []
     for index, part in enumerate(item.parts):
-        name = part.ref if part.kind is Kind.TEXT else ""
         for text, marked in split_documents(part.text) if item.documents else [(part.text, None)]:
             if marked:
                 found.append((Origin(Voice.DOCUMENT, len(found), marked.document, marked.outdated, index), text))
                 continue
             for voice, purpose, stretch in _voiced(item.role, part, text):
                 if stretch and not stretch.isspace():
+                    name = part.ref if part.kind is Kind.TEXT and voice is not Voice.CLIENT else ""
                     found.append((Origin(voice, len(found), part=index, name=name, purpose=purpose), stretch))
     return found
 

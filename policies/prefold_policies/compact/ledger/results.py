@@ -2,6 +2,7 @@
 
 import re
 from itertools import islice
+from math import sqrt
 
 from msgspec import Struct
 
@@ -21,8 +22,8 @@ HANDLE = REPORT = 0.8
 PLAN = RECORD = 0.7
 INSTRUCTIONS = OUTCOME = 0.6
 FAILURE = 0.5
-LINES = 0.4  # a few, that the agent picked out of a file
-OUTPUT = FOUND = DEFINITION = 0.3
+LINES = 0.3  # that the agent picked out of a file, or searched for
+OUTPUT = 0.25
 
 SHORT_CHARS = 1500  # all of such a result is worth reading
 PICKED_CHARS = 3500  # a longer read was a look through the file
@@ -215,14 +216,14 @@ def _read_lines(source: Source, kind: ToolKind) -> None:
     size = source.end - source.start
     claim = Claim.EXCERPT if kind is ToolKind.READ or size > SHORT_CHARS else Claim.SCORED
     if size <= PICKED_CHARS:
-        worth = (FOUND if kind is ToolKind.SEARCH else LINES) * min(1, (SHORT_CHARS / max(size, 1)) ** 0.5)
+        worth = LINES * sqrt(SHORT_CHARS / max(size, SHORT_CHARS))
         for span in source.blocks():
             source.add(span, worth, claim)
         return
-    opening = list(islice(source.blocks(), MAX_BLOCKS // 2 if kind is ToolKind.SEARCH else 0))
+    opening = list(islice(source.blocks(), MAX_BLOCKS // 2)) if kind is ToolKind.SEARCH else []
     source.add_blocks(opening, LINES / 2, MAX_BLOCKS, claim)
     for span in definitions(source.text, opening[-1][1] if opening else source.start, source.end):
-        source.add(span, DEFINITION, claim)
+        source.add(span, LINES, claim)
 
 
 def _read_record(source: Source, outcome: Outcome, kind: ToolKind) -> None:

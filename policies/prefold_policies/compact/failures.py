@@ -18,6 +18,7 @@ _WORDS = (
     "No such",
     "not found",
     "denied",
+    "_test.go:",
     "错误",
     "失败",
 )
@@ -25,6 +26,7 @@ _ANY_WORD = re.compile("|".join(_WORDS))
 _REPORT = re.compile(
     r"(?:E {2,})?[\w.]{0,80}(?:Error|Exception)(?::|$)"
     r"|(?:(?:--- )?FAIL(?:ED)?|ERROR|FATAL|panic|[Ee]rror|fatal|错误|失败)\b(?! ?[=(.,])"
+    r"|\w+_test\.go:\d+: .{0,200}?\b(?:expected|want|got)\b"
     r"|.{0,120}?(?:: error\b|[ \[](?:ERROR|FATAL)[ :\]]|No such file|not found$|Permission denied|\b[1-9]\d* failed"
     r"""|"error": ?["{])"""
 )

@@ -43,6 +43,7 @@ class Cue(IntEnum):
     ANAPHOR = 1 << 24
     PAUSE = 1 << 25
     CODE = 1 << 26  # it lies in a fence
+    OPENS = 1 << 27  # it announces what follows
 
 
 class ValueWords(Struct, frozen=True, forbid_unknown_fields=True):

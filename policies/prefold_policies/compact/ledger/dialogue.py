@@ -9,7 +9,7 @@ from prefold_policies.compact.ledger.passages import Voice
 from prefold_policies.compact.ledger.reading import Reading
 from prefold_policies.prompt.conversation import Role
 
-REPORT = 1.5  # times the worth of a remark between two calls
+REPORT = 1.2  # times the worth of a remark between two calls
 LAST_REPORT = 1.5  # times that again, for the one that the request in progress follows
 ELICITED = 1.5  # for what a person says because the assistant asked
 TERSE_TOKENS = 5  # an answer this short means nothing without its question
@@ -25,6 +25,8 @@ def entries_of(readings: Sequence[Reading]) -> Turns:
         for index, clause in enumerate(reading.clauses):
             needs = (turn[clause.lead_in],) if clause.lead_in >= 0 else ()
             turn.append(Entry(position, index, clause, clause.heading, clause.claim, clause.worth, needs))
+            if needs and clause.lead_in == index - 1 and needs[0].clause.cues & Cue.OPENS:
+                needs[0].needs += (turn[index],)  # a title is not quoted without what it announces
         turns.append(turn)
     return turns
 

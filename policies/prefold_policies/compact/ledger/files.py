@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from prefold_policies.compact.ledger.edits import fingerprints
 from prefold_policies.compact.ledger.entries import Claim, Entry, Place
 from prefold_policies.compact.ledger.steps import Step
@@ -10,10 +12,12 @@ from prefold_policies.compact.ledger.tools import ToolKind
 
 GIST = 0.45  # its worth within the state, where it comes after all else
 
+_SCRATCH = "/tmp/"
 _PATHS = (Place.CHANGED, Place.OPENED)
 
 
 def follow_files(steps: Sequence[Step]) -> None:
+    _name_alike(steps)
     _retire_idle_scripts(steps)
     paths: dict[str, Entry] = {}
     texts: list[Entry] = []
@@ -37,6 +41,23 @@ def follow_files(steps: Sequence[Step]) -> None:
         entry.needs += (paths[entry.clause.file],)
     _retire_overwritten(steps)
     _claim_gists(steps)
+
+
+def _name_alike(steps: Sequence[Step]) -> None:
+    """An agent gives one file by its full path in one call, and from the working directory in the next."""
+    filed = [entry for step in steps for entry in (*step.asked, *step.returned) if entry.clause.file]
+    files = {entry.clause.file for entry in filed}
+    full: defaultdict[str, list[str]] = defaultdict(list)
+    for file in (file for file in files if file.startswith("/")):
+        for tail in (file[at + 1 :] for at, character in enumerate(file) if character == "/"):
+            if tail in files and "/" in tail:  # a bare name may be that of a file in any folder
+                full[tail].append(file)
+    names = {tail: found[0] for tail, found in full.items() if len(found) == 1}
+    for entry in filed if names else ():
+        if name := names.get(entry.clause.file):
+            entry.clause = replace(entry.clause, file=name)
+    for step in steps if names else ():
+        step.removed = {names.get(file, file): lines for file, lines in step.removed.items()}
 
 
 def _retire_idle_scripts(steps: Sequence[Step]) -> None:
@@ -63,7 +84,7 @@ def _retire_overwritten(steps: Sequence[Step]) -> None:
                     gone and not gone.isdisjoint(fingerprints(clause.text))
                 )
         if not step.failed:
-            for file, lines in (step.call.removed or {}).items():
+            for file, lines in step.removed.items():
                 removed[file] |= lines
             if step.call.rewrites:
                 rewritten.update(entry.clause.file for entry in step.asked)
@@ -77,5 +98,6 @@ def _claim_gists(steps: Sequence[Step]) -> None:
         gists |= {entry.clause.file: entry for entry in reversed(current) if entry.clause.place is Place.WROTE}
         script = [entry for entry in current if entry.clause.place is not Place.CHANGED and entry not in step.head]
         gists |= {path.clause.file: script[0] for path in step.scripted if script and not path.is_stale}
-    for entry in gists.values():
-        entry.claim, entry.worth = Claim.STATE, GIST
+    for file, entry in gists.items():
+        if not file.startswith(_SCRATCH):
+            entry.claim, entry.worth = Claim.STATE, GIST

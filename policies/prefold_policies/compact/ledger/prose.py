@@ -20,7 +20,7 @@ PASTED_PROSE_CHARS = 4000  # and in one this long, so was the prose, but for its
 TYPED_AROUND_PASTE = 3
 MAX_CODE_BLOCKS = 8
 LIKELY = 0.5
-LONG_WINDED = 30  # after so many sentences, the next is worth half
+LONG_WINDED = 60  # after so many sentences, the next is worth half
 
 # Worths: how likely each kind is to be needed.
 TERMS_OF_A_DOCUMENT = 2.0
@@ -33,6 +33,7 @@ STANDING = Cue.BAN | Cue.RULE | Cue.PERMIT
 LIMITS = Cue.BOUND | Cue.FLOOR
 _NEEDS_ITS_SUBJECT = Cue.REJECTION | Cue.BAN | Cue.CONDITION | Cue.PENDING
 _BULLET = re.compile(r"(?:[-*•|]|\d\d?[.)、])\s*\S")
+_OPTION, _LATER_OPTION = re.compile(r"[1-3][.)、]\s*\S"), re.compile(r"[2-4][.)、]\s*\S")
 _NAMES_ITS_SPEAKER = re.compile(r"\[[^\]\n]{1,30}\]:?\s|<\w{1,30}>\s|[A-Z][\w.]{0,20}(?: [A-Z]\w{0,20})?: |\w{1,8}：")
 _FIGURE = re.compile(r"\d")
 _NOT_OF_PROSE = re.compile(r"[^\w\s,.'’，。]|[\d_]|  ")
@@ -86,9 +87,8 @@ def read_prose(source: Source, worth: float = 1.0, most: int | None = None) -> N
         if is_quoted and cues & (STANDING | LIMITS | Cue.CONDITION):
             likely = TERMS_OF_A_DOCUMENT if source.origin.voice is Voice.DOCUMENT else TERMS_IN_A_RESULT
         heading = Heading.FACT if is_quoted else _heading_of_finding(source.origin.voice, cues)
-        index = source.add(
-            span, worth * likely / (1 + at / LONG_WINDED), heading=heading, cues=cues, lead_in=lead_in, terms=terms
-        )
+        likely, cues = likely / (1 + at / LONG_WINDED), cues | Cue.OPENS * _opens(text)
+        index = source.add(span, worth * likely, heading=heading, cues=cues, lead_in=lead_in, terms=terms)
         leads.note(statement, index)
 
 
@@ -133,16 +133,21 @@ def _scored(author: Author, text: str, cues: int) -> tuple[float, tuple[str, ...
 
 
 class _LeadIns:
-    """An item of a list leans on the words that open the list, and a sentence on the name that opens its line."""
+    """An item of a list leans on the words that open the list, and a sentence on the name that opens its line.
+
+    The first few numbered items lean on the one before, since a reply may be no more than "take option 1".
+    """
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._list = self._line = -1
+        self._list = self._line = self._numbered = -1
         self._line_end = 0
 
     def of(self, statement: Statement) -> int:
         if self._line >= 0 and statement.span[0] < self._line_end:
             return self._line
+        if self._numbered >= 0 and _LATER_OPTION.match(statement.text):
+            return self._numbered
         follows = self._list == len(self._source.clauses) - 1
         return self._list if follows or statement.is_code or _BULLET.match(statement.text) else -1
 
@@ -155,8 +160,13 @@ class _LeadIns:
             named = self._source.origin.voice is Voice.USER and _NAMES_ITS_SPEAKER.match(text)
             self._line = index if named or (is_item and self._source.origin.voice is not Voice.USER) else -1
             self._list = self._list if is_item else -1
-        if text.endswith((":", "：", ":**")) or text.startswith("#"):
-            self._list = index
+            self._numbered = index if _OPTION.match(text) else self._numbered
+        if _opens(text):
+            self._list, self._numbered = index, -1
+
+
+def _opens(text: str) -> bool:
+    return text.endswith((":", "：", ":**")) or text.startswith("#")
 
 
 def _heading_of_typed(cues: int, worth: float) -> Heading:

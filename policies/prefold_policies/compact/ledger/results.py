@@ -26,7 +26,7 @@ LINES = 0.3  # that the agent picked out of a file, or searched for
 OUTPUT = 0.25
 
 SHORT_CHARS = 1500  # all of such a result is worth reading
-PICKED_CHARS = 3500  # a longer read was a look through the file
+PICKED_CHARS = 6000  # a longer read was a look through the file
 MAX_BLOCKS, MAX_SENTENCES, MAX_FAILURES = 8, 120, 4
 EDGE_CHARS = 4000  # handles are looked for this far from either end
 
@@ -42,6 +42,7 @@ _CLOSING = "</output>"
 _NAGGING = re.compile(r"(?:(?:\A|(?<=\n))(?:WARNING: |npm warn |npm notice |\[notice\] )[^\n]*\s*)+\Z")  # of installers
 _REFUSED = re.compile(
     r"\W{0,3}(?:tool_use_error|(?i:error|failed|failure|cannot|could not|unable to|permission denied|aborted)\b"
+    r"|File does not exist|File not found|ENOENT|String to replace not found|File has not been read yet"
     r"|apply_patch verification failed|patch rejected|The user (?:doesn't want|rejected))"
 )
 _FROM_THE_USER = re.compile(
@@ -58,6 +59,7 @@ _VERDICT = re.compile(
     r"\n(?:[^\n\d]{0,60}(?:\d+ \w+, ){0,3}\d+ (?:passed|passing|pass|issues|errors|problems)\b"
     r"|Successfully |OK\b|PASS\b|BUILD |test result: )[^\n]*"
 )
+_DIGEST = re.compile(r"[A-Za-z\d+]{40}")
 _TODO_ID = re.compile(r"\d+")
 
 
@@ -170,6 +172,8 @@ def _read_output(source: Source, outcome: Outcome, status: Span | None) -> None:
     handles = _handles(source, outcome)
     is_short = end - start <= SHORT_CHARS
     rest = [*islice(source.blocks(), MAX_BLOCKS if is_short else 2), *_last_blocks(source, 2 * BLOCK_CHARS)]
+    has_passed = outcome.call and outcome.call.is_check and not outcome.failed  # then the verdict is all that counts
+    rest = [] if has_passed else [span for span in rest if len(_DIGEST.findall(text, *span)) < 2]
     ranked = [(leading, OUTCOME), (handles, HANDLE), (failures, FAILURE), (rest, OUTPUT)]
     lead = []
     for span, worth in _apart(text, ranked):

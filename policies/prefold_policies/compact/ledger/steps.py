@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from prefold_policies.compact.ledger.calls import Call
 from prefold_policies.compact.ledger.cues import Cue
+from prefold_policies.compact.ledger.edits import Removed
 from prefold_policies.compact.ledger.entries import Entry, Place, Turns
 from prefold_policies.compact.ledger.reading import Reading
 from prefold_policies.compact.ledger.results import OUTCOME, Outcome
@@ -17,6 +18,7 @@ class Step(Struct, eq=False):
     asked: list[Entry]
     head: list[Entry]  # those of `asked` that say what the call was
     scripted: list[Entry]  # and those that name the files which its script changes
+    removed: Removed
     returned: list[Entry] = []
     lead: list[Entry] = []  # those of `returned` that say how it ended
     failed: bool = False
@@ -43,7 +45,7 @@ def steps_of(readings: Sequence[Reading], turns: Turns) -> list[Step]:
             by_passage[entry.clause.origin.passage].append(entry)
         for _, call in reading.calls:
             head, scripted = [turn[at] for at in call.head], [turn[at] for at in call.scripted]
-            steps[position, call.passage] = Step(call, by_passage[call.passage], head, scripted)
+            steps[position, call.passage] = Step(call, by_passage[call.passage], head, scripted, call.removed or {})
         for outcome in reading.outcomes:
             if outcome.call is None:
                 _bind_to_code(outcome, turn, by_passage[outcome.passage], turns[position - 1])

@@ -52,7 +52,7 @@ def test_a_notice_does_not_become_the_request(notice):
     turns = [*chat(request, "Working on it.", notice), *wire.agent_run(3)[1:]]
     written = folded(turns, kept=2)
     assert "\n".join(each.text for each in written.ledger.goal) == request
-    assert "m3 user (the latest request so far): Draft a refund note." in written.text
+    assert "m3 user (the request in progress at this fold): Draft a refund note." in written.text
 
 
 @pytest.mark.parametrize(

@@ -149,3 +149,13 @@ def test_a_name_given_once_outlasts_a_date_given_often():
     written = folded(chat(*[text for request in said for text in (request, "Okay.")]), allowance=300)
     assert not all(request in written.text for request in requests)
     assert "Jasbir" in written.text and "vegan" in written.text
+
+
+@pytest.mark.parametrize("allowance", range(50, 130, 5))
+def test_no_title_is_quoted_without_what_it_announces_and_no_option_without_those_before(allowance):
+    options = (
+        "**Root cause in `load_zones`:**\nIt is slow.\nOptions:\n1. Wait.\n2. Shard `zone_index` by `region_code`."
+    )
+    text = folded(chat("Why?", f"{options}\n{wire.prose(60)}", "Thanks."), allowance, kept=1).text
+    assert "Root cause" not in text or "It is slow." in text
+    assert "2. Shard" not in text or "1. Wait." in text

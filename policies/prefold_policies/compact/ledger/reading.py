@@ -9,7 +9,7 @@ from msgspec import Struct
 from prefold_policies.compact.ledger.calls import Call, read_call
 from prefold_policies.compact.ledger.clients import Purpose
 from prefold_policies.compact.ledger.entries import Claim, Clause
-from prefold_policies.compact.ledger.passages import AUTHORITIES, Voice, passages
+from prefold_policies.compact.ledger.passages import AUTHORITIES, QUOTED, Voice, passages
 from prefold_policies.compact.ledger.prose import read_prose, read_typed
 from prefold_policies.compact.ledger.results import (
     ANSWER,
@@ -74,6 +74,8 @@ def _read(history: History, position: int, calls: list[tuple[str, Call]], worksp
     causes = _causes(item, calls)
     for origin, text in found:
         source, part = Source(clauses, origin, text, workspace), item.parts[origin.part]
+        if part.kind is Kind.TEXT and origin.voice not in QUOTED:
+            source.tokens_per_char = part.tokens / len(part.text)
         if origin.voice is Voice.CALL:
             made.append((part.ref, read_call(source, position, part.tool)))
         elif origin.voice is Voice.TOOL:

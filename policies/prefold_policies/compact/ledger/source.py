@@ -5,14 +5,13 @@ from itertools import islice
 
 from prefold_policies.compact.ledger.entries import WHOLE_PASSAGE, Claim, Clause, Heading, Place
 from prefold_policies.compact.ledger.fields import Field
-from prefold_policies.compact.ledger.passages import AUTHORITIES, QUOTED, Origin
+from prefold_policies.compact.ledger.passages import Origin
 from prefold_policies.compact.ledger.quoting import GAP
 from prefold_policies.compact.ledger.spans import BLOCK_CHARS, Span, blocks, trimmed
 from prefold_policies.compact.ledger.terms import names_in
 from prefold_policies.workspace import Workspace
 
-# Most clauses are never chosen, so they are not worth counting.
-CHARS_PER_TOKEN_OF_PROSE, CHARS_PER_TOKEN_OF_CODE = 4.3, 3.5
+CHARS_PER_TOKEN = 3.5  # of code. Most clauses are never chosen, so they are not worth counting.
 DECLINE = 0.25  # of the worth of each further block
 MAX_WHOLE_BLOCKS = 100
 
@@ -25,6 +24,7 @@ class Source:
     ) -> None:
         self.clauses, self.origin, self.text, self.workspace, self.field = clauses, origin, text, workspace, field
         self.key, self.place, self.file = "", Place.TURN, ""
+        self.tokens_per_char = 0.0  # where the text has been counted already
         self.narrow(0, len(text))
 
     def narrow(self, start: int, end: int) -> None:
@@ -54,11 +54,13 @@ class Source:
     ) -> int:
         """Returns the clause's index."""
         start, end = span
-        text, voice = self.text[start:end], self.origin.voice
-        if voice in AUTHORITIES or not text.isascii():
-            tokens = self.workspace.tokenizer.count(text)
+        text = self.text[start:end]
+        if self.tokens_per_char:
+            tokens = round(len(text) * self.tokens_per_char) or 1
+        elif text.isascii():
+            tokens = int(len(text) / CHARS_PER_TOKEN) + 1
         else:
-            tokens = int(len(text) / (CHARS_PER_TOKEN_OF_CODE if voice in QUOTED else CHARS_PER_TOKEN_OF_PROSE)) + 1
+            tokens = self.workspace.tokenizer.count(text)
         self.clauses.append(
             Clause(
                 text,

@@ -81,4 +81,5 @@ def sentences(text: str, start: int, stop: int) -> Iterator[Span]:
             end = formula.end()
         yield from blocks(text, start, end, MAX_SENTENCE_CHARS)
         start = end
-    yield from blocks(text, start, stop, MAX_SENTENCE_CHARS)
+    if start < stop:
+        yield from blocks(text, start, stop, MAX_SENTENCE_CHARS)

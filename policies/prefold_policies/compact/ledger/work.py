@@ -115,6 +115,8 @@ def _follow_todos(steps: list[Step]) -> None:
 
 def _age_handles(steps: list[Step], turns: Turns) -> None:
     """A job that has reported back is no longer running."""
+    if not steps:
+        return
     reports = [entry.clause for turn in turns for entry in turn if entry.clause.origin.purpose is Purpose.REPORT]
     reported = {term for clause in reports for term in clause.terms}
     handles = []

@@ -1,8 +1,10 @@
 """The built wheel, used from outside the checkout."""
 
+import re
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -35,3 +37,9 @@ def test_a_lock_file_pins_hashes_and_names_no_address(name):
     lock = (ROOT / name).read_text()
     assert "://" not in lock
     assert all(line.endswith("\\") for line in lock.splitlines() if "==" in line)
+
+
+def test_a_class_name_has_one_meaning():
+    sources = [path for folder in ("proxy", "policies", "cache_keys") for path in (ROOT / folder).rglob("*.py")]
+    names = Counter(name for path in sources for name in re.findall(r"(?m)^class ([A-Z]\w*)", path.read_text("utf-8")))
+    assert [name for name, count in names.items() if count > 1] == []

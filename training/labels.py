@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from prefold_policies.compact.ledger.clients import Purpose, stretches
+from prefold_policies.compact.ledger.clients import TextPurpose, stretches
 from prefold_policies.compact.ledger.prose import MAY_HOLD_PASTE_CHARS, statements
 from prefold_policies.compact.ledger.scorer import Author
 from prefold_policies.compact.ledger.terms import terms_in
@@ -56,7 +56,7 @@ def from_agent_run(run: Json) -> Iterator[Example]:
     for message in run["messages"]:
         content = message["content"] or ""
         if message["role"] == "user" and len(content) <= MAY_HOLD_PASTE_CHARS:
-            typed = " ".join(text for purpose, text in stretches(content) if purpose is Purpose.TYPED)
+            typed = " ".join(text for purpose, text in stretches(content) if purpose is TextPurpose.TYPED)
             for text in filter(_is_substantial, _sentences(typed)):
                 yield Example(Author.PERSON, text, True, INFERRED, run["id"])
         elif message["role"] == "assistant" and message.get("tool_calls"):

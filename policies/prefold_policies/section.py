@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, field_validator
 
-from prefold_policies.prompt.conversation import Digest, digest_of
+from prefold_policies.prompt.item import Digest, digest_of
 
 _INTEGERS = (int, int | None)
 

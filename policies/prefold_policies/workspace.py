@@ -8,7 +8,7 @@ from msgspec import Struct
 from prefold_policies.effort import SLOW, spend
 from prefold_policies.memo import Memo
 from prefold_policies.policy.settings import Settings
-from prefold_policies.prompt.conversation import Item
+from prefold_policies.prompt.item import Item
 from prefold_policies.prompt.removal import Cleared, Removal
 from prefold_policies.prompt.tokens import Tokenizer
 

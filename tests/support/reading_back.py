@@ -3,7 +3,7 @@
 import json
 import re
 
-from prefold_policies.prompt.conversation import Kind
+from prefold_policies.prompt.item import Kind
 from tests.support import wire
 from tests.support.shaping import Shaping
 

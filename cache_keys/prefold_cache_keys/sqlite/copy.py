@@ -15,7 +15,7 @@ import structlog
 from msgspec.structs import replace
 
 from prefold_cache_keys.epochs import new_generation
-from prefold_cache_keys.sqlite.database import File, Layout, is_damage, transaction
+from prefold_cache_keys.sqlite.database import File, FileSchema, is_damage, transaction
 from prefold_cache_keys.sqlite.states import COLUMNS, SCHEMA, Row, listed, put_rows, spelled, writes_of
 
 _SHARDS = "0123456789abcdef"  # a key's first digit; one shard at a time is held in memory
@@ -32,7 +32,7 @@ class Copy:
 
     def __init__(self, path: Path, main: Path) -> None:
         self._path = path
-        self._layout = Layout(SCHEMA, partial(seed_from, main))
+        self._layout = FileSchema(SCHEMA, partial(seed_from, main))
         self._stamp: tuple[int, ...] | None = None
 
     def compare(self, db: Connection) -> None:

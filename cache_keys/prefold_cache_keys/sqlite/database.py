@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class FileSchema:
     """What a file holds. Additions must leave it usable by a release that knows only `schema`."""
 
     schema: str
@@ -37,7 +37,7 @@ class Layout:
 class File:
     """One thread's connection to a file."""
 
-    def __init__(self, path: Path, layout: Layout, durable: bool) -> None:
+    def __init__(self, path: Path, layout: FileSchema, durable: bool) -> None:
         self.path = path
         self._layout = layout
         self._durable = durable
@@ -118,7 +118,7 @@ class File:
 class Database:
     """Each breaker's calls get a thread and a connection, so that a read never queues behind a write."""
 
-    def __init__(self, path: Path, layout: Layout) -> None:
+    def __init__(self, path: Path, layout: FileSchema) -> None:
         self._path = path
         self._layout = layout
         self._lanes: dict[Breaker, tuple[ThreadPoolExecutor, File]] = {}

@@ -22,7 +22,7 @@ from prefold_cache_keys.protocols import (
     microseconds,
 )
 from prefold_cache_keys.scopes import Facet, Label
-from prefold_cache_keys.sqlite.database import SWEEP_ROWS, Database, Layout, insert, scrub, transaction
+from prefold_cache_keys.sqlite.database import SWEEP_ROWS, Database, FileSchema, insert, scrub, transaction
 
 _TEXT_BATCH = 200
 
@@ -84,7 +84,7 @@ _LISTED = "(SELECT value FROM json_each(?))"
 
 class SqliteRecords(Database):
     def __init__(self, folder: Path, breakers: Breakers, max_records: int) -> None:
-        super().__init__(folder / "records.sqlite3", Layout(_SCHEMA, additions=_ADDITIONS))
+        super().__init__(folder / "records.sqlite3", FileSchema(_SCHEMA, additions=_ADDITIONS))
         self._max_records = max_records
         self._writes, self._admin, self._sweeps = breakers.record_writes, breakers.admin, breakers.sweeps
 

@@ -8,7 +8,7 @@ from sqlite3 import Connection
 
 from prefold_cache_keys.breaker import Breakers
 from prefold_cache_keys.scopes import Label
-from prefold_cache_keys.sqlite.database import Database, Layout, insert, scrub, transaction
+from prefold_cache_keys.sqlite.database import Database, FileSchema, insert, scrub, transaction
 
 MAX_FILE_BYTES = 2**30
 _BATCH = 50  # values to delete in one transaction; each may be large
@@ -28,7 +28,7 @@ _USED_BYTES = (
 
 class SqliteValues(Database):
     def __init__(self, folder: Path, breakers: Breakers) -> None:
-        super().__init__(folder / "cache.sqlite3", Layout(_SCHEMA))
+        super().__init__(folder / "cache.sqlite3", FileSchema(_SCHEMA))
         self._breakers = breakers
 
     async def get(self, key: str) -> bytes | None:

@@ -18,7 +18,7 @@ from prefold_cache_keys.pages import Query, read_in_pages
 from prefold_cache_keys.protocols import MINTED_SECONDS, Change, Snapshot, State, StoreUnavailable, TooManyDenials
 from prefold_cache_keys.scopes import Facet, Label
 from prefold_cache_keys.sqlite.copy import Copy, seed_from
-from prefold_cache_keys.sqlite.database import SWEEP_ROWS, Database, Layout, insert, transaction
+from prefold_cache_keys.sqlite.database import SWEEP_ROWS, Database, FileSchema, insert, transaction
 from prefold_cache_keys.sqlite.states import DENIALS, SCHEMA, Row, listed, spelled
 
 # One statement, and so one moment. `denied` stays unread: a long list lies on pages of its own.
@@ -34,7 +34,7 @@ _WRITTEN = "SELECT facet, id, generation, version, revoked, denied FROM states W
 class SqliteVersions(Database):
     def __init__(self, folder: Path, breakers: Breakers, watch: EpochWatch) -> None:
         path, copy = folder / "versions.sqlite3", folder / "versions-copy.sqlite3"
-        super().__init__(path, Layout(SCHEMA, partial(seed_from, copy), {"denials": DENIALS}))
+        super().__init__(path, FileSchema(SCHEMA, partial(seed_from, copy), {"denials": DENIALS}))
         self._copy = Copy(copy, path)
         self._compared = False
         self._breakers = breakers

@@ -23,7 +23,8 @@ from prefold_policies.compact.request import request_to_keep
 from prefold_policies.compact.running import Running
 from prefold_policies.compact.squeeze import squeezed
 from prefold_policies.compact.trim import trimmed, without_repeats
-from prefold_policies.prompt.conversation import History, Item, Role, Survival, source_id, tool_names, total_tokens
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Item, Role, Survival, source_id, tool_names, total_tokens
 from prefold_policies.workspace import Workspace
 
 LEDGER_FRAME = 8  # tokens: the ledger's own message, or the seams where it joins its neighbours

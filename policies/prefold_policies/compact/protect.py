@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from prefold_policies.policy.compaction import ProtectSettings
 from prefold_policies.policy.matching import matches_tool
-from prefold_policies.prompt.conversation import Item, Kind, Role, Survival
+from prefold_policies.prompt.item import Item, Kind, Role, Survival
 
 
 def is_protected(item: Item, tool_names: Mapping[str, str], protect: ProtectSettings) -> bool:

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 
 from prefold_policies.compact.ledger import readings_of
-from prefold_policies.prompt.conversation import History
+from prefold_policies.prompt.history import History
 from prefold_policies.workspace import Workspace
 
 QUOTED_UP_TO_TOKENS = 300

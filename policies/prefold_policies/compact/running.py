@@ -9,7 +9,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from prefold_policies.prompt.conversation import Item, Role
+from prefold_policies.prompt.item import Item, Role
 
 
 class Running(Struct, frozen=True, gc=False):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from prefold_policies.compact.trim import shortened
-from prefold_policies.prompt.conversation import Item, total_tokens
+from prefold_policies.prompt.item import Item, total_tokens
 from prefold_policies.workspace import Workspace
 
 SMALLEST_RESULT = 60  # tokens: enough for the mark of a gap and a little on each side

@@ -9,7 +9,7 @@ import msgspec
 
 from prefold_policies.compact.failures import is_failure
 from prefold_policies.policy.compaction import TrimSettings
-from prefold_policies.prompt.conversation import Item, Kind, digest_of
+from prefold_policies.prompt.item import Item, Kind, digest_of
 from prefold_policies.prompt.markers import marked_documents
 from prefold_policies.workspace import Workspace
 

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from prefold_policies.prompt.conversation import Role
+from prefold_policies.prompt.item import Role
 
 SYSTEM_TEXT = -1  # stands for a position
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from prefold_policies.prompt.conversation import DocumentRef
+from prefold_policies.prompt.item import DocumentRef
 from prefold_policies.prompt.markers import End, Marking, marking_of
 from prefold_policies.prompt.tags import OUTDATED_FLAG
 

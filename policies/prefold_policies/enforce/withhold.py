@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from prefold_policies.effort import spend
 from prefold_policies.enforce.dependants import SYSTEM_TEXT, Quoted, dependants
-from prefold_policies.prompt.conversation import Conversation, DocumentRef, History, Item, Kind, Role, digest_of
+from prefold_policies.prompt.conversation import Conversation
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import DocumentRef, Item, Kind, Role, digest_of
 from prefold_policies.prompt.provenance import Citable, Citation, Provenance
 from prefold_policies.prompt.removal import Cleared, Removal
 from prefold_policies.workspace import Editor, Workspace

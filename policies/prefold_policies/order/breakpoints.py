@@ -5,8 +5,9 @@ from itertools import accumulate, islice
 
 from msgspec import Struct
 
-from prefold_policies.prompt.conversation import Item, Role, Tools
-from prefold_policies.prompt.items import Items
+from prefold_policies.prompt.conversation import Tools
+from prefold_policies.prompt.item import Item, Role
+from prefold_policies.prompt.lazy_items import Items
 from prefold_policies.workspace import Editor
 
 TOOLS = -1  # the position of the tool list, which precedes every item

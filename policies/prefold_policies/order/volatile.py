@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from prefold_policies.policy.settings import OrderSettings, VolatileBlock
-from prefold_policies.prompt.conversation import Item, Kind
+from prefold_policies.prompt.item import Item, Kind
 from prefold_policies.prompt.markers import marked_documents
 from prefold_policies.workspace import Workspace
 

@@ -7,7 +7,7 @@ from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.policy import Policy
 from prefold_policies.policy.problems import dotted
 from prefold_policies.policy.review import spelled_out
-from prefold_policies.prompt.conversation import JsonPath
+from prefold_policies.prompt.item import JsonPath
 from prefold_policies.section import Section
 
 BUILT_IN = "built-in"

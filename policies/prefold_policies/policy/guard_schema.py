@@ -6,7 +6,7 @@ from typing import Any
 
 from prefold_policies.policy.guards import validator_for
 from prefold_policies.policy.problems import Problem, suggestion
-from prefold_policies.prompt.conversation import JsonPath
+from prefold_policies.prompt.item import JsonPath
 
 Schema = dict[str, Any]
 

@@ -33,7 +33,7 @@ _MAX_QUALIFIERS = 4
 _UNPARSED = "its arguments are not one complete, unambiguous JSON object"
 
 
-class Call(Struct, frozen=True):
+class GuardedCall(Struct, frozen=True):
     tool: str
     arguments: object  # JSON text, or a value from `read_json`; None if they were cut off
     namespace: str = ""
@@ -55,7 +55,7 @@ class Guards:
         starts = _readings(start.strip().lower())
         return any(rule.stem.startswith(each) or each.startswith(rule.stem) for rule in self._rules for each in starts)
 
-    def objection(self, call: Call) -> str | None:
+    def objection(self, call: GuardedCall) -> str | None:
         """Why the call is blocked, if it is. The words come from the policy, never from the arguments."""
         for rule in self._rules:
             if rule.covers(call.tool, call.namespace) and (objection := rule.objection(call)):
@@ -76,7 +76,7 @@ class _Rule:
             names += [f"{namespace}.{name.strip()}" for name in names]
         return any(matches_tool(self._patterns, name) for name in names)
 
-    def objection(self, call: Call) -> str | None:
+    def objection(self, call: GuardedCall) -> str | None:
         arguments = call.arguments if call.free_text and self._takes_text else as_object(call.arguments)
         if arguments is None:
             return _UNPARSED

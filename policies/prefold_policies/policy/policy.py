@@ -10,7 +10,8 @@ from prefold_policies.policy.guards import Guards
 from prefold_policies.policy.matching import Condition, RuleSet, matches, positions, rule_set
 from prefold_policies.policy.settings import Guard, Mode, Settings
 from prefold_policies.policy.share import is_in_share
-from prefold_policies.prompt.conversation import Api, digest_of
+from prefold_policies.prompt.conversation import Api
+from prefold_policies.prompt.item import digest_of
 from prefold_policies.prompt.model_names import bare_name
 from prefold_policies.prompt.models import profile_of
 

@@ -7,7 +7,7 @@ from prefold_policies.policy.guard_schema import Schema, schema_problems, schema
 from prefold_policies.policy.matching import matches
 from prefold_policies.policy.problems import Problem, dotted, suggestion
 from prefold_policies.policy.settings import Mode, Settings
-from prefold_policies.prompt.conversation import JsonPath
+from prefold_policies.prompt.item import JsonPath
 from prefold_policies.prompt.models import profile_of
 from prefold_policies.section import Section
 

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from prefold_policies.policy.document import PolicyDocument
 from prefold_policies.policy.problems import BadPolicy, Problem, dotted, suggestion
-from prefold_policies.prompt.conversation import JsonPath
+from prefold_policies.prompt.item import JsonPath
 
 Schema = dict[str, Any]
 

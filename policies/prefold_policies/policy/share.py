@@ -7,7 +7,7 @@ import hashlib
 
 from prefold_policies.effort import spend
 from prefold_policies.memo import Memo
-from prefold_policies.prompt.conversation import History
+from prefold_policies.prompt.history import History
 
 BY_OPENING = "opening-"
 MAX_OPENING_MESSAGES = 16

@@ -12,7 +12,7 @@ from yaml.composer import Composer
 from yaml.reader import ReaderError
 
 from prefold_policies.policy.problems import BadPolicy, Problem
-from prefold_policies.prompt.conversation import JsonPath
+from prefold_policies.prompt.item import JsonPath
 
 MAX_VALUES = 250_000  # counted after aliases are expanded
 MAX_TEXT = 64 * 2**20  # characters, likewise

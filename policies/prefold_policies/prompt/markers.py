@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from prefold_policies.prompt.conversation import DocumentRef
+from prefold_policies.prompt.item import DocumentRef
 from prefold_policies.prompt.tags import Tag, tags_in
 
 MAX_TAGS = 100_000  # in one message

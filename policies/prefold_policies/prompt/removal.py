@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from prefold_policies.prompt.conversation import DocumentRef, Item
+from prefold_policies.prompt.item import DocumentRef, Item
 
 
 class Removal(Struct, frozen=True):

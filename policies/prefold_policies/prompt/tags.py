@@ -7,7 +7,7 @@ from itertools import chain, islice, pairwise
 
 from msgspec import Struct
 
-from prefold_policies.prompt.conversation import DocumentRef
+from prefold_policies.prompt.item import DocumentRef
 
 OUTDATED_FLAG = "outdated"
 MAX_GUESSES = 4  # how many times `id=` is read in one broken tag

@@ -12,7 +12,7 @@ import tiktoken
 
 from prefold_policies.effort import SLOW, spend
 from prefold_policies.memo import Memo
-from prefold_policies.prompt.conversation import digest_of
+from prefold_policies.prompt.item import digest_of
 
 Vocabulary = Literal["o200k_base", "cl100k_base"]
 

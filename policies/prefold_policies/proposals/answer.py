@@ -16,7 +16,8 @@ from prefold_policies.compact.ledger.reading import readings_of
 from prefold_policies.compact.ledger.terms import terms_in
 from prefold_policies.compact.ledger.values import values_in
 from prefold_policies.compact.ledger.verify import Unfounded
-from prefold_policies.prompt.conversation import History, source_id
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import source_id
 from prefold_policies.proposals.findings import Findings, Pointer, ProposedSummary
 from prefold_policies.proposals.locating import located
 from prefold_policies.proposals.question import MAX_ENTRIES, EntryType
@@ -49,7 +50,7 @@ _NARRATION = frozenset(
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
-class Fault(StrEnum):
+class Objection(StrEnum):
     """Why an entry or a summary was refused."""
 
     MALFORMED = "malformed"
@@ -124,48 +125,48 @@ class _Checker:
         try:
             proposed = msgspec.json.decode(raw, type=_ProposedEntry)
         except msgspec.DecodeError:
-            raise _Refused(Fault.MALFORMED) from None
+            raise _Refused(Objection.MALFORMED) from None
         position, heading = self._position(proposed.source), _HEADINGS[proposed.type]
         touched = (
             located(proposed.quote, self._history.items[position]) if len(proposed.quote) <= MAX_QUOTE_CHARS else ()
         )
         pointers = [Pointer(position, *place, heading) for place in islice(touched, MAX_CLAUSES_IN_A_QUOTE)]
         if not pointers:
-            raise _Refused(Fault.NOT_IN_SOURCE)
+            raise _Refused(Objection.NOT_IN_SOURCE)
         for pointer in pointers:
             try:
                 clause = pointer.clause(self._history, self._workspace)
             except Unfounded:
-                raise _Refused(Fault.WRONG_SPEAKER) from None
+                raise _Refused(Objection.WRONG_SPEAKER) from None
             if not _may_say(clause.origin.voice, proposed.type):
-                raise _Refused(Fault.WRONG_SPEAKER)
+                raise _Refused(Objection.WRONG_SPEAKER)
             claims_a_result = heading in (Heading.CONCLUSION, Heading.PROGRESS, Heading.REJECTED)
             if claims_a_result and clause.origin.voice not in QUOTED and cues_in(clause.text) & _TENTATIVE:
-                raise _Refused(Fault.UNCONFIRMED)
+                raise _Refused(Objection.UNCONFIRMED)
         return pointers
 
     def summary(self, proposed: _ProposedSummary) -> ProposedSummary:
         """Every name and word of substance must come from a light clause of the user's or the assistant's."""
         positions, text = sorted(set(map(self._position, proposed.sources))), proposed.text.strip()
         if not positions:
-            raise _Refused(Fault.NO_SUCH_SOURCE)
+            raise _Refused(Objection.NO_SUCH_SOURCE)
         if len(text) > MAX_SUMMARY_CHARS:
-            raise _Refused(Fault.MALFORMED)
+            raise _Refused(Objection.MALFORMED)
         if not _is_light(text, cues_in(text)):
-            raise _Refused(Fault.TOO_WEIGHTY)
+            raise _Refused(Objection.TOO_WEIGHTY)
         known: set[str] = set(_NARRATION)
         for position in positions:
             if not (spoken := self._spoken(position)):
-                raise _Refused(Fault.WRONG_SPEAKER)
+                raise _Refused(Objection.WRONG_SPEAKER)
             known.update(term for clause in spoken if _is_light(clause.text, clause.cues) for term in clause.terms)
         terms = terms_in(text)
         if not (terms and known.issuperset(terms)):
-            raise _Refused(Fault.NOT_IN_SOURCE)
+            raise _Refused(Objection.NOT_IN_SOURCE)
         return ProposedSummary(tuple(positions), text)
 
     def _position(self, source: str) -> int:
         if source not in self._positions:
-            raise _Refused(Fault.NO_SUCH_SOURCE)
+            raise _Refused(Objection.NO_SUCH_SOURCE)
         return self._positions[source]
 
     def _spoken(self, position: int) -> list[Clause]:

@@ -13,7 +13,8 @@ from prefold_policies.compact.ledger.quoting import escaped
 from prefold_policies.compact.ledger.source import Source
 from prefold_policies.compact.ledger.spans import Span
 from prefold_policies.compact.ledger.verify import verify
-from prefold_policies.prompt.conversation import History, source_id
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import source_id
 from prefold_policies.shaping.plan import Plan
 from prefold_policies.shaping.reading_back import hint_of
 from prefold_policies.shaping.render import fold_key, ledger_for

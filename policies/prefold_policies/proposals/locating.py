@@ -8,7 +8,7 @@ from prefold_policies.compact.ledger.fields import fields_of
 from prefold_policies.compact.ledger.passages import QUOTED, Voice, passages
 from prefold_policies.compact.ledger.prose import statements
 from prefold_policies.compact.ledger.spans import MAX_SENTENCE_CHARS, Span, line_around
-from prefold_policies.prompt.conversation import Item
+from prefold_policies.prompt.item import Item
 
 
 def located(quote: str, item: Item) -> Iterator[tuple[int, int, Span]]:

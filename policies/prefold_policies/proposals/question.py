@@ -7,7 +7,8 @@ from typing import Any
 
 from prefold_policies.compact.ledger.passages import QUOTED, passages
 from prefold_policies.policy.extraction import ExtractionSettings
-from prefold_policies.prompt.conversation import History, source_id
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import source_id
 from prefold_policies.shaping.plan import Plan
 
 BATCHES_IN_A_BUDGET = 6  # a fold keeps more of the newest turns than that, so the open batch is seldom folded

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from prefold_policies.compact.fold import Room, find_fold, fold_again
-from prefold_policies.prompt.conversation import History, Item, Role, Survival, total_tokens
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Item, Role, Survival, total_tokens
 from prefold_policies.shaping.reading_back import hint_at
 from prefold_policies.workspace import Workspace
 

@@ -14,7 +14,9 @@ from prefold_policies.enforce.withhold import Standing, outdated_notices, withho
 from prefold_policies.order.volatile import separate
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Mode
-from prefold_policies.prompt.conversation import Conversation, History, Item, Survival, source_id, tool_names
+from prefold_policies.prompt.conversation import Conversation
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Item, Survival, source_id, tool_names
 from prefold_policies.shaping.budget import Budget, budget_for
 from prefold_policies.shaping.cutting import find_cut
 from prefold_policies.shaping.outcomes import Action

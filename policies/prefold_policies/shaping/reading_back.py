@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 from prefold_policies.compact.readback.answering import answered
 from prefold_policies.compact.readback.hint import hint_for
 from prefold_policies.compact.readback.rounds import rounds_in
-from prefold_policies.prompt.conversation import History, Role, total_tokens
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Role, total_tokens
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.workspace import Workspace
 

@@ -9,8 +9,8 @@ from prefold_policies.compact.ledger import WrittenLedger, write_ledger
 from prefold_policies.compact.recall import recall
 from prefold_policies.order.breakpoints import Slots, marked, request_ends
 from prefold_policies.policy.settings import Mode
-from prefold_policies.prompt.conversation import Item, Kind, Role, digest_of, total_tokens
-from prefold_policies.prompt.items import Items
+from prefold_policies.prompt.item import Item, Kind, Role, digest_of, total_tokens
+from prefold_policies.prompt.lazy_items import Items
 from prefold_policies.shaping.outcomes import Action, Caution
 from prefold_policies.shaping.plan import Plan, user_turns_after
 from prefold_policies.shaping.reading_back import hint_of

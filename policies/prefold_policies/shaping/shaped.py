@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from prefold_policies.compact.ledger import WrittenLedger
 from prefold_policies.enforce.withhold import Standing
-from prefold_policies.prompt.conversation import Digest, Item
-from prefold_policies.prompt.items import Items
+from prefold_policies.prompt.item import Digest, Item
+from prefold_policies.prompt.lazy_items import Items
 from prefold_policies.shaping.outcomes import Action, Caution
 
 

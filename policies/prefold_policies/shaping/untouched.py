@@ -4,7 +4,8 @@ from prefold_policies.enforce.withhold import Standing
 from prefold_policies.order.volatile import separate
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Mode
-from prefold_policies.prompt.conversation import Conversation, digest_of
+from prefold_policies.prompt.conversation import Conversation
+from prefold_policies.prompt.item import digest_of
 from prefold_policies.shaping.budget import budget_for
 from prefold_policies.shaping.shaped import Layout, Shaped
 from prefold_policies.workspace import Workspace

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from prefold.accounting.predecessors import Predecessor
 from prefold.accounting.trail import NO_FOLD, FoldPlace, Trail
-from prefold_policies.prompt.conversation import source_id
+from prefold_policies.prompt.item import source_id
 
 
 class Cause(StrEnum):

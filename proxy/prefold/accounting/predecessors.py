@@ -8,7 +8,8 @@ from prefold.accounting.trail import Trail, bytes_shared, landmarks_of, previous
 from prefold.request.caller import Caller
 from prefold_cache_keys.keys import framed
 from prefold_policies.memo import Memo
-from prefold_policies.prompt.conversation import History, digest_of
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import digest_of
 
 TRAIL_BYTES = 700
 _BUT_LAST = b"<"

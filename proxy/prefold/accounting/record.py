@@ -1,7 +1,7 @@
 """What the audit record says of a request: ids and counts, never prompt text."""
 
 from prefold.accounting.books import Posting
-from prefold_policies.prompt.conversation import DocumentRef
+from prefold_policies.prompt.item import DocumentRef
 
 MAX_TEXT = 200
 MAX_LISTED = 100

@@ -7,7 +7,8 @@ from zlib import crc32
 from msgspec import Struct
 
 from prefold_policies.memo import Memo
-from prefold_policies.prompt.conversation import NO_DIGEST, Digest, History, Kind, Role
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import NO_DIGEST, Digest, Kind, Role
 
 MAX_ITEMS = 1000  # how far back a history is read when it is first seen
 MAX_CALLS = 1000  # remembered for one conversation

@@ -8,7 +8,7 @@ from prefold.accounting.trials import side_of
 NO_MODEL = "-"
 
 
-class Tag(StrEnum):
+class RecordTag(StrEnum):
     CONVERSATION = auto()
     MODEL = auto()
     KEY = auto()
@@ -20,7 +20,7 @@ class Tag(StrEnum):
         return self + "=" + value
 
 
-class Event(StrEnum):
+class Incident(StrEnum):
     FAILED = auto()
     UNIDENTIFIED = auto()  # refused before it had a tenant
     CONSTRAINTS_DROPPED = auto()
@@ -29,21 +29,21 @@ class Event(StrEnum):
 def tags_of(entry: Posting, record: dict[str, object], model_label: str) -> tuple[str, ...]:
     """A model goes by its name, and by the label that its totals have."""
     caller, call, shaped = entry.exchange.caller, entry.exchange.call, entry.exchange.shaped
-    tags = [Tag.MODEL.of(model_label or NO_MODEL)]
+    tags = [RecordTag.MODEL.of(model_label or NO_MODEL)]
     if (model := str(record["model"])) != model_label:
-        tags.append(Tag.MODEL.of(model))
+        tags.append(RecordTag.MODEL.of(model))
     if conversation := record["conversation"]:
-        tags.append(Tag.CONVERSATION.of(str(conversation)))
+        tags.append(RecordTag.CONVERSATION.of(str(conversation)))
     if caller is None:
-        tags.append(Tag.EVENT.of(Event.UNIDENTIFIED))
+        tags.append(RecordTag.EVENT.of(Incident.UNIDENTIFIED))
     elif caller.key_id:
-        tags.append(Tag.KEY.of(caller.key_id))
+        tags.append(RecordTag.KEY.of(caller.key_id))
     if entry.miss:
-        tags.append(Tag.CAUSE.of(entry.miss.cause))
+        tags.append(RecordTag.CAUSE.of(entry.miss.cause))
     if entry.figures.failed_requests:
-        tags.append(Tag.EVENT.of(Event.FAILED))
+        tags.append(RecordTag.EVENT.of(Incident.FAILED))
     if shaped and shaped.ledger and shaped.ledger.constraints_dropped:
-        tags.append(Tag.EVENT.of(Event.CONSTRAINTS_DROPPED))
+        tags.append(RecordTag.EVENT.of(Incident.CONSTRAINTS_DROPPED))
     if call and call.effective.trials and call.conversation_name:
-        tags += [Tag.SIDE.of(side_of(rule, call)) for rule in call.effective.trials]
+        tags += [RecordTag.SIDE.of(side_of(rule, call)) for rule in call.effective.trials]
     return tuple(tags)

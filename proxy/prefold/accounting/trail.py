@@ -11,16 +11,9 @@ from prefold.request.exchange import Exchange
 from prefold_policies.enforce.withhold import Standing, declared_by, notes_of
 from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
-from prefold_policies.prompt.conversation import (
-    DIGEST_BYTES,
-    Conversation,
-    DocumentRef,
-    History,
-    Item,
-    Role,
-    digest_of,
-    total_tokens,
-)
+from prefold_policies.prompt.conversation import Conversation
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import DIGEST_BYTES, DocumentRef, Item, Role, digest_of, total_tokens
 from prefold_policies.prompt.models import MARK_SECONDS
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.shaped import Layout, Shaped

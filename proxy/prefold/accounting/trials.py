@@ -14,7 +14,7 @@ from prefold_cache_keys.keys import framed
 from prefold_cache_keys.protocols import StoreUnavailable, ValueStore
 from prefold_policies.memo import Memo
 from prefold_policies.policy.share import BY_OPENING
-from prefold_policies.prompt.conversation import digest_of
+from prefold_policies.prompt.item import digest_of
 
 COMPARED = (
     *("requests", "failed_requests", "unknown_usage", "unpriced_requests"),

@@ -10,7 +10,7 @@ import structlog
 from aiohttp.web import Request
 
 from prefold.accounting.breaks import Cause
-from prefold.accounting.tags import Event, Tag
+from prefold.accounting.tags import Incident, RecordTag
 from prefold.admin.bodies import wildcard_warnings
 from prefold.admin.periods import PERIOD_NAMES, bad_query, period_in
 from prefold.audit.purge import purge
@@ -25,7 +25,7 @@ DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
 SETTLE_SECONDS = 0.6  # for other workers and replicas to record the requests that they have finished
 
 _FILTERS = (Facet.PRINCIPAL, Facet.DOCUMENT, Facet.TENANT)
-_CHOICES = {Tag.CAUSE: tuple(Cause), Tag.EVENT: tuple(Event)}
+_CHOICES = {RecordTag.CAUSE: tuple(Cause), RecordTag.EVENT: tuple(Incident)}
 _CURSOR = re.compile(r"\d{16}:[!-~]{1,128}", re.ASCII)
 _LIMIT = re.compile(r"[1-9]\d{0,3}", re.ASCII)
 
@@ -39,7 +39,7 @@ class Requests:
     flush: Callable[[], Awaitable[None]]
 
     async def find(self, request: Request) -> dict[str, Any]:
-        label = _filter_in(request, "limit", "cursor", *Tag, *PERIOD_NAMES)
+        label = _filter_in(request, "limit", "cursor", *RecordTag, *PERIOD_NAMES)
         limit, cursor = request.query.get("limit", str(DEFAULT_LIMIT)), request.query.get("cursor")
         if not _LIMIT.fullmatch(limit) or int(limit) > MAX_LIMIT:
             raise bad_query(f"`limit` must be a whole number from 1 to {MAX_LIMIT}.")
@@ -105,7 +105,7 @@ def _filter_in(request: Request, *other_names: str) -> Label | None:
 
 
 def _tags_in(request: Request) -> list[str]:
-    given = [(Tag(name), value.strip()) for name, value in request.query.items() if name in tuple(Tag)]
+    given = [(RecordTag(name), value.strip()) for name, value in request.query.items() if name in tuple(RecordTag)]
     if len(given) > len(dict(given)):
         raise bad_query("Give each filter once.")
     for tag, value in given:

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from prefold.apis.parts import as_dict, as_list
-from prefold_policies.prompt.conversation import JsonPath
+from prefold_policies.prompt.item import JsonPath
 from prefold_policies.prompt.provenance import Citable, Citation
 
 

@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from prefold_policies.effort import spend
 from prefold_policies.memo import Memo
-from prefold_policies.prompt.conversation import Api, History
+from prefold_policies.prompt.conversation import Api
+from prefold_policies.prompt.history import History
 from prefold_policies.prompt.models import Counting
 
 STRIDE = 4096  # a beginning is filed under a whole number of these blocks
@@ -33,7 +34,7 @@ class Beginning(Struct, frozen=True):
     history: History  # without its items
 
 
-class Match(Struct, frozen=True):
+class KnownBody(Struct, frozen=True):
     """A body whose first `length` bytes of history are known. They hold the beginning, and perhaps a little more."""
 
     beginning: Beginning
@@ -46,7 +47,7 @@ class Beginnings:
     def __init__(self, api: Api, known: Memo, hints: Memo) -> None:
         self._api, self._known, self._hints = api, known, hints
 
-    def find(self, body: bytes, start: int) -> Match | None:
+    def find(self, body: bytes, start: int) -> KnownBody | None:
         """The longest known beginning of the array at `start`.
 
         A hint says only that a length is worth hashing. The digest alone decides, and it is cryptographic, since it
@@ -59,12 +60,12 @@ class Beginnings:
             spend(length // HASHES_PER_COUNT)
             hasher = blake3(view[:length])
             if beginning := self._known.get(self._key(hasher)):
-                return Match(beginning, start, length, hasher)
+                return KnownBody(beginning, start, length, hasher)
             if (tries := tries + 1) == MAX_TRIES:
                 break
         return None
 
-    def remember(self, history: memoryview, length: int, beginning: Beginning, extends: Match | None) -> None:
+    def remember(self, history: memoryview, length: int, beginning: Beginning, extends: KnownBody | None) -> None:
         """Under the first `length` bytes of `history`. It takes the place of the beginning that it extends."""
         hasher, hashed = (extends.hasher.copy(), extends.length) if extends else (blake3(), 0)
         last = self._key(hasher) if extends else None

@@ -6,7 +6,7 @@ from multidict import MultiMapping
 
 from prefold.apis.format import Fields
 from prefold.apis.parts import as_dict, as_text
-from prefold_policies.prompt.conversation import digest_of
+from prefold_policies.prompt.item import digest_of
 
 MAX_ID_CHARS = 128
 

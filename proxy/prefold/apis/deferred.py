@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from prefold.apis.parts import as_dict, as_list, as_text
 from prefold_policies.order.tools import is_deferred
-from prefold_policies.prompt.conversation import History, Item, Tools, digest_of
+from prefold_policies.prompt.conversation import Tools
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Item, digest_of
 
 
 def set_aside(tools: list[Any]) -> tuple[list[Any], dict[str, Any]]:

@@ -13,7 +13,8 @@ from prefold.apis.refusals import Wording
 from prefold.apis.routes import Route
 from prefold.errors import Refusal
 from prefold_policies.policy.settings import Settings
-from prefold_policies.prompt.conversation import Api, Conversation, Item, JsonPath, Role, Traits
+from prefold_policies.prompt.conversation import Api, Conversation, Traits
+from prefold_policies.prompt.item import Item, JsonPath, Role
 from prefold_policies.prompt.models import ModelProfile
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.shaped import Shaped

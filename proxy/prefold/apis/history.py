@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from prefold.apis.beginnings import STRIDE, Beginning, Beginnings
 from prefold.apis.reader import ItemReader
 from prefold.apis.split import Split
-from prefold_policies.prompt.conversation import History, Item, Role
-from prefold_policies.prompt.items import Items
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Item, Role
+from prefold_policies.prompt.lazy_items import Items
 
 UNSETTLED_ITEMS = 4  # clients move their cache marks, and edit or retry the newest messages
 

@@ -19,7 +19,7 @@ from prefold.apis.rawjson import Unreadable, array_of, dumps, elements, loads, m
 from prefold.errors import Refusal
 from prefold_policies.effort import spend
 from prefold_policies.enforce.notices import WITHHELD_NOTICE, edits_for, with_edits
-from prefold_policies.prompt.conversation import Item, JsonPath, Kind, Part, digest_of
+from prefold_policies.prompt.item import Item, JsonPath, Kind, Part, digest_of
 from prefold_policies.prompt.markers import Marking, TooManyTags, marking_of
 from prefold_policies.prompt.provenance import Provenance
 from prefold_policies.prompt.removal import Removal

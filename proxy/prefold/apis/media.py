@@ -17,7 +17,7 @@ import imagesize
 
 from prefold.apis.parts import as_text, opaque_part
 from prefold_policies.effort import spend
-from prefold_policies.prompt.conversation import Kind, Part
+from prefold_policies.prompt.item import Kind, Part
 from prefold_policies.prompt.models import Counting
 from prefold_policies.prompt.tokens import Tokenizer
 

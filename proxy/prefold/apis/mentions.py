@@ -11,7 +11,7 @@ from functools import cache
 from msgspec import Struct
 
 from prefold_policies.effort import spend
-from prefold_policies.prompt.conversation import DocumentRef
+from prefold_policies.prompt.item import DocumentRef
 from prefold_policies.prompt.tags import escapable, fit_id, may_hold_tags, tags_in
 
 OVERLAP = 65_536  # characters: the longest tag that is sure to be read whole where two windows meet

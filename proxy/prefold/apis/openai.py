@@ -10,7 +10,7 @@ from prefold.apis.parts import as_dict, opaque_part
 from prefold.apis.rawjson import array_of, dumps, loads, members, object_of, with_members
 from prefold.apis.results import EMPTY
 from prefold.apis.routes import Purpose
-from prefold_policies.prompt.conversation import JsonPath, Kind, Part, Role
+from prefold_policies.prompt.item import JsonPath, Kind, Part, Role
 from prefold_policies.shaping.outcomes import Action
 
 OPENAI = Vendor(

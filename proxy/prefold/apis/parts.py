@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from prefold.apis.rawjson import dumps, with_members
-from prefold_policies.prompt.conversation import JsonPath, Kind, Part, digest_of
+from prefold_policies.prompt.item import JsonPath, Kind, Part, digest_of
 
 MARK_KEYS = ("cache_control", "prompt_cache_breakpoint")
 

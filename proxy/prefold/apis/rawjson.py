@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from prefold_policies.effort import spend
-from prefold_policies.prompt.conversation import JsonPath
+from prefold_policies.prompt.item import JsonPath
 
 MAX_DEPTH = 200
 VALUE_EFFORT = 15

@@ -16,7 +16,8 @@ from prefold_policies.compact.readback.asks import ask_in
 from prefold_policies.effort import spend
 from prefold_policies.memo import Memo
 from prefold_policies.order.tools import canonical_tool, tool_sort_key
-from prefold_policies.prompt.conversation import Item, Part, Tools, digest_of
+from prefold_policies.prompt.conversation import Tools
+from prefold_policies.prompt.item import Item, Part, digest_of
 from prefold_policies.prompt.models import Counting
 from prefold_policies.prompt.removal import Cleared, Removal
 from prefold_policies.prompt.tokens import FRAME_TOKENS, Tokenizer

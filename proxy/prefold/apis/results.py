@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from prefold_policies.prompt.conversation import Part
+from prefold_policies.prompt.item import Part
 
 EMPTY: tuple[object, ...] = (None, "", [])  # such a result is still a part, since it may have to hold an answer
 

@@ -7,7 +7,7 @@ from array import array
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefold.apis.beginnings import STRIDE, Beginnings, Match
+from prefold.apis.beginnings import STRIDE, Beginnings, KnownBody
 from prefold.apis.format import Fields, PromptFormat
 from prefold.apis.rawjson import Unreadable, element_spans, member_spans, members
 from prefold.errors import Refusal
@@ -24,7 +24,7 @@ class Split(Struct, frozen=True):
     history: memoryview  # the whole array
     starts: "array[int]"  # of each item in it
     stops: "array[int]"
-    match: Match | None = None
+    match: KnownBody | None = None
     envelope: tuple[Fields, str] | None = None  # the outer request, and its field that holds `body`
     outer_body: bytes = b""
 
@@ -48,7 +48,7 @@ class Splitter:
         match = self._beginnings.find(body, opening.end() - 1) if opening else None
         return (match and self._after(match, body)) or self._whole(body)
 
-    def _after(self, match: Match, body: bytes) -> Split | None:
+    def _after(self, match: KnownBody, body: bytes) -> Split | None:
         """None if the match was in some nested object."""
         known, start = match.beginning, match.start
         rest = b"".join([body[:start], self._placeholder, body[start + known.stops[-1] :]])

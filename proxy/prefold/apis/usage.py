@@ -21,7 +21,7 @@ class Usage(Struct, frozen=True, gc=False):
     billing: "Billing | UnsetType" = UNSET  # most replies have none, and it is then left out of what is stored
 
 
-class Advice(Struct, frozen=True, gc=False):
+class AdvisorPass(Struct, frozen=True, gc=False):
     """A pass of another model, which the one that was asked called as a tool."""
 
     model: str
@@ -33,10 +33,12 @@ class Billing(Struct, frozen=True, gc=False):
 
     service: str = ""  # a speed or service tier other than the standard one, such as `fast` or `flex`
     passes: tuple[Usage, ...] = ()  # they add up to the totals, where the model ran more than once
-    advice: tuple[Advice, ...] = ()  # on top of the totals
+    advice: tuple[AdvisorPass, ...] = ()  # on top of the totals
 
 
-def billing_for(service: object, passes: Sequence[Usage] = (), advice: Sequence[Advice] = ()) -> Billing | UnsetType:
+def billing_for(
+    service: object, passes: Sequence[Usage] = (), advice: Sequence[AdvisorPass] = ()
+) -> Billing | UnsetType:
     name = service[:_MAX_SERVICE_CHARS] if isinstance(service, str) and service not in _STANDARD else ""
     return Billing(name, tuple(passes), tuple(advice)) if name or passes or advice else UNSET
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from prefold_cache_keys.protocols import Record, StoreUnavailable
 from prefold_policies.enforce.dependants import dependants, holders_behind
 from prefold_policies.enforce.notices import WITHHELD_NOTICE, withhold_texts
-from prefold_policies.prompt.conversation import DocumentRef, Kind, Role
+from prefold_policies.prompt.item import DocumentRef, Kind, Role
 
 FORMAT = 1
 PAGE_TURNS = 32

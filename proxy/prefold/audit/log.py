@@ -18,7 +18,9 @@ from prefold_policies.compact.readback.rounds import quoted_in
 from prefold_policies.enforce.withhold import declared_by, notes_of
 from prefold_policies.memo import Memo
 from prefold_policies.policy.settings import AuditSettings
-from prefold_policies.prompt.conversation import Conversation, DocumentRef, History, Item, digest_of
+from prefold_policies.prompt.conversation import Conversation
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import DocumentRef, Item, digest_of
 
 DAY = 86_400
 REFRESH_SECONDS = 3600  # text still in use is written again this often, and may outlive its records by as much

@@ -13,7 +13,7 @@ from prefold.request.versions import labels_to_read, standing_of
 from prefold_cache_keys.protocols import Record
 from prefold_cache_keys.scopes import Facet, Label
 from prefold_cache_keys.stores import Stores
-from prefold_policies.prompt.conversation import DocumentRef, source_id
+from prefold_policies.prompt.item import DocumentRef, source_id
 
 _LABELS_A_READ = 1000
 _SOURCE_ID = re.compile(r"m([1-9]\d{0,8})", re.ASCII)

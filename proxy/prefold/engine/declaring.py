@@ -10,7 +10,8 @@ from prefold.apis.mentions import Mentions, Window, mentions_in
 from prefold.apis.split import Split
 from prefold_policies.enforce.withhold import documents_in
 from prefold_policies.memo import Memo
-from prefold_policies.prompt.conversation import Conversation, DocumentRef
+from prefold_policies.prompt.conversation import Conversation
+from prefold_policies.prompt.item import DocumentRef
 from prefold_policies.prompt.tags import may_hold_tags
 
 LARGE_FIELD_BYTES = 2048  # such as the tools, which come again with every request

@@ -4,7 +4,7 @@ import math
 
 from prefold.engine.reading import Prompt
 from prefold.errors import Refusal
-from prefold_policies.prompt.conversation import Role, total_tokens
+from prefold_policies.prompt.item import Role, total_tokens
 from prefold_policies.shaping.shaped import Shaped
 
 SMALLEST_SHARE = 0.05  # of the budget, for a part to be worth naming

@@ -11,7 +11,7 @@ from prefold.engine.overflow import too_long
 from prefold.engine.reading import Prompt, note_failure
 from prefold.engine.shaper import Inputs, Shaper
 from prefold.errors import Refusal
-from prefold.request.report import Report, Step
+from prefold.request.report import Report, Stage
 from prefold_policies.enforce.withhold import CannotWithhold, Standing, check_withheld
 from prefold_policies.policy.settings import Mode
 from prefold_policies.proposals.findings import Findings
@@ -51,7 +51,7 @@ def prepare(shaper: Shaper, prompt: Prompt, inputs: Inputs, report: Report, *, a
     except Refusal as refused:
         refusal = refused
     except Exception as error:  # even in doing the least that the policy asks
-        shaped, failure = None, note_failure(Step.WRITE, error, report)
+        shaped, failure = None, note_failure(Stage.WRITE, error, report)
         if inputs.policy.restricts or inputs.standing or inputs.asked_budget:
             refusal = failure
     if refusal and report.excuses(call, refusal):
@@ -69,7 +69,7 @@ def _shape(shaper: Shaper, inputs: Inputs, report: Report) -> Shaped:
     except Exception as error:
         if policy.settings.mode is Mode.POLICY_ONLY:
             raise
-        failure = note_failure(Step.SHAPE, error, report)
+        failure = note_failure(Stage.SHAPE, error, report)
     bare = dataclasses.replace(policy, settings=policy.settings.model_copy(update={"mode": Mode.POLICY_ONLY}))
     shaped = _shape(shaper, replace(inputs, policy=bare, findings=_NOTHING_FOUND), report)
     budget = budget_for(inputs.conversation, policy, inputs.asked_budget).explicit

@@ -15,7 +15,7 @@ from prefold.request.access import admit
 from prefold.request.body_principal import wants_body_principal, with_body_principal
 from prefold.request.call import Call, in_conversation, resolve
 from prefold.request.caller import Caller
-from prefold.request.report import Report, Step
+from prefold.request.report import Report, Stage
 from prefold_policies.policy.policy import Policy
 from prefold_policies.prompt.conversation import Api, Conversation
 from prefold_policies.shaping.outcomes import Caution
@@ -73,7 +73,7 @@ def read_prompt(shaper: Shaper, opened: Opened, report: Report) -> Prompt | None
     return Prompt(call, split, conversation, math.ceil(conversation.tokens * profile.token_factor), declared)
 
 
-def note_failure(step: Step, error: Exception, report: Report) -> Refusal:
+def note_failure(step: Stage, error: Exception, report: Report) -> Refusal:
     """Returns what to answer if the policy cannot do without that step. A malformed body is no fault of ours."""
     if isinstance(error, Unreadable):
         report.warn(Caution.UNREADABLE_BODY)
@@ -87,7 +87,7 @@ def _admit_unread(opened: Opened, error: Exception, report: Report) -> None:
         raise error
     if isinstance(error, TooDeep):
         raise Refusal(400, "nesting_too_deep", f"prefold cannot read the body: {error}.") from None
-    refusal = note_failure(Step.READ, error, report)
+    refusal = note_failure(Stage.READ, error, report)
     call, caller = opened.call, opened.call.caller
     if call.policy.may_restrict(caller.tenant, caller.principal) or caller.budget:
         report.refuse(call, refusal)

@@ -1,7 +1,7 @@
 """One call to the extractor, as the proxy and `prefold eval` both make it."""
 
 from prefold.extraction.endpoint import CallFailed, Completion
-from prefold_policies.prompt.conversation import History
+from prefold_policies.prompt.history import History
 from prefold_policies.proposals.answer import BadAnswer, Verdict, judge
 from prefold_policies.proposals.question import answer_schema, question
 from prefold_policies.workspace import Workspace

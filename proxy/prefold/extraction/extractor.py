@@ -14,7 +14,7 @@ from prefold.extraction.keys import FindingKeys
 from prefold.extraction.reader import BackgroundReader, Job
 from prefold.request.call import Call
 from prefold.request.caller import Destination
-from prefold.request.report import Report, Step
+from prefold.request.report import Report, Stage
 from prefold.request.versions import Checked
 from prefold.upstream.sender import Sender
 from prefold_cache_keys.stores import Stores
@@ -67,7 +67,7 @@ class Assistance:
         except CannotWithhold:  # shaping will refuse the request
             return Findings()
         except Exception as error:
-            self.report.fail_open(Step.EXTRACTION, error)
+            self.report.fail_open(Stage.EXTRACTION, error)
             return Findings()
 
     def read_ahead(self, request: web.BaseRequest) -> None:
@@ -76,7 +76,7 @@ class Assistance:
             try:
                 self._start(request, *self.planned)
             except Exception as error:
-                self.report.fail_open(Step.EXTRACTION, error)
+                self.report.fail_open(Stage.EXTRACTION, error)
 
     async def _settle(self, plan: Plan, workspace: Workspace) -> Findings:
         keys, checked = None, self.checked

@@ -12,7 +12,7 @@ from prefold_cache_keys.protocols import Snapshot
 from prefold_cache_keys.scopes import Label
 from prefold_policies.compact.ledger import GENERATOR_VERSION
 from prefold_policies.enforce.withhold import declared_by
-from prefold_policies.prompt.conversation import DocumentRef
+from prefold_policies.prompt.item import DocumentRef
 from prefold_policies.proposals import PROPOSALS_VERSION
 from prefold_policies.proposals.findings import Findings
 from prefold_policies.shaping.plan import Plan

@@ -14,24 +14,24 @@ MAX_OPENING_BYTES = 4 * 2**20  # a stream's first events repeat the request's to
 MAX_WAIT_SECONDS = 2
 
 
-class Opening(Struct, frozen=True):
+class ReplyOpening(Struct, frozen=True):
     read: bytes = b""  # the client is still owed these
     error: bytes = b""
 
 
-NOTHING_READ = Opening()
+NOTHING_READ = ReplyOpening()
 
 
-async def read_error(reply: Reply) -> Opening:
+async def read_error(reply: Reply) -> ReplyOpening:
     read = b""
     # A reply that broke raises again for the relay, which tells the client.
     with suppress(*BROKEN):
         while len(read) < MAX_ERROR_BYTES and (piece := await reply.content.readany()):
             read += piece
-    return Opening(read, read[:MAX_ERROR_BYTES])
+    return ReplyOpening(read, read[:MAX_ERROR_BYTES])
 
 
-async def read_first_events(reply: Reply, error_in: Callable[[Event], bytes | None]) -> Opening:
+async def read_first_events(reply: Reply, error_in: Callable[[Event], bytes | None]) -> ReplyOpening:
     """Holds back only the events that say nothing yet, and those not for long."""
     read, splitter = bytearray(), EventSplitter()
     with suppress(*BROKEN, TimeoutError, ValueError, TypeError):  # the last two: an event that is not a JSON object
@@ -40,5 +40,5 @@ async def read_first_events(reply: Reply, error_in: Callable[[Event], bytes | No
                 read += piece
                 for event in events_in(splitter.feed(piece)):
                     if event.data and (error := error_in(event)) is not None:
-                        return Opening(bytes(read), error[:MAX_ERROR_BYTES])
-    return Opening(bytes(read))
+                        return ReplyOpening(bytes(read), error[:MAX_ERROR_BYTES])
+    return ReplyOpening(bytes(read))

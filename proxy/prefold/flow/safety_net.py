@@ -14,7 +14,7 @@ from prefold.apis.routes import Purpose
 from prefold.engine.preparing import Prepared
 from prefold.engine.reading import Prompt
 from prefold.flow.lessons import Lesson, Lessons
-from prefold.flow.opening import NOTHING_READ, Opening, read_error, read_first_events
+from prefold.flow.opening import NOTHING_READ, ReplyOpening, read_error, read_first_events
 from prefold.flow.tightening import holds_for_others, tokens_allowed, window_for
 from prefold.request.caller import Destination
 from prefold.request.exchange import Exchange
@@ -49,7 +49,7 @@ class SafetyNet:
     async def first_try(self) -> Prepared:
         return self._adopt(await self._prepare(self._lesson))
 
-    async def open(self, reply: Reply, sent: Prepared) -> Opening:
+    async def open(self, reply: Reply, sent: Prepared) -> ReplyOpening:
         # A thread can be continued only once, and no history that the vendor holds can be folded.
         if self._prompt.call.observed or self._prompt.conversation.traits.server_held:
             return NOTHING_READ

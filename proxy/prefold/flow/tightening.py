@@ -6,7 +6,7 @@ refused at different sizes come to rest on the same rung, and send the same prom
 
 from prefold.apis.refusals import Overflow
 from prefold.engine.reading import Prompt
-from prefold_policies.prompt.conversation import Kind
+from prefold_policies.prompt.item import Kind
 from prefold_policies.shaping.budget import prompt_room
 from prefold_policies.shaping.shaped import Shaped
 

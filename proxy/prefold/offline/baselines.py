@@ -7,8 +7,10 @@ the system text, the tools, the first task and the newest exchange, and never pa
 
 from bisect import bisect_left, bisect_right
 
-from prefold_policies.prompt.conversation import Conversation, History, Role
-from prefold_policies.prompt.items import Items
+from prefold_policies.prompt.conversation import Conversation
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Role
+from prefold_policies.prompt.lazy_items import Items
 
 
 def sliding_window(conversation: Conversation, budget: int) -> Items:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from prefold_policies.prompt.conversation import DocumentRef
+from prefold_policies.prompt.item import DocumentRef
 
 
 class Caller(Struct, frozen=True):

@@ -10,7 +10,8 @@ from prefold.request.call import Call
 from prefold.request.caller import Caller
 from prefold.request.report import Report
 from prefold_policies.policy.effective import EffectivePolicy
-from prefold_policies.prompt.conversation import Api, Conversation, DocumentRef
+from prefold_policies.prompt.conversation import Api, Conversation
+from prefold_policies.prompt.item import DocumentRef
 from prefold_policies.shaping.shaped import Shaped
 
 CLIENT_LEFT = "client_left"

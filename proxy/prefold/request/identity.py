@@ -17,7 +17,7 @@ from prefold.request.caller import Caller
 from prefold_cache_keys.scopes import BadId, parse_id, parse_versioned_ids
 from prefold_policies.policy.document import DEFAULT_TENANT
 from prefold_policies.policy.policy import Policy
-from prefold_policies.prompt.conversation import DocumentRef
+from prefold_policies.prompt.item import DocumentRef
 
 KEY_PREFIX = "prefold_sk_"
 KEY_ID_DIGITS = 8

@@ -9,7 +9,7 @@ from prefold.request.call import Call
 from prefold_policies.shaping.outcomes import Action, Caution
 
 
-class Step(StrEnum):
+class Stage(StrEnum):
     READ = auto()
     SHAPE = auto()
     WRITE = auto()
@@ -19,7 +19,7 @@ class Step(StrEnum):
 class Fault(Struct, frozen=True):
     """A failure of ours that we stepped over."""
 
-    step: Step
+    step: Stage
     error: str
 
 
@@ -37,7 +37,7 @@ class Report(Struct):
         for caution in cautions:
             self._note(caution)
 
-    def fail_open(self, step: Step, error: Exception) -> None:
+    def fail_open(self, step: Stage, error: Exception) -> None:
         self.warn(Caution.FAILED_OPEN)
         if (fault := Fault(step, describe(error))) not in self.faults:
             self.faults.append(fault)

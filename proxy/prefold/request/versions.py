@@ -13,7 +13,7 @@ from prefold_cache_keys.protocols import Snapshot, StoreUnavailable, VersionStor
 from prefold_cache_keys.scopes import Facet, Label, labels_of, with_parents
 from prefold_policies.enforce.withhold import Standing
 from prefold_policies.policy.settings import Mode
-from prefold_policies.prompt.conversation import DocumentRef
+from prefold_policies.prompt.item import DocumentRef
 from prefold_policies.shaping.outcomes import Caution
 
 MAX_DOCUMENTS = 10_000  # for one request, by header and marker together

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prefold_policies.enforce.dependants import SYSTEM_TEXT, dependants, holders_behind
-from prefold_policies.prompt.conversation import Role
+from prefold_policies.prompt.item import Role
 
 
 def roles(initials):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from prefold_policies.policy.guard_schema import schema_problems
-from prefold_policies.policy.guards import MAX_DEPTH, Call, Guards, read_json
+from prefold_policies.policy.guards import MAX_DEPTH, GuardedCall, Guards, read_json
 from prefold_policies.policy.settings import Guard
 
 LIMIT = {"properties": {"amount": {"maximum": 500}}}
@@ -22,8 +22,8 @@ def test_no_guards_is_falsy_and_imports_no_validator():
 
 
 def test_the_objection_names_the_rule_and_not_the_value():
-    assert guards().objection(Call("refund", '{"amount": 500}')) is None
-    objection = guards().objection(Call("refund", '{"amount": 500.01}'))
+    assert guards().objection(GuardedCall("refund", '{"amount": 500}')) is None
+    objection = guards().objection(GuardedCall("refund", '{"amount": 500.01}'))
     assert objection == "its arguments break the rule properties.amount.maximum (500)"
 
 
@@ -49,12 +49,12 @@ def test_the_objection_names_the_rule_and_not_the_value():
     ],
 )
 def test_arguments_that_parsers_could_read_differently_are_blocked(arguments):
-    assert "not one complete, unambiguous JSON object" in guards().objection(Call("refund", arguments))
-    assert guards().objection(Call("other", arguments)) is None
+    assert "not one complete, unambiguous JSON object" in guards().objection(GuardedCall("refund", arguments))
+    assert guards().objection(GuardedCall("other", arguments)) is None
 
 
 def test_a_bound_without_a_type_says_nothing_about_a_string():
-    call = Call("refund", '{"amount": "9000"}')
+    call = GuardedCall("refund", '{"amount": "9000"}')
     assert guards().objection(call) is None
     assert guards(arguments={"properties": {"amount": {"type": "number", "maximum": 500}}}).objection(call)
 
@@ -78,34 +78,34 @@ def test_which_tools_a_guard_covers(pattern, tool, namespace, covered):
 
 def test_every_guard_on_a_tool_must_pass():
     both = Guards([Guard(tool="*", arguments={"required": ["reason"]}), Guard(tool="refund", arguments=LIMIT)])
-    assert "required" in both.objection(Call("refund", {"amount": 1}))
-    assert "maximum" in both.objection(Call("refund", {"amount": 501, "reason": "x"}))
-    assert both.objection(Call("refund", {"amount": 1, "reason": "x"})) is None
+    assert "required" in both.objection(GuardedCall("refund", {"amount": 1}))
+    assert "maximum" in both.objection(GuardedCall("refund", {"amount": 501, "reason": "x"}))
+    assert both.objection(GuardedCall("refund", {"amount": 1, "reason": "x"})) is None
 
 
 @pytest.mark.parametrize("dialect", [{}, {"$schema": "http://json-schema.org/draft-07/schema#"}])
 def test_an_amount_in_cents_is_a_multiple_of_a_cent(dialect):
     cents = guards(arguments={**dialect, "properties": {"amount": {"multipleOf": 0.01}}})
     for amount in ("19.99", "0.07", "20", "1e300", "true"):
-        assert cents.objection(Call("refund", f'{{"amount": {amount}}}')) is None
-    assert "multipleOf (0.01)" in cents.objection(Call("refund", '{"amount": 19.995}'))
+        assert cents.objection(GuardedCall("refund", f'{{"amount": {amount}}}')) is None
+    assert "multipleOf (0.01)" in cents.objection(GuardedCall("refund", '{"amount": 19.995}'))
 
 
 def test_false_bans_a_tool():
-    assert guards(arguments=False).objection(Call("refund", "{}")) == "the call is not allowed"
+    assert guards(arguments=False).objection(GuardedCall("refund", "{}")) == "the call is not allowed"
 
 
 def test_free_text_is_checked_as_text_only_by_a_schema_for_text():
     no_rm = guards("sh", {"type": "string", "not": {"pattern": r"\brm\b"}})
-    assert no_rm.objection(Call("sh", "ls", free_text=True)) is None
-    assert no_rm.objection(Call("sh", "rm x", free_text=True))
-    assert guards().objection(Call("refund", "amount=9000", free_text=True))
-    assert guards().objection(Call("refund", '{"amount": 9000}', free_text=True))
+    assert no_rm.objection(GuardedCall("sh", "ls", free_text=True)) is None
+    assert no_rm.objection(GuardedCall("sh", "rm x", free_text=True))
+    assert guards().objection(GuardedCall("refund", "amount=9000", free_text=True))
+    assert guards().objection(GuardedCall("refund", '{"amount": 9000}', free_text=True))
 
 
 def test_a_check_that_cannot_finish_blocks():
     looping = guards(arguments={"properties": {"a": {"$ref": "#/properties/a"}}})
-    assert looping.objection(Call("refund", {"a": 1})) == "its arguments could not be checked"
+    assert looping.objection(GuardedCall("refund", {"a": 1})) == "its arguments could not be checked"
 
 
 @pytest.mark.parametrize(

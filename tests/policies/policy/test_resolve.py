@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from prefold_policies.policy import policy as policy_module
 from prefold_policies.policy.effective import EffectivePolicy
-from prefold_policies.policy.guards import Call
+from prefold_policies.policy.guards import GuardedCall
 from prefold_policies.policy.matching import matches
 from prefold_policies.policy.policy import Policy
 from prefold_policies.policy.schema import validated
@@ -67,7 +67,7 @@ def test_guards_add_up_and_no_rule_lifts_one():
 
     def allowed(tenant):
         guards = resolved(policy, tenant).guards
-        return [amount for amount in (10, 100, 1000) if not guards.objection(Call("refund", {"amount": amount}))]
+        return [amount for amount in (10, 100, 1000) if not guards.objection(GuardedCall("refund", {"amount": amount}))]
 
     assert allowed("strict") == [10]
     assert allowed("other") == [10, 100]

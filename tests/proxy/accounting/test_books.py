@@ -13,7 +13,9 @@ from prefold.request.exchange import Delivery, Exchange
 from prefold_policies.enforce.withhold import Standing
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Settings
-from prefold_policies.prompt.conversation import Api, Conversation, History, Item, Role, Tools, Traits, digest_of
+from prefold_policies.prompt.conversation import Api, Conversation, Tools, Traits
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Item, Role, digest_of
 from prefold_policies.prompt.models import profile_of
 from prefold_policies.shaping.shaped import Layout, Shaped
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from prefold.apis import rawjson
 from prefold.errors import Refusal
 from prefold_policies.enforce.notices import withhold_texts
-from prefold_policies.prompt.conversation import Api, DocumentRef
+from prefold_policies.prompt.conversation import Api
+from prefold_policies.prompt.item import DocumentRef
 from prefold_policies.prompt.markers import marked_documents, split_documents
 from tests.support import wire
 from tests.support.shaping import Shaping

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from prefold.apis.mentions import OVERLAP, Windows, mentions_in
-from prefold_policies.prompt.conversation import DocumentRef
+from prefold_policies.prompt.item import DocumentRef
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

@@ -14,7 +14,8 @@ from openai.types.responses import ResponseInputItemParam
 from typing_extensions import get_type_hints, is_typeddict
 
 from prefold.apis.registry import APIS
-from prefold_policies.prompt.conversation import Api, Survival
+from prefold_policies.prompt.conversation import Api
+from prefold_policies.prompt.item import Survival
 
 
 def members_of(union):

@@ -157,7 +157,7 @@ def test_a_ledger_names_its_speakers_and_keeps_their_lines(start_proxy, visit):
     record = record_of(proxy, proxy.post(PATHS["chat"], body))
     page = visit(proxy)
     find(page, record["id"])
-    for line in "user (Ann): Never refund", "client (Ann): A linter changed", "read call: src/file_":
+    for line in "user (Ann): Never refund", "client: A linter changed", "read call: src/file_":
         expect(page.locator(".entries li", has_text=line).first).to_be_visible()
     assert page.locator(".entries samp", has_text="4711").first.inner_text() == code
     check_fit(page)

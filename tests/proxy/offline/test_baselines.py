@@ -7,7 +7,9 @@ from prefold.apis.routing import route_of
 from prefold.engine.shaper import Shaper
 from prefold.offline.baselines import drop_half, sliding_window
 from prefold.offline.provider_cache import ProviderCache
-from prefold_policies.prompt.conversation import Api, History, Role, total_tokens
+from prefold_policies.prompt.conversation import Api
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Role, total_tokens
 from prefold_policies.prompt.models import ModelProfile
 from tests.support.wire import agent_run, assistant, prose, request, user
 

@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from prefold.cli import app
 from prefold.errors import StartupError
-from prefold.offline.evaluation.cases import Question
-from prefold.offline.evaluation.scoring import Measure, Outcome, is_right, score_of
+from prefold.offline.evaluation.cases import ReaderQuestion
+from prefold.offline.evaluation.scoring import Mark, Measure, is_right, score_of
 from prefold.offline.evaluation.suite import generate
 from tests.support.extraction import IMPLIED, NO_PLAIN_FACTS, RULE, conversation, finds_the_need, is_extraction
 from tests.support.wire import request
@@ -163,9 +163,9 @@ def test_bad_input_is_named(cases, lines, flags, message):
     ],
 )
 def test_the_first_value_that_a_reply_names_is_its_answer(reply, right):
-    assert is_right(Question("How much?", ["1200"], wrong=["900"]), reply) is right
+    assert is_right(ReaderQuestion("How much?", ["1200"], wrong=["900"]), reply) is right
 
 
 def test_intervals_are_wilsons():
-    score = score_of([Outcome(Measure.ACCURACY, "", "", "", number < 81, "") for number in range(263)])
+    score = score_of([Mark(Measure.ACCURACY, "", "", "", number < 81, "") for number in range(263)])
     assert (score.low, score.high) == (0.2553, 0.3662)

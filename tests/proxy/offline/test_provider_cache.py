@@ -2,7 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prefold.offline.provider_cache import Occasion, ProviderCache
-from prefold_policies.prompt.conversation import Api, Item, Kind, Part, Role, Tools
+from prefold_policies.prompt.conversation import Api, Tools
+from prefold_policies.prompt.item import Item, Kind, Part, Role
 from prefold_policies.prompt.models import ModelProfile
 from prefold_policies.prompt.tokens import FRAME_TOKENS
 

@@ -5,7 +5,7 @@ import pytest
 from prefold.config.policy_file import load_policy
 from prefold.offline.replay.formats.recording import Recording
 from prefold.offline.replay.formats.spelling import SPELLERS, Spoken, ToolUse
-from prefold.offline.replay.handover import Tally
+from prefold.offline.replay.handover import NeedsTally
 from prefold.offline.replay.needs import needs_of
 from prefold.offline.replay.scripts import Scripts
 from prefold_policies.policy.compaction import ToolKinds
@@ -40,7 +40,7 @@ def needs_in(*turns, api=Api.CHAT):
 
 
 def kept(turns, prompt):
-    (tally := Tally()).add(needs_in(*turns), items_of([said(prompt)]))
+    (tally := NeedsTally()).add(needs_in(*turns), items_of([said(prompt)]))
     return tally
 
 

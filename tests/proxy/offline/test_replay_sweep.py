@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from prefold.config.policy_file import load_policy
-from prefold.offline.replay.handover import Tally
+from prefold.offline.replay.handover import NeedsTally
 from prefold.offline.replay.needs import NeedKind
 from prefold.offline.replay.results import Contender, Results, Score
 from prefold.offline.replay.sweep import advise
@@ -43,7 +43,7 @@ def advice(*rows, unbudgeted=1):
     results.scores[Contender.DIRECT] = Score(requests=100, input_cost_usd=1)
     results.scores[Contender.PREFOLD] = Score(input_cost_usd=unbudgeted)
     for budget, (cost, kept, over) in enumerate(rows, 1):
-        needs = Tally(wanted={NeedKind.PLAN: 100}, kept={NeedKind.PLAN: kept})
+        needs = NeedsTally(wanted={NeedKind.PLAN: 100}, kept={NeedKind.PLAN: kept})
         results.scores[budget] = Score(input_cost_usd=cost, needs=needs, over_budget=over, folds=1)
     return advise(results, range(1, len(rows) + 1))
 

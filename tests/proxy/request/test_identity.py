@@ -8,7 +8,7 @@ from prefold.errors import Refusal
 from prefold.request.identity import identify, new_key
 from prefold_policies.policy.policy import Policy
 from prefold_policies.policy.schema import validated
-from prefold_policies.prompt.conversation import DocumentRef
+from prefold_policies.prompt.item import DocumentRef
 from tests.support.policies import sha256
 
 KEY = new_key()

@@ -12,7 +12,7 @@ from prefold_policies.compact.ledger.fields import Field, fields_of
 from prefold_policies.compact.ledger.source import Source
 from prefold_policies.compact.ledger.spans import BLOCK_CHARS, blocks, trimmed
 from prefold_policies.compact.ledger.tools import ToolKind, arguments, is_check, kind_of, plain
-from prefold_policies.prompt.conversation import digest_of
+from prefold_policies.prompt.item import digest_of
 
 # Worths: how likely each kind is to be needed.
 CHANGE = 1.5  # a command that changes something, such as a commit
@@ -29,7 +29,7 @@ NEW_TODO = "new"  # its id comes with the result
 _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", "SKILL.md", ".cursorrules", "copilot-instructions.md")
 
 
-class Call(Struct, gc=False):
+class Invocation(Struct, gc=False):
     position: int
     passage: int
     tool: str
@@ -47,10 +47,10 @@ class Call(Struct, gc=False):
     script: str = ""  # the file in which it saves that script
 
 
-def read_call(source: Source, position: int, tool: str) -> Call:
+def read_call(source: Source, position: int, tool: str) -> Invocation:
     fields = fields_of(source.text) or ([] if source.text.strip() == "{}" else [Field(WHOLE_PASSAGE, "", source.text)])
     kind = kind_of(tool, fields, source.workspace.settings.ledger.tools)
-    call = Call(position, source.origin.passage, tool, kind, digest_of(f"{tool} {source.text}".encode()))
+    call = Invocation(position, source.origin.passage, tool, kind, digest_of(f"{tool} {source.text}".encode()))
     match kind:
         case ToolKind.EDIT:
             call.removed, call.rewrites = read_edit(source, fields)
@@ -83,7 +83,7 @@ def _first(fields: Sequence[Field]) -> str:
     return fields[0].text[:BLOCK_CHARS] if fields else ""
 
 
-def _note_files(call: Call, files: list[str]) -> None:
+def _note_files(call: Invocation, files: list[str]) -> None:
     if any(file.endswith(_INSTRUCTION_FILES) for file in files):
         call.kind = ToolKind.INSTRUCTIONS
     if len(set(files)) == 1:
@@ -104,7 +104,7 @@ def _add_arguments(call: Source, fields: Sequence[Field], worth: float) -> tuple
     return tuple(head)
 
 
-def _read_command(call: Call, arguments_source: Source, fields: Sequence[Field]) -> None:
+def _read_command(call: Invocation, arguments_source: Source, fields: Sequence[Field]) -> None:
     given = arguments(fields, "command") or list(fields)
     if len(given) > 2 and given[1].text in ("-c", "-lc"):  # a shell, and the command for it
         given = given[2:]
@@ -139,7 +139,7 @@ def _read_command(call: Call, arguments_source: Source, fields: Sequence[Field])
     call.scripted = tuple(range(first, len(source.clauses)))
 
 
-def _add_command(call: Call, source: Source, command: shell.Command, *, edits: bool) -> None:
+def _add_command(call: Invocation, source: Source, command: shell.Command, *, edits: bool) -> None:
     """The head is the start of the command, and what follows a here-document."""
     text, head, at = source.text, [], command.start
     worth = CHANGE if command.changes or edits else RUN if command.program else LOOK
@@ -155,7 +155,7 @@ def _add_command(call: Call, source: Source, command: shell.Command, *, edits: b
     call.head = tuple(head)
 
 
-def _read_todos(call: Call, source: Source, fields: Sequence[Field]) -> None:
+def _read_todos(call: Invocation, source: Source, fields: Sequence[Field]) -> None:
     """A whole list, a new item for the list, or a change to one."""
     items = [list(members) for _, members in groupby(fields, key=lambda field: field.group)]
     top_keys = {plain(field.key) for field in fields}

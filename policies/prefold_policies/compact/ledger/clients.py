@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from importlib.resources import files
 
 
-class Purpose(StrEnum):
+class TextPurpose(StrEnum):
     TYPED = auto()
     REMINDER = auto()
     ENVIRONMENT = auto()
@@ -19,7 +19,7 @@ class Purpose(StrEnum):
 
 
 def _alternatives(section: dict[str, list[str]]) -> str:
-    return "|".join(f"(?P<{Purpose(purpose)}>{'|'.join(patterns)})" for purpose, patterns in section.items())
+    return "|".join(f"(?P<{TextPurpose(purpose)}>{'|'.join(patterns)})" for purpose, patterns in section.items())
 
 
 _TABLE = tomllib.loads(files(__package__).joinpath("clients.toml").read_text("utf-8"))
@@ -33,28 +33,28 @@ MAX_INDENT = 40
 MAX_UNCLOSED = 8  # each costs a search to the end of the text
 
 
-def stretches(text: str) -> Iterator[tuple[Purpose, str]]:
+def stretches(text: str) -> Iterator[tuple[TextPurpose, str]]:
     """A text in the user's role, in order and without the client's tags."""
     if opening := _OPENING.match(text):
-        yield Purpose(str(opening.lastgroup)), text
+        yield TextPurpose(str(opening.lastgroup)), text
         return
-    for purpose, stretch in _by_tags(text, Purpose.TYPED):
-        if purpose is Purpose.TYPED and (sequel := _SEQUEL.search(stretch)):
+    for purpose, stretch in _by_tags(text, TextPurpose.TYPED):
+        if purpose is TextPurpose.TYPED and (sequel := _SEQUEL.search(stretch)):
             yield purpose, stretch[: sequel.start()]
-            yield Purpose(str(sequel.lastgroup)), stretch[sequel.start() :]
+            yield TextPurpose(str(sequel.lastgroup)), stretch[sequel.start() :]
         else:
             yield purpose, stretch
 
 
-def stretches_of_result(text: str) -> Iterator[tuple[Purpose, str]]:
+def stretches_of_result(text: str) -> Iterator[tuple[TextPurpose, str]]:
     """A client may add reminders to a result. Nothing in one is taken for a person's, since a tool could forge it."""
     if f"<{_IN_RESULTS}>" in text:
-        yield from _by_tags(text, Purpose.OUTPUT, only=_IN_RESULTS)
+        yield from _by_tags(text, TextPurpose.OUTPUT, only=_IN_RESULTS)
     else:
-        yield Purpose.OUTPUT, text
+        yield TextPurpose.OUTPUT, text
 
 
-def _by_tags(text: str, outside: Purpose, only: str = "") -> Iterator[tuple[Purpose, str]]:
+def _by_tags(text: str, outside: TextPurpose, only: str = "") -> Iterator[tuple[TextPurpose, str]]:
     done, unclosed = 0, set[str]()
     for tag in _TAG.finditer(text):
         name = tag[1]
@@ -66,8 +66,11 @@ def _by_tags(text: str, outside: Purpose, only: str = "") -> Iterator[tuple[Purp
         if (end := text.find(f"</{name}>", tag.end())) < 0:
             unclosed.add(name)
             continue
-        purpose, inside = Purpose(str(known.lastgroup)), text[tag.end() : end]
+        purpose, inside = TextPurpose(str(known.lastgroup)), text[tag.end() : end]
         yield outside, text[done : tag.start()]
-        yield Purpose.INSTRUCTIONS if purpose is Purpose.REMINDER and _LOADS_RULES.search(inside) else purpose, inside
+        yield (
+            TextPurpose.INSTRUCTIONS if purpose is TextPurpose.REMINDER and _LOADS_RULES.search(inside) else purpose,
+            inside,
+        )
         done = end + len(f"</{name}>")
     yield outside, text[done:]

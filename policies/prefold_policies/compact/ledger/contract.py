@@ -16,7 +16,7 @@ from prefold_policies.compact.ledger.passages import Voice
 from prefold_policies.compact.ledger.reconcile import subject_of
 from prefold_policies.compact.ledger.render import Range
 from prefold_policies.compact.ledger.values import values_in
-from prefold_policies.prompt.conversation import Digest, DocumentRef, source_id
+from prefold_policies.prompt.item import Digest, DocumentRef, source_id
 
 GENERATOR_VERSION = "rules-2"  # raise it with any change to what is extracted or how it is written
 
@@ -71,7 +71,7 @@ class Conflict(_Model):
     source_ids: tuple[str, str]
 
 
-class Summary(_Model):
+class ModelSummary(_Model):
     text: str = Field(description="A model's own words, as rendered: the one kind of entry that is not verbatim.")
     source_ids: tuple[str, ...]
 
@@ -90,7 +90,7 @@ class Ledger(_Model):
     conclusions: tuple[Statement, ...] = ()
     rejected: tuple[Statement, ...] = ()
     facts: tuple[Statement, ...] = ()
-    summaries: tuple[Summary, ...] = ()
+    summaries: tuple[ModelSummary, ...] = ()
     omitted_sections: tuple[OmittedSection, ...] = ()
     input_version: str = Field(description="A digest of the history that it was built from.")
     generator_version: str = GENERATOR_VERSION
@@ -160,7 +160,7 @@ def unpacked(data: bytes, digest: Digest) -> Ledger:
         **fields,
         conflicts=tuple(conflicts),
         summaries=tuple(
-            Summary(text=line, source_ids=line.partition(" (")[0].split(", ")) for line in record.summaries
+            ModelSummary(text=line, source_ids=line.partition(" (")[0].split(", ")) for line in record.summaries
         ),
         omitted_sections=tuple(OmittedSection(first=source_id(a), last=source_id(b)) for a, b in record.omitted),
         input_version=digest.hex(),

@@ -7,7 +7,7 @@ from prefold_policies.compact.ledger.cues import Cue, is_only
 from prefold_policies.compact.ledger.entries import Claim, Entry, Heading, Status, Turns
 from prefold_policies.compact.ledger.passages import Voice
 from prefold_policies.compact.ledger.reading import Reading
-from prefold_policies.prompt.conversation import Role
+from prefold_policies.prompt.item import Role
 
 REPORT = 1.2  # times the worth of a remark between two calls
 LAST_REPORT = 1.5  # times that again, for the one that the request in progress follows

@@ -5,9 +5,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from prefold_policies.compact.ledger.clients import Purpose, stretches, stretches_of_result
+from prefold_policies.compact.ledger.clients import TextPurpose, stretches, stretches_of_result
 from prefold_policies.prompt.answers import without_answers
-from prefold_policies.prompt.conversation import DocumentRef, Item, Kind, Part, Role
+from prefold_policies.prompt.item import DocumentRef, Item, Kind, Part, Role
 from prefold_policies.prompt.markers import split_documents
 
 
@@ -26,7 +26,7 @@ AUTHORITIES = frozenset({Voice.SYSTEM, Voice.USER})  # the only voices that can 
 QUOTED = frozenset({Voice.CLIENT, Voice.CALL, Voice.TOOL, Voice.DOCUMENT})
 
 _VOICE_OF_KIND = {Kind.REASONING: Voice.REASONING, Kind.CALL: Voice.CALL, Kind.DOCUMENT: Voice.DOCUMENT}
-_VOICE_OF_PURPOSE = {Purpose.OUTPUT: Voice.TOOL, Purpose.ATTACHMENT: Voice.DOCUMENT}
+_VOICE_OF_PURPOSE = {TextPurpose.OUTPUT: Voice.TOOL, TextPurpose.ATTACHMENT: Voice.DOCUMENT}
 
 
 class Origin(Struct, frozen=True, gc=False):
@@ -36,7 +36,7 @@ class Origin(Struct, frozen=True, gc=False):
     outdated: bool = False
     part: int = 0
     name: str = ""  # of the speaker, where the message gives one
-    purpose: Purpose | None = None  # of what the client wrote
+    purpose: TextPurpose | None = None  # of what the client wrote
 
 
 def passages(item: Item) -> list[tuple[Origin, str]]:
@@ -53,7 +53,7 @@ def passages(item: Item) -> list[tuple[Origin, str]]:
     return found
 
 
-def _voiced(role: Role, part: Part, text: str) -> Iterator[tuple[Voice, Purpose | None, str]]:
+def _voiced(role: Role, part: Part, text: str) -> Iterator[tuple[Voice, TextPurpose | None, str]]:
     if voice := _VOICE_OF_KIND.get(part.kind):
         yield voice, None, text
     elif role is Role.ASSISTANT:
@@ -63,7 +63,7 @@ def _voiced(role: Role, part: Part, text: str) -> Iterator[tuple[Voice, Purpose 
         for purpose, stretch in (
             stretches_of_result(without_answers(text)) if part.kind is Kind.RESULT else stretches(text)
         ):
-            voice = author if purpose is Purpose.TYPED else _VOICE_OF_PURPOSE.get(purpose, Voice.CLIENT)
+            voice = author if purpose is TextPurpose.TYPED else _VOICE_OF_PURPOSE.get(purpose, Voice.CLIENT)
             yield voice, purpose if voice is Voice.CLIENT else None, stretch
 
 

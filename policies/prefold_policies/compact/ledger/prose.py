@@ -39,7 +39,7 @@ _FIGURE = re.compile(r"\d")
 _NOT_OF_PROSE = re.compile(r"[^\w\s,.'’，。]|[\d_]|  ")
 
 
-class Statement(Struct, frozen=True, gc=False):
+class Sentence(Struct, frozen=True, gc=False):
     span: Span
     text: str
     cues: int
@@ -98,15 +98,15 @@ def is_prose(text: str) -> bool:
     return 5 * len(_NOT_OF_PROSE.findall(sample)) < len(sample.encode(errors="replace"))  # 字 is worth three letters
 
 
-def statements(text: str, start: int, end: int) -> Iterator[Statement]:
+def statements(text: str, start: int, end: int) -> Iterator[Sentence]:
     for stretch_start, stretch_end, is_code in fenced(text, start, end):
         if is_code:
-            yield from (Statement((a, b), text[a:b], 0, True) for a, b in blocks(text, stretch_start, stretch_end))
+            yield from (Sentence((a, b), text[a:b], 0, True) for a, b in blocks(text, stretch_start, stretch_end))
         else:
             yield from _joined_sentences(text, stretch_start, stretch_end)
 
 
-def _joined_sentences(text: str, start: int, stop: int) -> Iterator[Statement]:
+def _joined_sentences(text: str, start: int, stop: int) -> Iterator[Sentence]:
     """A sentence that gives the condition, the reason or the fate of the last is joined to it."""
     end = cues = 0
     for next_start, next_end in sentences(text, start, stop):
@@ -120,10 +120,10 @@ def _joined_sentences(text: str, start: int, stop: int) -> Iterator[Statement]:
             end, cues = next_end, cues | next_cues
             continue
         if end:
-            yield Statement((start, end), text[start:end], cues)
+            yield Sentence((start, end), text[start:end], cues)
         start, end, cues = next_start, next_end, next_cues
     if end:
-        yield Statement((start, end), text[start:end], cues)
+        yield Sentence((start, end), text[start:end], cues)
 
 
 def _scored(author: Author, text: str, cues: int) -> tuple[float, tuple[str, ...]]:
@@ -143,7 +143,7 @@ class _LeadIns:
         self._list = self._line = self._numbered = -1
         self._line_end = 0
 
-    def of(self, statement: Statement) -> int:
+    def of(self, statement: Sentence) -> int:
         if self._line >= 0 and statement.span[0] < self._line_end:
             return self._line
         if self._numbered >= 0 and _LATER_OPTION.match(statement.text):
@@ -151,7 +151,7 @@ class _LeadIns:
         follows = self._list == len(self._source.clauses) - 1
         return self._list if follows or statement.is_code or _BULLET.match(statement.text) else -1
 
-    def note(self, statement: Statement, index: int) -> None:
+    def note(self, statement: Sentence, index: int) -> None:
         text, (start, end) = statement.text, statement.span
         if start >= self._line_end:
             line_end = self._source.text.find("\n", end)

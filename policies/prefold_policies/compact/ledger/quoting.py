@@ -3,7 +3,7 @@
 import re
 
 from prefold_policies.compact.ledger.passages import QUOTED, Origin, Voice
-from prefold_policies.prompt.conversation import source_id
+from prefold_policies.prompt.item import source_id
 
 GAP = " … "
 MAX_LABEL_CHARS = 80

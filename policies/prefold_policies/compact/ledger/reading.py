@@ -6,8 +6,8 @@ from functools import partial
 
 from msgspec import Struct
 
-from prefold_policies.compact.ledger.calls import Call, read_call
-from prefold_policies.compact.ledger.clients import Purpose
+from prefold_policies.compact.ledger.calls import Invocation, read_call
+from prefold_policies.compact.ledger.clients import TextPurpose
 from prefold_policies.compact.ledger.entries import Claim, Clause
 from prefold_policies.compact.ledger.passages import AUTHORITIES, QUOTED, Voice, passages
 from prefold_policies.compact.ledger.prose import read_prose, read_typed
@@ -22,7 +22,8 @@ from prefold_policies.compact.ledger.results import (
 from prefold_policies.compact.ledger.sizing import Demand, demand_of
 from prefold_policies.compact.ledger.source import Source
 from prefold_policies.compact.ledger.verify import verify
-from prefold_policies.prompt.conversation import History, Item, Kind, Part, Role
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Item, Kind, Part, Role
 from prefold_policies.workspace import Workspace
 
 REMINDER, ENVIRONMENT = 0.4, 0.4  # worths
@@ -32,13 +33,13 @@ CLAUSE_BYTES, TERM_BYTES, READING_BYTES = 260, 8, 700
 
 _RELAYS_THE_USER = re.compile(r"\s*The user (?:sent|has sent) (?:a new|the following) message")
 
-_Waiting = defaultdict[str, deque[Call]]  # by call id, which in Gemini is only the tool's name
+_Waiting = defaultdict[str, deque[Invocation]]  # by call id, which in Gemini is only the tool's name
 
 
 class Reading(Struct, frozen=True, gc=False):
     role: Role
     clauses: tuple[Clause, ...]
-    calls: tuple[tuple[str, Call], ...]  # each with its id
+    calls: tuple[tuple[str, Invocation], ...]  # each with its id
     outcomes: tuple[Outcome, ...]
     demand: Demand
     has_attachment: bool
@@ -57,7 +58,7 @@ class Reading(Struct, frozen=True, gc=False):
 def readings_of(history: History, start: int, end: int, workspace: Workspace) -> list[Reading]:
     """Of the items from `start`, where no call may be waiting, to `end`."""
     readings, settings = [], workspace.settings.ledger.fingerprint
-    calls: list[tuple[str, Call]] = []
+    calls: list[tuple[str, Invocation]] = []
     for position in range(start, end):
         if history.settled[position]:
             calls = []
@@ -68,7 +69,7 @@ def readings_of(history: History, start: int, end: int, workspace: Workspace) ->
     return readings
 
 
-def _read(history: History, position: int, calls: list[tuple[str, Call]], workspace: Workspace) -> Reading:
+def _read(history: History, position: int, calls: list[tuple[str, Invocation]], workspace: Workspace) -> Reading:
     item = history.items[position]
     found, clauses, made, outcomes = passages(item), list[Clause](), [], []
     causes = _causes(item, calls)
@@ -97,7 +98,7 @@ def _is_media(part: Part) -> bool:
     return part.kind is Kind.OPAQUE and part.tokens >= SMALLEST_MEDIA_TOKENS
 
 
-def _causes(item: Item, calls: list[tuple[str, Call]]) -> dict[int, Call]:
+def _causes(item: Item, calls: list[tuple[str, Invocation]]) -> dict[int, Invocation]:
     """The call that each part answers. Calls that share an id are answered in their order."""
     waiting: _Waiting = defaultdict(deque)
     for ref, call in calls if item.closes else ():
@@ -111,15 +112,15 @@ def _causes(item: Item, calls: list[tuple[str, Call]]) -> dict[int, Call]:
 
 def _read_from_client(source: Source, *, in_result: bool) -> None:
     match source.origin.purpose:
-        case Purpose.INSTRUCTIONS:
+        case TextPurpose.INSTRUCTIONS:
             read_instructions(source)
-        case Purpose.REPORT:
+        case TextPurpose.REPORT:
             read_report(source)
-        case Purpose.ENVIRONMENT:
+        case TextPurpose.ENVIRONMENT:
             source.add_blocks(source.blocks(), ENVIRONMENT, MAX_NOTICE_BLOCKS)
-        case Purpose.REMINDER if _RELAYS_THE_USER.match(source.text):
+        case TextPurpose.REMINDER if _RELAYS_THE_USER.match(source.text):
             source.add_whole(ANSWER, Claim.TYPED)
-        case Purpose.REMINDER if not in_result:
+        case TextPurpose.REMINDER if not in_result:
             source.add_blocks(source.blocks(), REMINDER, MAX_NOTICE_BLOCKS)
 
 

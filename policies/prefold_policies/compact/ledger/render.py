@@ -9,7 +9,7 @@ from msgspec import Struct
 from prefold_policies.compact.ledger.entries import Entry, Heading, Place
 from prefold_policies.compact.ledger.passages import QUOTED, Voice
 from prefold_policies.compact.ledger.quoting import GAP, as_label, indented, speaker
-from prefold_policies.prompt.conversation import source_id
+from prefold_policies.prompt.item import source_id
 
 HEADER = (
     "<prefold-ledger>\n"
@@ -26,7 +26,7 @@ LISTED_RANGES = 4
 Range = tuple[int, int]  # first and last position
 
 
-class Frame(Struct, frozen=True):
+class Surround(Struct, frozen=True):
     """What surrounds the entries."""
 
     folded: Sequence[int]
@@ -35,7 +35,7 @@ class Frame(Struct, frozen=True):
     request_follows: int | None  # the position of a request that stays in the prompt, after the ledger
 
 
-def rendered(entries: Iterable[Entry], summaries: Sequence[str], frame: Frame) -> str:
+def rendered(entries: Iterable[Entry], summaries: Sequence[str], frame: Surround) -> str:
     ordered = sorted(entries, key=_order)
     lines = [
         BRIEF_HEADER if frame.is_brief else HEADER,

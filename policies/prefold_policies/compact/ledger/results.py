@@ -7,7 +7,7 @@ from math import sqrt
 from msgspec import Struct
 
 from prefold_policies.compact.failures import failures_in
-from prefold_policies.compact.ledger.calls import NEW_TODO, Call
+from prefold_policies.compact.ledger.calls import NEW_TODO, Invocation
 from prefold_policies.compact.ledger.entries import Claim, Heading, Place
 from prefold_policies.compact.ledger.fields import fields_of
 from prefold_policies.compact.ledger.outline import definitions
@@ -64,14 +64,14 @@ _TODO_ID = re.compile(r"\d+")
 
 
 class Outcome(Struct, gc=False):
-    call: Call | None
+    call: Invocation | None
     passage: int
     failed: bool = False
     lead: tuple[int, ...] = ()  # the clauses without which the call would mislead
     handle: str = ""  # of a job that goes on, or of a new to-do
 
 
-def read_result(source: Source, call: Call | None, *, failed: bool) -> Outcome:
+def read_result(source: Source, call: Invocation | None, *, failed: bool) -> Outcome:
     outcome = Outcome(call, source.origin.passage, failed)
     kind = call.kind if call else ToolKind.SHELL
     if kind is ToolKind.QUIET:

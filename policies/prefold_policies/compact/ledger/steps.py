@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from prefold_policies.compact.ledger.calls import Call
+from prefold_policies.compact.ledger.calls import Invocation
 from prefold_policies.compact.ledger.cues import Cue
 from prefold_policies.compact.ledger.edits import Removed
 from prefold_policies.compact.ledger.entries import Entry, Place, Turns
@@ -14,7 +14,7 @@ from prefold_policies.compact.ledger.results import OUTCOME, Outcome
 
 
 class Step(Struct, eq=False):
-    call: Call
+    call: Invocation
     asked: list[Entry]
     head: list[Entry]  # those of `asked` that say what the call was
     scripted: list[Entry]  # and those that name the files which its script changes

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 from prefold_policies.compact.ledger.calls import NEW_TODO
-from prefold_policies.compact.ledger.clients import Purpose
+from prefold_policies.compact.ledger.clients import TextPurpose
 from prefold_policies.compact.ledger.entries import Claim, Entry, Heading, Turns
 from prefold_policies.compact.ledger.files import follow_files
 from prefold_policies.compact.ledger.quoting import as_label
 from prefold_policies.compact.ledger.reading import Reading
 from prefold_policies.compact.ledger.steps import Step, steps_of
 from prefold_policies.compact.ledger.tools import ToolKind
-from prefold_policies.prompt.conversation import source_id
+from prefold_policies.prompt.item import source_id
 
 NEWEST_CHECKS, NEWEST_HANDLES = 4, 8  # so many are part of the state; older ones compete
 EARLIER_RUN = 0.6  # the share of its worth that a command keeps once its program has run again
@@ -117,7 +117,7 @@ def _age_handles(steps: list[Step], turns: Turns) -> None:
     """A job that has reported back is no longer running."""
     if not steps:
         return
-    reports = [entry.clause for turn in turns for entry in turn if entry.clause.origin.purpose is Purpose.REPORT]
+    reports = [entry.clause for turn in turns for entry in turn if entry.clause.origin.purpose is TextPurpose.REPORT]
     reported = {term for clause in reports for term in clause.terms}
     handles = []
     for step in steps:
@@ -139,8 +139,8 @@ def _expire_notices(steps: list[Step], turns: Turns) -> None:
     for turn in reversed(turns):
         for entry in turn:
             purpose = entry.clause.origin.purpose
-            if purpose is Purpose.ENVIRONMENT:
+            if purpose is TextPurpose.ENVIRONMENT:
                 newest_environment = newest_environment or entry.position
                 entry.is_stale = entry.position < newest_environment
-            elif purpose is Purpose.REMINDER and entry.position < acted:
+            elif purpose is TextPurpose.REMINDER and entry.position < acted:
                 _retire([entry])

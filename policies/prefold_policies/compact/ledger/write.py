@@ -10,10 +10,11 @@ from prefold_policies.compact.ledger.entries import Claim, Clause, Entry, Headin
 from prefold_policies.compact.ledger.passages import AUTHORITIES, Voice
 from prefold_policies.compact.ledger.reading import readings_of
 from prefold_policies.compact.ledger.reconcile import reconcile
-from prefold_policies.compact.ledger.render import Frame, omitted_ranges, rendered
+from prefold_policies.compact.ledger.render import Surround, omitted_ranges, rendered
 from prefold_policies.compact.ledger.selection import Selection
 from prefold_policies.compact.ledger.work import follow_work
-from prefold_policies.prompt.conversation import Digest, History
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Digest
 from prefold_policies.workspace import Workspace
 
 NOTICE = "[Earlier turns were left out.]"
@@ -68,7 +69,7 @@ def write_ledger(
     candidates = _current([entry for position in folded for entry in turns[position]])
 
     follows = request if request is not None and request not in leaving and folded[0] < request < folded[-1] else None
-    frame = Frame(folded, allowance < BRIEF_BELOW, hint if allowance >= HINT_FROM else "", follows)
+    frame = Surround(folded, allowance < BRIEF_BELOW, hint if allowance >= HINT_FROM else "", follows)
     page = _Page(frame, workspace.tokenizer.count, allowance)
     room = allowance - workspace.tokenizer.count(rendered((), (), frame)) - TITLES_TOKENS * (not frame.is_brief)
     selection = Selection(turns, leaving, room, workspace.settings.ledger)
@@ -85,7 +86,7 @@ def write_ledger(
 class _Page:
     """A rendering that is counted after each addition, since the selection goes by estimates."""
 
-    def __init__(self, frame: Frame, count: Callable[[str], int], allowance: int) -> None:
+    def __init__(self, frame: Surround, count: Callable[[str], int], allowance: int) -> None:
         self._frame, self._count = frame, count
         self.entries: list[Entry] = []
         self.summaries: list[str] = []

@@ -11,7 +11,8 @@ from prefold_policies.compact.readback.by_words import passages_with
 from prefold_policies.compact.readback.rounds import Read, Round
 from prefold_policies.compact.readback.wanted import spans_in
 from prefold_policies.compact.search.index import Place
-from prefold_policies.prompt.conversation import History, Item
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Item
 from prefold_policies.workspace import Workspace
 
 ANSWERS_PER_ROUND = 2  # more asks in one reply share the room of this many answers

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from prefold_policies.compact.readback.shell import commands_in, words_of
 from prefold_policies.effort import spend
-from prefold_policies.prompt.conversation import Kind, Part
+from prefold_policies.prompt.item import Kind, Part
 
 TOOL = "prefold_read"
 COMMAND = "prefold-read"

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from prefold_policies.compact.readback.page import Excerpt, page, quoted, texts_of
 from prefold_policies.compact.readback.wanted import Span
 from prefold_policies.compact.search.cutting import cut_before
-from prefold_policies.prompt.conversation import History, source_id
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import source_id
 from prefold_policies.prompt.tokens import Tokenizer
 
 CHARS_PER_TOKEN = 8  # more than text has, so that no more of a long one is counted than could fit

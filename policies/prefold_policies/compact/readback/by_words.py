@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from prefold_policies.compact.readback.page import Excerpt, page, quoted, texts_of
 from prefold_policies.compact.readback.ranking import PASSAGE_CHARS, matches
 from prefold_policies.compact.search.index import Hit, Place
-from prefold_policies.prompt.conversation import History, source_id
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import source_id
 from prefold_policies.workspace import Workspace
 
 ANSWERS_IN_SIGHT = 2  # a fold nearly always leaves the newest turns, to this many times an answer's size

@@ -10,7 +10,8 @@ from prefold_policies.compact.ledger.quoting import speaker, unmarked
 from prefold_policies.compact.readback.wanted import Span
 from prefold_policies.compact.search.stretches import stretches_of, tool_behind
 from prefold_policies.prompt.answers import CLOSING, OPENING
-from prefold_policies.prompt.conversation import History, Item
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Item
 
 _ASIDES = (Voice.CLIENT, Voice.REASONING)
 

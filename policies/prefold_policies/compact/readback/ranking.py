@@ -7,7 +7,8 @@ from heapq import nsmallest
 
 from prefold_policies.compact.search.index import Hit, Index, Place
 from prefold_policies.compact.search.terms import terms_in
-from prefold_policies.prompt.conversation import History, Role
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Role
 from prefold_policies.workspace import Workspace
 
 PASSAGE_CHARS = 500

@@ -9,7 +9,8 @@ from msgspec import Struct
 from prefold_policies.compact.readback.asks import COMMAND, Ask, ask_in
 from prefold_policies.compact.readback.wanted import Span, spans_in
 from prefold_policies.compact.search.index import Place
-from prefold_policies.prompt.conversation import History, Kind, Part, Role
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Kind, Part, Role
 
 VERDICT_CHARS = 300  # a client that refuses a call says so at once
 

@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from prefold_policies.prompt.conversation import source_id
+from prefold_policies.prompt.item import source_id
 
 _SPAN = re.compile(
     r"m(?P<first>\d{1,9})(?::(?P<offset>\d{1,12}))?(?:\s*(?:[-–—~]|\.{2,3}|to)\s*m?(?P<last>\d{1,9}))?\b", re.IGNORECASE

@@ -7,7 +7,8 @@ from msgspec import Struct
 from prefold_policies.compact.ledger.passages import Voice, passages
 from prefold_policies.compact.search.cutting import sentences
 from prefold_policies.compact.search.terms import terms_in
-from prefold_policies.prompt.conversation import History, Item
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Item
 
 QUERY_CHARS = 600  # the end of a long message, where its question is
 COVERAGE = 0.3  # the best match must account for this much of the question

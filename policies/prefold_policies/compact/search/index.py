@@ -20,7 +20,7 @@ from prefold_policies.compact.ledger.passages import Origin
 from prefold_policies.compact.search.cutting import pieces
 from prefold_policies.compact.search.stretches import stretches_of
 from prefold_policies.compact.search.terms import terms_of, words_in
-from prefold_policies.prompt.conversation import History
+from prefold_policies.prompt.history import History
 from prefold_policies.workspace import Workspace
 
 SEGMENT_TOKENS = 32_000

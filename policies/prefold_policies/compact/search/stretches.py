@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from prefold_policies.compact.ledger.passages import Origin, Voice, passages
-from prefold_policies.prompt.conversation import History, Item, Kind, tool_names
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Item, Kind, tool_names
 
 
 def stretches_of(item: Item) -> list[tuple[Origin, str]]:

@@ -8,7 +8,8 @@ from prefold.apis.parts import as_dict, as_list, as_text
 from prefold.apis.rawjson import Unreadable, dumps, edited, loads, members, object_of
 from prefold.apis.routes import Purpose, Route
 from prefold.errors import Refusal
-from prefold_policies.prompt.conversation import Item, Traits
+from prefold_policies.prompt.conversation import Traits
+from prefold_policies.prompt.item import Item
 
 _BETA_HEADER, _BETA_FIELD = "anthropic-beta", "anthropic_beta"
 _ACCOUNT_FIELD = "user_profile_id"

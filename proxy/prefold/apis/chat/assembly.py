@@ -2,7 +2,7 @@
 
 from prefold.apis.replies.events import Json
 from prefold.apis.replies.screening import unreadable
-from prefold_policies.policy.guards import Call
+from prefold_policies.policy.guards import GuardedCall
 
 
 class Assembly:
@@ -44,12 +44,12 @@ class Assembly:
         """Text, but for the servers that send a whole object."""
         return self.arguments[0] if len(self.arguments) == 1 else "".join(self.arguments)
 
-    def as_call(self, *, cut_off: bool) -> Call:
+    def as_call(self, *, cut_off: bool) -> GuardedCall:
         if self.arguments and not self.name:
             raise unreadable("arguments arrived without a tool's name")
         if self._kind == "custom":
-            return Call(self.name, None if cut_off else self.value(), free_text=True)
-        return Call(self.name, self.value() or (None if cut_off else {}))
+            return GuardedCall(self.name, None if cut_off else self.value(), free_text=True)
+        return GuardedCall(self.name, self.value() or (None if cut_off else {}))
 
     def as_fragment(self) -> Json:
         """All of it at once, so that the client cannot assemble anything but what was checked."""

@@ -8,7 +8,8 @@ from prefold.apis.openai import ROLES, OpenAIFormat, read_content
 from prefold.apis.parts import as_count, as_dict, as_list, as_text, marks_in, opaque_part, text_part, with_cache_control
 from prefold.apis.rawjson import array_of, dumps, loads, members, object_of, with_members
 from prefold.apis.routes import Route
-from prefold_policies.prompt.conversation import Api, Item, JsonPath, Kind, Part, Role, Survival, Traits
+from prefold_policies.prompt.conversation import Api, Traits
+from prefold_policies.prompt.item import Item, JsonPath, Kind, Part, Role, Survival
 from prefold_policies.prompt.models import ModelProfile
 
 _ROLES = ROLES | {"tool": Role.TOOL, "function": Role.TOOL}

@@ -6,7 +6,7 @@ from typing import Any
 from prefold.apis.attachments import Attachment, DocumentFields, Withdrawal, blocks_at, kept
 from prefold.apis.parts import as_dict
 from prefold_policies.enforce.notices import WITHHELD_NOTICE
-from prefold_policies.prompt.conversation import JsonPath
+from prefold_policies.prompt.item import JsonPath
 
 SYSTEM_KEYS = ("systemInstruction", "system_instruction")
 RESPONSE_KEYS = ("functionResponse", "function_response")

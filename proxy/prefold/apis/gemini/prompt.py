@@ -21,7 +21,8 @@ from prefold.apis.rawjson import (
 )
 from prefold.apis.results import with_outcome
 from prefold.apis.routes import Purpose, Route
-from prefold_policies.prompt.conversation import Api, Item, JsonPath, Kind, Part, Role, Survival, Traits
+from prefold_policies.prompt.conversation import Api, Traits
+from prefold_policies.prompt.item import Item, JsonPath, Kind, Part, Role, Survival
 from prefold_policies.shaping.outcomes import Action
 
 _SYSTEM = ("systemInstruction", "system_instruction")

@@ -6,7 +6,7 @@ from typing import Any
 
 from prefold.apis.replies.events import Event, Json
 from prefold.apis.replies.screening import Checkpoint, checked_index, refuse_unread, unreadable
-from prefold_policies.policy.guards import MAX_DEPTH, Call
+from prefold_policies.policy.guards import MAX_DEPTH, GuardedCall
 
 _SIGNATURE = "thoughtSignature"
 _CALL_FIELDS = ("functionCall", "function_call")
@@ -100,7 +100,7 @@ class _Candidate:
     def _settle(self) -> None:
         parts, self.held = self.held, []
         calls = [_call_in(part) or {} for part in parts]
-        notice = self._checkpoint.notice_for(Call(calls[0]["name"], _arguments(calls)))
+        notice = self._checkpoint.notice_for(GuardedCall(calls[0]["name"], _arguments(calls)))
         if not notice:
             self._send(parts)
             return

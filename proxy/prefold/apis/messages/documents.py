@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from prefold.apis.attachments import Attachment, DocumentFields, Withdrawal, blocks_at, kept
 from prefold.apis.parts import as_count, as_dict, as_text
 from prefold_policies.enforce.notices import WITHHELD_NOTICE
-from prefold_policies.prompt.conversation import JsonPath
+from prefold_policies.prompt.item import JsonPath
 from prefold_policies.prompt.provenance import Citable, Citation
 
 # A stand-in keeps its block's type, since citations count the blocks of each type. It keeps `citations` as well,

@@ -18,7 +18,8 @@ from prefold.apis.rawjson import (
 )
 from prefold.apis.routes import Purpose, Route
 from prefold_policies.order.tools import is_deferred
-from prefold_policies.prompt.conversation import Api, Item, Kind, Role, Traits
+from prefold_policies.prompt.conversation import Api, Traits
+from prefold_policies.prompt.item import Item, Kind, Role
 from prefold_policies.shaping.outcomes import Action
 
 COMPACTION_MINIMUM = 50_000

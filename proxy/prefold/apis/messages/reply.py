@@ -12,7 +12,7 @@ from prefold.apis.replies.counts import Count, decoded
 from prefold.apis.replies.events import Json, write_event, write_json
 from prefold.apis.replies.fitness import Fitness, Unfit
 from prefold.apis.replies.screening import Checkpoint
-from prefold.apis.usage import Advice, Usage, billing_for, total_of
+from prefold.apis.usage import AdvisorPass, Usage, billing_for, total_of
 from prefold.errors import Refusal
 
 
@@ -99,7 +99,7 @@ def _itemised(counts: _Counts) -> Usage:
     advice = []
     for each in counts.iterations or ():
         if each.type == "advisor_message":
-            advice.append(Advice(each.model or "", each.as_usage()))
+            advice.append(AdvisorPass(each.model or "", each.as_usage()))
         else:
             (compactions if each.type == "compaction" else own).append(each.as_usage())
     reported = counts.as_usage()

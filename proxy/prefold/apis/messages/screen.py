@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 
 from prefold.apis.replies.events import Event, Json, write_event
 from prefold.apis.replies.screening import Checkpoint, Lanes, checked_index, kind_of, refuse_unread, unreadable
-from prefold_policies.policy.guards import Call
+from prefold_policies.policy.guards import GuardedCall
 
 _CALL_BLOCKS = ("tool_use", "incomplete_tool_use")
 _WHOLE_ENDS = ("tool_use", "end_turn", None)  # any other stop reason may have cut the last block short
@@ -169,12 +169,12 @@ class _Order:
             self._next -= 1
 
 
-def _call_in(block: Json) -> Call | None:
+def _call_in(block: Json) -> GuardedCall | None:
     if block.get("type") in _CALL_BLOCKS:
         return _call(block, block.get("input"))
     refuse_unread(block, ("content",))
     return None
 
 
-def _call(block: Json, arguments: object) -> Call:
-    return Call(block["name"], arguments, block.get("toolset_name") or "")
+def _call(block: Json, arguments: object) -> GuardedCall:
+    return GuardedCall(block["name"], arguments, block.get("toolset_name") or "")

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from prefold.apis.replies.events import Event, Json
 from prefold.errors import Refusal
-from prefold_policies.policy.guards import Call, Guards
+from prefold_policies.policy.guards import GuardedCall, Guards
 
 _MAX_NAME_CHARS = 128
 # The fields in which some API has a call, or something that may hold one.
@@ -25,7 +25,7 @@ class Checkpoint:
         self.guards = guards
         self.blocked: list[str] = []
 
-    def notice_for(self, *versions: Call) -> str | None:
+    def notice_for(self, *versions: GuardedCall) -> str | None:
         """The text that replaces a call, if it is blocked. A stream may spell one call out more than once."""
         for call in versions:
             if objection := self.guards.objection(call):

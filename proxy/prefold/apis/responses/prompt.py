@@ -10,7 +10,8 @@ from prefold.apis.responses.refusals import REFUSALS
 from prefold.apis.results import with_outcome
 from prefold.apis.routes import Purpose, Route
 from prefold.apis.tool_names import SHELL, names_of, runs_locally
-from prefold_policies.prompt.conversation import Api, Item, Kind, Part, Role, Survival, Traits
+from prefold_policies.prompt.conversation import Api, Traits
+from prefold_policies.prompt.item import Item, Kind, Part, Role, Survival
 from prefold_policies.shaping.outcomes import Action
 
 COMPACTION_MINIMUM = 1000

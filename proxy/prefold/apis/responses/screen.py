@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from prefold.apis.replies.events import Event, Json, write_event, write_json
 from prefold.apis.replies.screening import Checkpoint, Lanes, checked_index, kind_of, refuse_unread, unreadable
-from prefold_policies.policy.guards import Call, as_object
+from prefold_policies.policy.guards import GuardedCall, as_object
 
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -20,19 +20,19 @@ _ARGUMENT_EVENTS = (
 _BUILT_IN_CALLS = ("shell_call", "local_shell_call", "apply_patch_call", "computer_call", "tool_search_call")
 
 
-def call_in(item: Json) -> Call | None:
+def call_in(item: Json) -> GuardedCall | None:
     """The call that an output item asks the client to run or to approve."""
     kind, name, whole = item.get("type"), item.get("name") or "", item.get("status") != "incomplete"
     namespace = item.get("namespace") or item.get("server_label") or ""
     if kind in ("function_call", "mcp_approval_request"):
-        return Call(name, (item.get("arguments") or {}) if whole else None, namespace)
+        return GuardedCall(name, (item.get("arguments") or {}) if whole else None, namespace)
     if kind == "custom_tool_call":
-        return Call(name, item.get("input") if whole else None, namespace, free_text=True)
+        return GuardedCall(name, item.get("input") if whole else None, namespace, free_text=True)
     if kind in _BUILT_IN_CALLS and not _runs_on_server(item):
         arguments = item.get("action") or item.get("operation") or item.get("arguments") or {}
         if item.get("actions"):
             arguments = {**arguments, "actions": item["actions"]}
-        return Call(kind.removesuffix("_call"), arguments if whole else None)
+        return GuardedCall(kind.removesuffix("_call"), arguments if whole else None)
     return None
 
 
@@ -117,7 +117,7 @@ class ResponsesScreen:
         call = self._checked_call(item)
         return call is not None and (not call.tool or self._checkpoint.guards.covers(call.tool, call.namespace))
 
-    def _checked_call(self, item: Json) -> Call | None:
+    def _checked_call(self, item: Json) -> GuardedCall | None:
         refuse_unread(item, ("content", "output"))
         call, name = call_in(item), item.get("name")
         has_run = item.get("type") == "mcp_call" or "output" in item
@@ -177,7 +177,7 @@ class ResponsesScreen:
         return source.rewritten(body) if step.edited or body.get("sequence_number") != number else source.raw
 
 
-def _versions(item: Json, steps: list[_Step]) -> list[Call]:
+def _versions(item: Json, steps: list[_Step]) -> list[GuardedCall]:
     """A client may take the name and the arguments from any event that has them."""
     final = call_in(item)
     if final is None:

@@ -20,7 +20,7 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True)
-class Client:
+class TourClient:
     proxy: Embedded
     provider: SimulatedProvider
     keys: Mapping[str, str]  # by tenant

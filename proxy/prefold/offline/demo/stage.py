@@ -12,7 +12,7 @@ import yaml
 
 from prefold.config.options import Options
 from prefold.offline.demo import tour
-from prefold.offline.demo.client import MODEL, Client
+from prefold.offline.demo.client import MODEL, TourClient
 from prefold.offline.demo.narrator import Narrator
 from prefold.offline.demo.provider import LIKE, SimulatedProvider
 from prefold.offline.embedded import LOOPBACK, embedded, logging_to, on_signals, savings_in
@@ -44,7 +44,7 @@ async def _demo(port: int, data_dir: Path, policy: Path, stay: bool) -> None:
         narrator.say(f"Replies are scripted and prices are those of {LIKE}. Nothing leaves this machine.")
         for number, (title, scene) in enumerate(tour.SCENES, 1):
             narrator.heading(f"{number}. {title}")
-            await scene(Client(proxy, provider, keys, token), narrator)
+            await scene(TourClient(proxy, provider, keys, token), narrator)
         narrator.heading("In all (simulated)")
         narrator.say(*savings_in(await proxy.totals()))
         narrator.heading("Next")

@@ -20,7 +20,7 @@ class LabelledValue(Struct, frozen=True, forbid_unknown_fields=True):
     note: str = ""  # shown if it is lost
 
 
-class Question(Struct, frozen=True, forbid_unknown_fields=True):
+class ReaderQuestion(Struct, frozen=True, forbid_unknown_fields=True):
     text: str
     answers: Terms  # any one is right
     wrong: list[str] = []  # such as a superseded value: a reply that names one first is wrong
@@ -31,7 +31,7 @@ class Question(Struct, frozen=True, forbid_unknown_fields=True):
 class Case(Struct, frozen=True, forbid_unknown_fields=True):
     messages: Annotated[list[dict[str, Any]], Meta(min_length=1)]  # as in Chat Completions
     labels: list[LabelledValue] = []
-    questions: list[Question] = []
+    questions: list[ReaderQuestion] = []
     id: str = ""
     language: str = ""
     go_on: str = "Please go on."  # the next user turn when retention is measured; it gives recall no hint

@@ -13,12 +13,12 @@ from prefold.errors import StartupError
 from prefold.extraction.endpoint import Endpoint
 from prefold.offline.evaluation.cases import Case
 from prefold.offline.evaluation.models import Model
-from prefold.offline.evaluation.scoring import Grades, Measure, Outcome, is_retained, is_right, plain
+from prefold.offline.evaluation.scoring import Grades, Mark, Measure, is_retained, is_right, plain
 from prefold.offline.evaluation.strategies import Bench, Prompt, Shortener
 from prefold.offline.evaluation.strategy import Strategy
 from prefold.upstream.sender import Sender
 from prefold_policies.policy.effective import EffectivePolicy
-from prefold_policies.prompt.conversation import total_tokens
+from prefold_policies.prompt.item import total_tokens
 
 REPORT_VERSION = 1
 MAX_REPLY_TOKENS = 2000  # a reader may reason before it answers
@@ -34,7 +34,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Report:
+class EvalReport:
     cases: int
     budget: int | None
     results: dict[Strategy, Grades]
@@ -52,7 +52,7 @@ class Report:
         }
 
 
-async def run(cases: Sequence[Case], setup: Setup, advance: Callable[[], None]) -> Report:
+async def run(cases: Sequence[Case], setup: Setup, advance: Callable[[], None]) -> EvalReport:
     upstream = Sender(setup.timeout)
     models = {role: Model(role, *model, setup.timeout, upstream) for role, model in setup.models.items()}
     reader, extractor = models.get("reader"), models.get("extractor")
@@ -76,7 +76,9 @@ async def run(cases: Sequence[Case], setup: Setup, advance: Callable[[], None]) 
         await asyncio.gather(*workers, return_exceptions=True)
         await upstream.close()
     verdicts = {name: dict(counts) for name, counts in bench.verdicts.items() if counts}
-    return Report(len(cases), setup.policy.settings.budget.max_input_tokens, results, list(models.values()), verdicts)
+    return EvalReport(
+        len(cases), setup.policy.settings.budget.max_input_tokens, results, list(models.values()), verdicts
+    )
 
 
 class _Trial:
@@ -104,7 +106,7 @@ class _Trial:
         text = _text_of(await self._prompt(strategy, case.go_on, tally))
         for label in case.labels:
             subject, passed = label.note or ", ".join(label.terms), is_retained(label, text)
-            tally.outcomes.append(Outcome(Measure.RETENTION, label.type, case.id, case.language, passed, subject))
+            tally.outcomes.append(Mark(Measure.RETENTION, label.type, case.id, case.language, passed, subject))
 
     async def _ask(self, reader: Model, strategy: Strategy, tally: Grades) -> None:
         case = self._case
@@ -114,7 +116,7 @@ class _Trial:
                 measure = Measure.RECOVERY if question.ruled_out else Measure.ACCURACY
                 passed = is_right(question, reply.text)
                 tally.outcomes.append(
-                    Outcome(measure, question.type, case.id, case.language, passed, question.text, reply.text)
+                    Mark(measure, question.type, case.id, case.language, passed, question.text, reply.text)
                 )
 
     async def _prompt(self, strategy: Strategy, ask: str, tally: Grades) -> Prompt:

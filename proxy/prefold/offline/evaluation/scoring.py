@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from prefold.offline.evaluation.cases import LabelledValue, Question
+from prefold.offline.evaluation.cases import LabelledValue, ReaderQuestion
 
 Z_95 = 1.959964
 
@@ -23,7 +23,7 @@ class Measure(StrEnum):
     RECOVERY = "recovery"
 
 
-class Outcome(Struct, frozen=True):
+class Mark(Struct, frozen=True):
     measure: Measure
     type: str
     case: str
@@ -49,7 +49,7 @@ def is_retained(label: LabelledValue, prompt: str) -> bool:
     return all(_first([term], prompt) < math.inf for term in label.terms)
 
 
-def is_right(question: Question, reply: str) -> bool:
+def is_right(question: ReaderQuestion, reply: str) -> bool:
     """Whichever is named first is the answer, so that a reader may go on to say why it avoids the other."""
     said = plain(reply)
     return _first(question.answers, said) < _first([*question.wrong, *question.ruled_out], said)
@@ -66,7 +66,7 @@ def _first(terms: Iterable[str], text: str) -> float:
     return min((found.start() for pattern in patterns if (found := re.search(pattern, text))), default=math.inf)
 
 
-def score_of(outcomes: list[Outcome]) -> Grade:
+def score_of(outcomes: list[Mark]) -> Grade:
     passed, total = sum(outcome.passed for outcome in outcomes), len(outcomes)
     centre = (passed + Z_95**2 / 2) / (total + Z_95**2)
     spread = Z_95 * math.sqrt(passed * (total - passed) / total + Z_95**2 / 4) / (total + Z_95**2)
@@ -77,7 +77,7 @@ def score_of(outcomes: list[Outcome]) -> Grade:
 class Grades:
     """Of one strategy."""
 
-    outcomes: list[Outcome] = field(default_factory=list)
+    outcomes: list[Mark] = field(default_factory=list)
     prompts: int = 0
     tokens_sent: int = 0
     tokens_whole: int = 0
@@ -88,7 +88,7 @@ class Grades:
         return self.tokens_whole / self.tokens_sent
 
     @property
-    def failures(self) -> list[Outcome]:
+    def failures(self) -> list[Mark]:
         return [outcome for outcome in self.outcomes if not outcome.passed]
 
     def score(self, measure: Measure) -> Grade | None:
@@ -96,7 +96,7 @@ class Grades:
         return score_of(outcomes) if outcomes else None
 
     def scores_by(self, measure: Measure, attribute: str) -> dict[str, Grade]:
-        groups: dict[str, list[Outcome]] = {}
+        groups: dict[str, list[Mark]] = {}
         for outcome in self.outcomes:
             if outcome.measure is measure and (name := getattr(outcome, attribute)):
                 groups.setdefault(name, []).append(outcome)

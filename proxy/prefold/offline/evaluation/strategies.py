@@ -16,7 +16,8 @@ from prefold.offline.evaluation.strategy import Strategy
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.extraction import ExtractionSettings
 from prefold_policies.policy.settings import Settings
-from prefold_policies.prompt.conversation import Api, Conversation, Item, total_tokens
+from prefold_policies.prompt.conversation import Api, Conversation
+from prefold_policies.prompt.item import Item, total_tokens
 from prefold_policies.prompt.tokens import encoding
 from prefold_policies.proposals.findings import Findings, merged
 from prefold_policies.proposals.question import batches

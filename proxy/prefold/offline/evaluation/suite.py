@@ -6,7 +6,7 @@ import tomllib
 from importlib.resources import files
 from typing import Any
 
-from prefold.offline.evaluation.cases import Case, LabelledValue, Question
+from prefold.offline.evaluation.cases import Case, LabelledValue, ReaderQuestion
 from prefold_policies.prompt.tokens import FRAME_TOKENS, encoding
 
 STYLES = ("explicit", "casual", "implicit")
@@ -29,7 +29,7 @@ class _Writer:
         self._turn_of_style = number
         self._placed: list[tuple[float, Turns]] = []  # each with its place in the conversation, from 0 to 1
         self._labels: list[LabelledValue] = []
-        self._questions: list[Question] = []
+        self._questions: list[ReaderQuestion] = []
 
     def case(self, tokens: int) -> Case:
         self._constraint_change()
@@ -103,7 +103,7 @@ class _Writer:
 
     def _ask(self, scenario: str, slots: dict[str, Any], answer: str, **others: list[str]) -> None:
         text = f"{self._phrases[scenario]['question'].format(**slots)} {self._phrases['answer_briefly']}"
-        self._questions.append(Question(text, [answer], type=scenario, **others))
+        self._questions.append(ReaderQuestion(text, [answer], type=scenario, **others))
 
     def _place(self, *in_order: Turns) -> None:
         self._placed += zip(sorted(self._random.random() for _ in in_order), in_order, strict=True)

@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from prefold.offline.evaluation.run import Report
+from prefold.offline.evaluation.run import EvalReport
 from prefold.offline.evaluation.scoring import Grade, Grades, Measure
 from prefold.offline.evaluation.strategy import Strategy
 from prefold.offline.wording import counted
@@ -18,7 +18,7 @@ LONGEST_FAILURE = 160
 _WEIGHTS = {"constraint": "constraints", "conclusion": "conclusions", "counter_example": "rejected"}
 
 
-def show(report: Report, console: Console) -> None:
+def show(report: EvalReport, console: Console) -> None:
     console.print(f"{counted(report.cases, 'case')}, a budget of {report.budget:,} tokens. In brackets: 95% intervals.")
     console.print(_overview(report.results))
     for measure in Measure:

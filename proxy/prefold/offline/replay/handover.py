@@ -8,7 +8,7 @@ from statistics import fmean
 from msgspec import Struct, field
 
 from prefold.offline.replay.needs import Need, NeedKind
-from prefold_policies.prompt.conversation import Item
+from prefold_policies.prompt.item import Item
 
 NEAR_CHARS = 1000  # further from its command, "3 passed" may be another's
 
@@ -17,7 +17,7 @@ _BREAK = re.compile(r"\\+[nrt]")
 _WORD = re.compile(r"[^\W_]+")
 
 
-class Tally(Struct):
+class NeedsTally(Struct):
     wanted: defaultdict[NeedKind, float] = field(default_factory=lambda: defaultdict(float))
     kept: defaultdict[NeedKind, float] = field(default_factory=lambda: defaultdict(float))
 

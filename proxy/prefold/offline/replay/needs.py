@@ -17,7 +17,7 @@ from prefold_policies.compact.ledger.fields import Field, fields_of
 from prefold_policies.compact.ledger.passages import Voice, passages
 from prefold_policies.compact.ledger.tools import ToolKind, arguments, kind_of, plain
 from prefold_policies.policy.compaction import ToolKinds
-from prefold_policies.prompt.conversation import Digest, Item, Kind, Part, Role
+from prefold_policies.prompt.item import Digest, Item, Kind, Part, Role
 
 SHORTEST_SENTENCE = 12  # in UTF-8 bytes; "Yes." would be found anywhere
 EDGE_SENTENCES = 20  # at either end of what a person sent. More than these is a paste

@@ -14,14 +14,15 @@ from prefold.offline.provider_cache import Occasion, ProviderCache
 from prefold.offline.replay.formats.recording import Recording
 from prefold.offline.replay.needs import needs_of
 from prefold.offline.replay.results import Contender, Results, Row
-from prefold.offline.replay.retention import Mentions, Words
-from prefold.offline.replay.scripts import Cue, Script, Scripts, head_of
+from prefold.offline.replay.retention import LastMentions, Words
+from prefold.offline.replay.scripts import Script, ScriptedRequest, Scripts, head_of
 from prefold.offline.replay.sendings import Sending, alternatives, ours
 from prefold.offline.replay.standpoints import Standpoint, Standpoints
 from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.policy import Policy
-from prefold_policies.prompt.conversation import Conversation, History
+from prefold_policies.prompt.conversation import Conversation
+from prefold_policies.prompt.history import History
 from prefold_policies.shaping.shaped import Shaped
 
 MEMO_BYTES = 32 * 2**20
@@ -99,9 +100,9 @@ class Player:
         self._standpoints.count(standpoint := self._standpoint(last, None, is_new=True))
         self._standpoints.remember(script, standpoint)
 
-    def _run(self, script: Script, cues: list[Cue], *, billed: int, scored: int) -> _Take:
+    def _run(self, script: Script, cues: list[ScriptedRequest], *, billed: int, scored: int) -> _Take:
         """Bills from the cue numbered `billed` on, and scores the replies from the item numbered `scored` on."""
-        history, mentions = History(), Mentions(self._words)
+        history, mentions = History(), LastMentions(self._words)
         for number, cue in enumerate(cues):
             history = history.extended(script.items[len(history.items) : cue.end])
             take = self._take(script, cue, history)
@@ -113,7 +114,7 @@ class Player:
                 self._score(take, mentions.reused(take.conversation, script.reply(cue.end), distance))
         return take
 
-    def _take(self, script: Script, cue: Cue, history: History) -> _Take:
+    def _take(self, script: Script, cue: ScriptedRequest, history: History) -> _Take:
         conversation = replace(script.whole, history=history, model=cue.model)
         if cue.sent.mark is not None:
             conversation = replace(conversation, traits=replace(conversation.traits, final_mark=cue.sent.mark))
@@ -131,10 +132,10 @@ class Player:
             rows[budget] = ours(conversation, shape(swept)[1])
         return _Take(conversation, policy, shaped, rows)
 
-    def _is_comparable(self, cue: Cue) -> bool:
+    def _is_comparable(self, cue: ScriptedRequest) -> bool:
         return cue.sent.usage is not None and self._scripts.model in (None, cue.sent.model)
 
-    def _bill(self, take: _Take, cue: Cue, reasoning: Mapping[str, int]) -> None:
+    def _bill(self, take: _Take, cue: ScriptedRequest, reasoning: Mapping[str, int]) -> None:
         results, profile, model = self._results, take.policy.profile, cue.model
         tariff = tariff_of(take.policy.priced_as or model, self._now, profile.price)
         occasion = _occasion(take, cue, reasoning, is_real=self._is_comparable(cue))
@@ -188,7 +189,7 @@ class Player:
         self._results.notes[note] = None
 
 
-def _occasion(take: _Take, cue: Cue, reasoning: Mapping[str, int], *, is_real: bool) -> Occasion:
+def _occasion(take: _Take, cue: ScriptedRequest, reasoning: Mapping[str, int], *, is_real: bool) -> Occasion:
     """Only a log with usage is trusted to show the client's marks. For any other, the cache needs none."""
     profile, api = take.policy.profile, take.conversation.api
     final_mark = cue.sent.mark if is_real else None

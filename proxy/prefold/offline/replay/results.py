@@ -7,7 +7,7 @@ from msgspec import Struct, field, structs
 
 from prefold.accounting.prices import Tariff
 from prefold.apis.usage import Usage
-from prefold.offline.replay.handover import Tally
+from prefold.offline.replay.handover import NeedsTally
 
 FORMAT_VERSION = 1
 MAX_LISTED = 1000  # problems, and files that are no logs
@@ -23,13 +23,13 @@ class Contender(StrEnum):
 Row = Contender | int  # or prefold at one of a sweep's budgets
 
 
-class Problem(Struct, frozen=True):
+class BadRecord(Struct, frozen=True):
     file: str
     line: int
     reason: str
 
 
-class Bill(Struct):
+class InputBill(Struct):
     requests: int = 0
     input_tokens: int = 0
     cache_read_tokens: int = 0
@@ -44,7 +44,7 @@ class Bill(Struct):
             self.priced += 1
             self.input_cost_usd = round(self.input_cost_usd + tariff.costs(usage)[0], 12)  # the same in any order
 
-    def figures(self, direct: "Bill") -> dict[str, float | None]:
+    def figures(self, direct: "InputBill") -> dict[str, float | None]:
         """None is unknown, or has nothing to measure."""
         cost = round(self.input_cost_usd, 9)  # or the order of the requests would decide half a millionth
         return {
@@ -55,12 +55,12 @@ class Bill(Struct):
         }
 
 
-class Score(Bill):
+class Score(InputBill):
     over_budget: int = 0
     folds: int = 0
     stated_values_kept: int = 0
     reused_names_kept: int = 0
-    needs: Tally = field(default_factory=Tally)
+    needs: NeedsTally = field(default_factory=NeedsTally)
 
 
 class Results(Struct):
@@ -70,12 +70,12 @@ class Results(Struct):
     models: Counter[str] = field(default_factory=Counter)
     sources: Counter[str] = field(default_factory=Counter)
     scores: defaultdict[Row, Score] = field(default_factory=lambda: defaultdict(Score))
-    recorded: Bill = field(default_factory=Bill)
-    simulated: Bill = field(default_factory=Bill)  # the same requests, going direct
+    recorded: InputBill = field(default_factory=InputBill)
+    simulated: InputBill = field(default_factory=InputBill)  # the same requests, going direct
     notes: dict[str, None] = field(default_factory=dict)  # in order, each once
     remarks: Counter[str] = field(default_factory=Counter)
     skipped: int = 0
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[BadRecord] = field(default_factory=list)
     ignored_files: list[str] = field(default_factory=list)
 
     @property
@@ -96,7 +96,7 @@ class Results(Struct):
         recorded = self.recorded.input_cost_usd
         return share(self.simulated.input_cost_usd - recorded, recorded)
 
-    def skip(self, problem: Problem) -> None:
+    def skip(self, problem: BadRecord) -> None:
         self.skipped += 1
         if self.skipped <= MAX_LISTED:
             self.problems.append(problem)

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Sequence, Set
 
 from prefold_policies.memo import Memo
-from prefold_policies.prompt.conversation import Conversation, Item, Kind
+from prefold_policies.prompt.conversation import Conversation
+from prefold_policies.prompt.item import Item, Kind
 
 MEMO_BYTES = 128 * 2**20
 WORD_BYTES = 100
@@ -50,7 +51,7 @@ class Words:
         return values.difference(*map(self.of, _always_sent(conversation)))
 
 
-class Mentions:
+class LastMentions:
     """Where one growing history last held each word."""
 
     def __init__(self, words: Words) -> None:

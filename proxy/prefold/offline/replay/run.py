@@ -11,7 +11,7 @@ from prefold.errors import Refusal, StartupError
 from prefold.offline.replay.files import LogFile, Logs
 from prefold.offline.replay.formats.recording import Recording, Remark
 from prefold.offline.replay.player import Player
-from prefold.offline.replay.results import Problem, Results
+from prefold.offline.replay.results import BadRecord, Results
 from prefold.offline.replay.scripts import Scripts
 from prefold.offline.replay.spool import Spool
 from prefold.offline.replay.sweep import Advice, Sizes, advise
@@ -53,7 +53,7 @@ class Replay:
                 elif isinstance(found, Remark):
                     self.results.remarks[found.text] += 1
                 else:
-                    self._skip(Problem(name, found.line, found.reason))
+                    self._skip(BadRecord(name, found.line, found.reason))
             if found is None:
                 self.results.ignored_files.append(name)
             done += file.size
@@ -78,7 +78,7 @@ class Replay:
             try:
                 player.play(recording)
             except (Unreadable, Refusal) as error:
-                self._skip(Problem(file, recording.line, str(error)))
+                self._skip(BadRecord(file, recording.line, str(error)))
 
     def _shown(self, spool: Spool, title: str) -> Iterator[tuple[str, Recording]]:
         task = self._progress.add_task(title, total=spool.size)
@@ -87,7 +87,7 @@ class Replay:
             self._progress.advance(task, len(recording.body))
         self._progress.remove_task(task)
 
-    def _skip(self, problem: Problem) -> None:
+    def _skip(self, problem: BadRecord) -> None:
         self.results.skip(problem)
         if self.results.skipped <= MAX_SHOWN_PROBLEMS:
             self._progress.console.print(f"{printable(problem.file)}, line {problem.line}: {problem.reason}")

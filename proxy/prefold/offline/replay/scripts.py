@@ -17,7 +17,8 @@ from prefold.offline.replay.formats.recording import Recording, Sent
 from prefold_policies.memo import Memo
 from prefold_policies.policy.policy import MAX_MODEL_NAME, Policy
 from prefold_policies.policy.share import name_by_opening
-from prefold_policies.prompt.conversation import Api, Conversation, Item, Kind, Role, Tools, total_tokens
+from prefold_policies.prompt.conversation import Api, Conversation, Tools
+from prefold_policies.prompt.item import Item, Kind, Role, total_tokens
 
 SHAPER_BYTES = 256 * MIB
 MEMO_BYTES = 32 * MIB
@@ -26,7 +27,7 @@ SMALLEST_GAP = 500
 MAX_HEAD_TOKENS = 10_000_000
 
 
-class Cue(Struct, frozen=True):
+class ScriptedRequest(Struct, frozen=True):
     """One request."""
 
     end: int  # the history's length
@@ -38,7 +39,7 @@ class Cue(Struct, frozen=True):
 class Script(Struct, frozen=True):
     whole: Conversation
     items: list[Item]  # of its history, all read
-    cues: list[Cue]
+    cues: list[ScriptedRequest]
     name: str | None  # by which a rule's share picks it
     by_turns: bool  # else only the last request is known to have been sent
     reasoning: dict[str, int]  # as in `Occasion`
@@ -68,7 +69,7 @@ class Scripts:
         if recording.session:
             cues, name, by_turns = self._agents_cues(recording, whole), recording.session, self._turns is not False
         else:
-            cues, name = [Cue(end, model) for end in _request_ends(items)], self._name(recording, whole)
+            cues, name = [ScriptedRequest(end, model) for end in _request_ends(items)], self._name(recording, whole)
             if recording.sent:
                 cues[-1] = replace(cues[-1], sent=recording.sent[0])
             was_sent = recording.sent or (recording.model and items[-1].role is not Role.ASSISTANT)
@@ -89,19 +90,19 @@ class Scripts:
         fields = Fields(members(recording.body))
         return id_in_body(fields) or name_by_opening(whole.history, self.tenant, None, cache_key_in(fields))
 
-    def _agents_cues(self, recording: Recording, whole: Conversation) -> list[Cue]:
+    def _agents_cues(self, recording: Recording, whole: Conversation) -> list[ScriptedRequest]:
         """Among requests with usage, one with none was broken off. What others keep warm is told by the least read."""
         leading = sum(not item.field for item in whole.system)
         answered = [sent for sent in recording.sent if sent.usage] or recording.sent
         reads = [sent.usage.cache_read if sent.usage else 0 for sent in answered]
-        least, cues = min(reads, default=0), list[Cue]()
+        least, cues = min(reads, default=0), list[ScriptedRequest]()
         for sent, read in zip(answered, reads, strict=True):
             model = (self.model or sent.model or whole.model)[:MAX_MODEL_NAME]
             if (end := (sent.end or 0) - leading) > 0:
-                cues.append(Cue(end, model, sent, least if cues else read))
+                cues.append(ScriptedRequest(end, model, sent, least if cues else read))
         return cues
 
-    def _reasoning(self, api: Api, items: Sequence[Item], cues: list[Cue]) -> dict[str, int]:
+    def _reasoning(self, api: Api, items: Sequence[Item], cues: list[ScriptedRequest]) -> dict[str, int]:
         """It is billed again as input, at its true length: what a reply's recorded output has beyond its text."""
         sizes = {}
         for cue in cues:
@@ -112,7 +113,7 @@ class Scripts:
                 sizes[signed[0]] = max(0, output - total_tokens(reply))
         return sizes
 
-    def _with_head(self, recording: Recording, whole: Conversation, cues: list[Cue]) -> Conversation:
+    def _with_head(self, recording: Recording, whole: Conversation, cues: list[ScriptedRequest]) -> Conversation:
         """With tools that stand for all that the log leaves out, sized once by a conversation's first usage."""
         first = next((cue for cue in cues if cue.sent.usage), None)
         if not (first and first.sent.usage) or (whole.tools.tokens and whole.system) or whole.server_held:

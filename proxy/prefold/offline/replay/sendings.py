@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from prefold.offline.baselines import drop_half, sliding_window
 from prefold.offline.replay.results import Contender, Row
-from prefold_policies.prompt.conversation import Conversation, Item, Tools, total_tokens
+from prefold_policies.prompt.conversation import Conversation, Tools
+from prefold_policies.prompt.item import Item, total_tokens
 from prefold_policies.prompt.models import ModelProfile
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.shaped import Shaped

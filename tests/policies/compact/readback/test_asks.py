@@ -4,7 +4,7 @@ import pytest
 
 from prefold_policies.compact.readback.asks import ask_in
 from prefold_policies.compact.readback.wanted import spans_in
-from prefold_policies.prompt.conversation import Kind, Part
+from prefold_policies.prompt.item import Kind, Part
 
 
 def wanted(tool, arguments):

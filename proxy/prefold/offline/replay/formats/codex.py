@@ -11,7 +11,8 @@ from prefold.apis.rawjson import dumps
 from prefold.apis.usage import Usage
 from prefold.offline.replay.formats.bodies import holds_request
 from prefold.offline.replay.formats.recording import Found, Json, Reader, Recording, Remark, Sent, count, seconds
-from prefold_policies.prompt.conversation import Api, digest_of
+from prefold_policies.prompt.conversation import Api
+from prefold_policies.prompt.item import digest_of
 
 SOURCE = "Codex"
 CHARS_PER_TOKEN = 4  # as Codex reckons when it cuts a result

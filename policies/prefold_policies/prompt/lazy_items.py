@@ -11,10 +11,10 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, overload
 
 if TYPE_CHECKING:
-    from prefold_policies.prompt.conversation import Item
+    from prefold_policies.prompt.item import Item
 
 
-class Source(Protocol):
+class ItemSource(Protocol):
     """One request's body, with its items numbered."""
 
     def item(self, number: int) -> Item: ...
@@ -31,14 +31,18 @@ class _NoSource:
     item = spelled = tokens = _lacks
 
 
-_NO_SOURCE: Source = _NoSource()
+_NO_SOURCE: ItemSource = _NoSource()
 
 
 class _Changed:
     """Another source, some of whose items take another form when they are read."""
 
     def __init__(
-        self, source: Source, indexes: Mapping[int, int], change: Callable[[int, Item], Item], sizes: Mapping[int, int]
+        self,
+        source: ItemSource,
+        indexes: Mapping[int, int],
+        change: Callable[[int, Item], Item],
+        sizes: Mapping[int, int],
     ) -> None:
         self._source, self._indexes, self._change, self._sizes = source, indexes, change, sizes
 
@@ -63,7 +67,7 @@ class Items(Sequence["Item"]):
 
     __slots__ = ("_slots", "_source")
 
-    def __init__(self, slots: Iterable[Item | int] = (), source: Source = _NO_SOURCE) -> None:
+    def __init__(self, slots: Iterable[Item | int] = (), source: ItemSource = _NO_SOURCE) -> None:
         self._slots, self._source = list(slots), source
 
     def __len__(self) -> int:

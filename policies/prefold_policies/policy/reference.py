@@ -26,8 +26,10 @@ def _sections(schema: Schema, path: str, described: set[str]) -> Iterator[str]:
         yield schema["description"].partition("\n")[0] + "\n\n"
     yield "| Field | Type | Default | Meaning |\n| --- | --- | --- | --- |\n"
     for name, field in schema["properties"].items():
+        if "description" not in field:  # it has a section of its own
+            continue
         default = "required" if name in schema.get("required", ()) else _default(field)
-        cells = (f"`{name}`", _type(field), default, field.get("description", "See below."))
+        cells = (f"`{name}`", _type(field), default, field["description"])
         yield "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |\n"
     for name, field in schema["properties"].items():
         for inner, inner_path in _mappings_in(field, f"{path}.{name}".lstrip(".")):

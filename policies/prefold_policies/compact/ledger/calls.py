@@ -45,15 +45,46 @@ class Invocation(Struct, gc=False):
     status: str = ""  # that it gives that to-do
     scripted: tuple[int, ...] = ()  # the clauses that name what its script changes, once that has run
     script: str = ""  # the file in which it saves that script
+    asks: bool = False  # it puts a question, though nobody knows to whom
+    clauses: range = range(0)  # all that were read from it
+    beside: "tuple[Invocation, ...]" = ()  # the edits and to-do lists of the same program, which shares one result
 
 
 def read_call(source: Source, position: int, tool: str) -> Invocation:
     fields = fields_of(source.text) or ([] if source.text.strip() == "{}" else [Field(WHOLE_PASSAGE, "", source.text)])
-    kind = kind_of(tool, fields, source.workspace.settings.ledger.tools)
+    *beside, call = [_read(source, position, tool, *each) for each in _calls_among(fields, tool, source)]
+    call.beside = tuple(beside)
+    return call
+
+
+def _calls_among(fields: list[Field], tool: str, source: Source) -> list[tuple[ToolKind, list[Field]]]:
+    """A program may make several. Those that print something come last and as one, since their output is one."""
+    own = source.workspace.settings.ledger.tools
+    if not (fields and fields[0].call):
+        return [(kind_of(tool, fields, own), fields)]
+    silent: list[tuple[ToolKind, list[Field]]] = []
+    printing, kinds = [], set()
+    for call, members in groupby(fields, key=lambda field: field.call):
+        given = list(members)
+        kind = kind_of(call[1] if call else tool, given, own)
+        if kind in (ToolKind.EDIT, ToolKind.TODO):
+            silent.append((kind, given))
+        else:
+            printing += given
+            kinds.add(kind)
+    if not printing:
+        return silent
+    return [*silent, (kinds.pop() if len(kinds) == 1 else kind_of(tool, printing, own), printing)]
+
+
+def _read(source: Source, position: int, tool: str, kind: ToolKind, fields: list[Field]) -> Invocation:
     call = Invocation(position, source.origin.passage, tool, kind, digest_of(f"{tool} {source.text}".encode()))
+    first = len(source.clauses)
     match kind:
         case ToolKind.EDIT:
             call.removed, call.rewrites = read_edit(source, fields)
+            if plain(tool) == "deletefile" or any(field.text == "delete_file" for field in fields):
+                call.head, call.rewrites = _add_arguments(source, fields, CHANGE, is_known=False), True
         case ToolKind.SHELL:
             _read_command(call, source, fields)
         case ToolKind.READ:
@@ -72,10 +103,13 @@ def read_call(source: Source, position: int, tool: str) -> Invocation:
             call.head = _add_arguments(source, asked or fields, CALL)
         case ToolKind.QUIET:
             pass
+        case ToolKind.OTHER:
+            call.head = _add_arguments(source, fields, CALL, is_known=False)
+            call.program, call.is_check = tool, is_check(tool)
+            call.asks = any(field.text.endswith(("?", "？")) and field.key != "query" for field in fields)
         case _:
             call.head = _add_arguments(source, fields, LOOK if kind is ToolKind.SEARCH else CALL)
-            if kind is ToolKind.OTHER:
-                call.program, call.is_check = tool, is_check(tool)
+    call.clauses = range(first, len(source.clauses))
     return call
 
 
@@ -90,11 +124,11 @@ def _note_files(call: Invocation, files: list[str]) -> None:
         call.file = files[0]
 
 
-def _add_arguments(call: Source, fields: Sequence[Field], worth: float) -> tuple[int, ...]:
+def _add_arguments(call: Source, fields: Sequence[Field], worth: float, *, is_known: bool = True) -> tuple[int, ...]:
     """The short ones make up the head. Of a long one, the start may follow."""
     head: list[int] = []
-    idle = arguments(fields, "idle")
-    for field in islice((field for field in fields if field not in idle), MAX_ARGUMENTS):
+    idle = {field.number for field in arguments(fields, "idle") + (arguments(fields, "options") if is_known else [])}
+    for field in islice((field for field in fields if field.number not in idle), MAX_ARGUMENTS):
         source = call.of_field(field, field.key)
         if len(field.text) <= BLOCK_CHARS:
             head += source.add_blocks(source.blocks(), worth, 1)
@@ -109,7 +143,10 @@ def _read_command(call: Invocation, arguments_source: Source, fields: Sequence[F
     if len(given) > 2 and given[1].text in ("-c", "-lc"):  # a shell, and the command for it
         given = given[2:]
     if len(given) != 1:  # the words of one command, or several commands
-        call.head, call.program = _add_arguments(arguments_source, given, RUN), _first(given)
+        are_words = all(field.key == "command" and not field.call for field in given)
+        command = shell.parsed((" " if are_words else "\n").join([field.text for field in given]))
+        call.head = _add_arguments(arguments_source, given, RUN)
+        call.program, call.is_check = command.program, command.is_check
         return
     source = arguments_source.of_field(given[0])
     text, command = source.text, shell.parsed(source.text)
@@ -175,9 +212,5 @@ def _read_todos(call: Invocation, source: Source, fields: Sequence[Field]) -> No
 
 
 def _status(fields: Sequence[Field]) -> str:
-    for field in fields:
-        if plain(field.key) in ("status", "state"):
-            return field.text[:BLOCK_CHARS]
-        if plain(field.key) in ("done", "completed"):
-            return "completed" if field.text == "true" else "pending"
-    return ""
+    status = _first(arguments(fields, "status"))
+    return {"true": "completed", "false": "pending"}.get(status, status)

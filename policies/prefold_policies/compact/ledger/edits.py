@@ -26,7 +26,10 @@ MAX_PATH_CHARS = 400
 TELLING_LINE_CHARS = 12  # a shorter line, such as a closing brace, is found all over a file
 
 _LINE = re.compile(r"[^\n]+")
-_PATCHED_FILE = re.compile(r"^(?:\*\*\* (?:Add|Update|Delete) File: |\+\+\+ (?:b/)?(?!/dev/null))([^\t\n]+)", re.M)
+_PLAN_FILE = re.compile(r"(?:\b|_)(?:plan|todos?|tasks|plans/[^/]+)\.(?:md|txt)$", re.IGNORECASE)
+_PATCHED_FILE = re.compile(
+    r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ (?:b/)?(?!/dev/null))([^\t\n]+)", re.M
+)
 _MARGIN = re.compile(r"\s*\d+(?:[→\t]|: )|[+-]")
 
 Removed = dict[str, set[int]]  # by file: the fingerprints of the lines that a call took out
@@ -36,6 +39,10 @@ def fingerprints(text: str) -> set[int]:
     """Of its lines, whatever their indent and their margin."""
     lines = (line[margin.end() :] if (margin := _MARGIN.match(line)) else line for line in text.split("\n", MAX_LINES))
     return {crc32(line.encode()) for line in map(str.strip, lines) if len(line) >= TELLING_LINE_CHARS}
+
+
+def is_plan_file(file: str) -> bool:
+    return file.endswith((".md", ".txt")) and bool(_PLAN_FILE.search(file))
 
 
 def add_path(source: Source, span: Span, place: Place, worth: float = PATH) -> str:
@@ -59,6 +66,10 @@ def add_code(source: Source, start: int, end: int, *, edits: bool) -> int:
 
 def add_new_file(source: Source, start: int, end: int, *, edits: bool = False) -> None:
     """Its beginning, and what it defines after that."""
+    if is_plan_file(source.file):  # all of it, and by the line, so that ticking one off leaves the rest
+        for line in islice(_LINE.finditer(source.text, start, end), MAX_LINES):
+            source.add_blocks(blocks(source.text, *line.span()), NEW_CODE, MAX_BLOCKS)
+        return
     reached = add_code(source, start, end, edits=edits)
     for span in definitions(source.text, reached, end):
         source.add(span, DEFINITION)

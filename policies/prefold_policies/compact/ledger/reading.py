@@ -21,6 +21,7 @@ from prefold_policies.compact.ledger.results import (
 )
 from prefold_policies.compact.ledger.sizing import Demand, demand_of
 from prefold_policies.compact.ledger.source import Source
+from prefold_policies.compact.ledger.tools import ToolKind
 from prefold_policies.compact.ledger.verify import verify
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import Item, Kind, Part, Role
@@ -58,29 +59,31 @@ class Reading(Struct, frozen=True, gc=False):
 def readings_of(history: History, start: int, end: int, workspace: Workspace) -> list[Reading]:
     """Of the items from `start`, where no call may be waiting, to `end`."""
     readings, settings = [], workspace.settings.ledger.fingerprint
-    calls: list[tuple[str, Invocation]] = []
+    waiting: _Waiting = defaultdict(deque)
     for position in range(start, end):
         if history.settled[position]:
-            calls = []
-        read = partial(_read, history, position, calls, workspace)
+            waiting.clear()
+        item = history.items[position]
+        read = partial(_read, item, position, _causes(item, waiting) if item.closes else {}, workspace)
         reading = workspace.memoised(("reading", history.chain[position + 1], settings), read, _bytes_held)
-        calls += reading.calls
+        for ref, call in reading.calls:
+            waiting[ref].append(call)
         readings.append(reading)
     return readings
 
 
-def _read(history: History, position: int, calls: list[tuple[str, Invocation]], workspace: Workspace) -> Reading:
-    item = history.items[position]
+def _read(item: Item, position: int, causes: dict[int, Invocation], workspace: Workspace) -> Reading:
     found, clauses, made, outcomes = passages(item), list[Clause](), [], []
-    causes = _causes(item, calls)
     for origin, text in found:
         source, part = Source(clauses, origin, text, workspace), item.parts[origin.part]
-        if part.kind is Kind.TEXT and origin.voice not in QUOTED:
+        cause = causes.get(origin.part)
+        instructs = origin.purpose is TextPurpose.INSTRUCTIONS or (cause and cause.kind is ToolKind.INSTRUCTIONS)
+        if instructs or (part.kind is Kind.TEXT and origin.voice not in QUOTED):  # prose, which is kept whole
             source.tokens_per_char = part.tokens / len(part.text)
         if origin.voice is Voice.CALL:
             made.append((part.ref, read_call(source, position, part.tool)))
         elif origin.voice is Voice.TOOL:
-            outcomes.append(read_result(source, causes.get(origin.part), failed=part.failed))
+            outcomes.append(read_result(source, cause, failed=part.failed))
         elif origin.voice in AUTHORITIES:
             read_typed(source)
         elif origin.voice is Voice.CLIENT:
@@ -98,11 +101,8 @@ def _is_media(part: Part) -> bool:
     return part.kind is Kind.OPAQUE and part.tokens >= SMALLEST_MEDIA_TOKENS
 
 
-def _causes(item: Item, calls: list[tuple[str, Invocation]]) -> dict[int, Invocation]:
+def _causes(item: Item, waiting: _Waiting) -> dict[int, Invocation]:
     """The call that each part answers. Calls that share an id are answered in their order."""
-    waiting: _Waiting = defaultdict(deque)
-    for ref, call in calls if item.closes else ():
-        waiting[ref].append(call)
     return {
         index: queue.popleft() if len(queue) > 1 else queue[0]
         for index, part in enumerate(item.parts)

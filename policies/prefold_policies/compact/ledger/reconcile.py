@@ -26,14 +26,19 @@ _POLARITY = re.compile(r"^(?:always|never)\b|^(?:一定要|不要)", re.IGNORECA
 
 def reconcile(turns: Turns) -> None:
     rules: defaultdict[tuple[str, str], list[Entry]] = defaultdict(list)  # by speaker and form
+    changes: dict[Entry, Entry] = {}  # from the old limit to the new
     for position, turn in enumerate(turns):
         said = [entry for entry in turn if entry.clause.origin.voice is Voice.USER]
-        if len(said) == 1 and len(said[0].clause.text) <= MAX_CHANGE_CHARS:
-            _mark_superseded(said[0], turns, position)
+        is_short = len(said) == 1 and len(said[0].clause.text) <= MAX_CHANGE_CHARS
+        if is_short and (old := _mark_superseded(said[0], turns, position)):
+            changes[old] = said[0]
         for entry in said:
             clause = entry.clause
             if clause.heading is Heading.CONSTRAINT and not (entry.needs or _POINTS_AT_SOMETHING.search(clause.text)):
                 rules[clause.origin.name, _FIGURE.sub("0", _POLARITY.sub("", clause.text)).lower()].append(entry)
+    for old, new in reversed(changes.items()):  # however often it changed, an old limit needs only the last
+        changes[old] = changes.get(new, new)
+        old.needs += (changes[old],)
     for alike in rules.values():
         _mark_difference(alike)
 
@@ -45,13 +50,13 @@ def subject_of(text: str, values: tuple[Value, ...]) -> tuple[str, ...]:
     return terms_in(text)
 
 
-def _mark_superseded(new: Entry, turns: Turns, position: int) -> None:
+def _mark_superseded(new: Entry, turns: Turns, position: int) -> Entry | None:
     """The old value is the last of its kind that anybody named, and the same person gave it for the same subject."""
     if not (change := stated_change(new.clause.text)):
-        return
+        return None
     subject, named = terms_in(change[0]), values_in(change[1])
     if len(named) != 1 or named[0].span != change[1] or cues_in(change[0]) & ~(Cue.BOUND | Cue.FLOOR):
-        return
+        return None
     for at in range(position - 1, max(-1, position - (NEARBY if subject else 3)), -1):
         spoken = [entry for entry in turns[at] if entry.clause.origin.voice is Voice.USER or not subject]
         if rivals := [entry for entry in spoken if _names_one_like(entry, named[0])]:
@@ -63,9 +68,16 @@ def _mark_superseded(new: Entry, turns: Turns, position: int) -> None:
             ):
                 old.status, old.superseded_by, old.heading = Status.SUPERSEDED, position, Heading.CONSTRAINT
                 new.claim, new.worth = Claim.BINDING, 1.0
-                old.needs += (new,)
-                new.needs += () if subject else (old,)
-            return
+                if not subject:  # it needs the first of its line, which names the subject
+                    new.needs += old.needs[-1:] if _is_bare_change(old) else (old,)
+                return old
+            break
+    return None
+
+
+def _is_bare_change(entry: Entry) -> bool:
+    change = stated_change(entry.clause.text)
+    return bool(change and entry.needs and not terms_in(change[0]))
 
 
 def _names_one_like(entry: Entry, value: Value) -> bool:

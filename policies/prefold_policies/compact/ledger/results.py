@@ -34,16 +34,22 @@ EDGE_CHARS = 4000  # handles are looked for this far from either end
 _PREAMBLE = re.compile(
     r"(?:Command: (?s:.{0,4000}?)\n(?=Chunk ID))?"
     r"(?:(?:Chunk ID|Wall time|Original token count|Total output lines|Call id)\b[^\n]*\n|Script completed\n"
+    r"|Command: [^\n]*\nDirectory: [^\n]*\n"
     r"|(?P<status>(?:Process exited with code|Exit code:?|<returncode>|exitcode:) ?(?P<code>-?\d+)[^\n]*"
     r"|Process running with session ID \d+)(?:\n|\Z)"
     r"|(?:Output:|<output>|Observation:|Execution logs:)(?:\s|\Z))*"
 )
 _CLOSING = "</output>"
-_NAGGING = re.compile(r"(?:(?:\A|(?<=\n))(?:WARNING: |npm warn |npm notice |\[notice\] )[^\n]*\s*)+\Z")  # of installers
+_NAGGING = re.compile(  # of installers, and of a client that lists all that did not happen
+    r"(?:(?:\A|(?<=\n))(?:WARNING: |npm warn |npm notice |\[notice\] |Exit Code: 0|Process Group PGID: "
+    r"|(?:Error|Signal|Background PIDs): \(none\))[^\n]*\s*)+\Z"
+)
+_LATE_STATUS = re.compile(r"\n(?:Exit [Cc]ode: |\[Command (?:failed|finished) with exit code )-?[1-9]")
+_PATCH_FAILED = re.compile(r"apply_patch verification failed|patch rejected")
 _REFUSED = re.compile(
-    r"\W{0,3}(?:tool_use_error|(?i:error|failed|failure|cannot|could not|unable to|permission denied|aborted)\b"
-    r"|File does not exist|File not found|ENOENT|String to replace not found|File has not been read yet"
-    r"|apply_patch verification failed|patch rejected|The user (?:doesn't want|rejected))"
+    r"[^\w#]{0,3}(?:tool_use_error|(?i:error|failed|failure|cannot|could not|unable to|permission denied|aborted)\b"
+    r"|Script failed|File does not exist|File not found|ENOENT|String to replace not found|File has not been read yet"
+    rf"|{_PATCH_FAILED.pattern}|The user (?:doesn't want|rejected))"
 )
 _FROM_THE_USER = re.compile(
     r"The user doesn't want to proceed[^\n]{0,300}?(?=the user said:)|The user rejected[^\n]{0,200}?(?=feedback)"
@@ -69,6 +75,7 @@ class Outcome(Struct, gc=False):
     failed: bool = False
     lead: tuple[int, ...] = ()  # the clauses without which the call would mislead
     handle: str = ""  # of a job that goes on, or of a new to-do
+    patch_failed: bool = False  # in a program that does more than patch
 
 
 def read_result(source: Source, call: Invocation | None, *, failed: bool) -> Outcome:
@@ -76,6 +83,7 @@ def read_result(source: Source, call: Invocation | None, *, failed: bool) -> Out
     kind = call.kind if call else ToolKind.SHELL
     if kind is ToolKind.QUIET:
         return outcome
+    outcome.patch_failed = bool(call and call.beside and _PATCH_FAILED.search(source.text))
     source, status = _unwrapped(source, outcome)
     text = source.text
     if relayed := _FROM_THE_USER.match(text, source.start):
@@ -123,12 +131,18 @@ def read_document(source: Source) -> None:
 
 def _unwrapped(source: Source, outcome: Outcome) -> tuple[Source, Span | None]:
     """The output itself, out of any JSON or preamble, and the line that tells how the command ended."""
-    if source.text.startswith("{", source.start) and ("\\n" in source.text or '"output"' in source.text[:BLOCK_CHARS]):
-        fields = fields_of(source.text)
+    if source.text.startswith(("{", "Script completed"), source.start) and (
+        "\\n" in source.text or '"output"' in source.text[:BLOCK_CHARS]
+    ):
+        fields = [field for field in fields_of(source.text) if not field.call]  # a program that is shown is only text
         texts = [
             field for field in fields if field.key in ("output", "stdout") or 2 * len(field.text) > len(source.text)
         ]
         outcome.failed |= any(field.key in ("exit_code", "returncode") and field.text != "0" for field in fields)
+        if outcome.call and outcome.call.kind in (ToolKind.SHELL, ToolKind.POLL):
+            for job in (field for field in fields if field.key == "session_id"):
+                running, outcome.handle = source.of_field(job, job.key), job.text
+                outcome.lead = tuple(running.add_blocks(running.blocks(), HANDLE, 1, Claim.STATE))
         if texts and texts[0].text.strip():
             source = source.of_field(texts[0])
     preamble = _PREAMBLE.match(source.text, source.start)
@@ -161,7 +175,7 @@ def _read_output(source: Source, outcome: Outcome, status: Span | None) -> None:
     """A command's status, its failures, what it made or started, and its last lines."""
     text, start, end = source.text, source.start, source.end
     failures = list(islice(failures_in(text, start, end), MAX_FAILURES))
-    outcome.failed |= bool(failures)
+    outcome.failed |= bool(failures or _LATE_STATUS.search(text, max(start, end - BLOCK_CHARS), end))
     leading = [status] if status else []
     if end - start <= BLOCK_CHARS * 5 // 4:
         leading += blocks(text, start, end)
@@ -181,7 +195,7 @@ def _read_output(source: Source, outcome: Outcome, status: Span | None) -> None:
         heading = Heading.REJECTED if any(span[0] <= line[0] < span[1] for line in failures) else Heading.FACT
         index = source.add(span, HANDLE if is_handle else worth, Claim.STATE if is_handle else Claim.SCORED, heading)
         lead += [index] if worth == OUTCOME else []
-    outcome.lead = tuple(lead)
+    outcome.lead += tuple(lead)
 
 
 def _last_blocks(source: Source, chars: int) -> list[Span]:
@@ -236,7 +250,9 @@ def _read_record(source: Source, outcome: Outcome, kind: ToolKind) -> None:
     if size <= BLOCK_CHARS * 5 // 4:
         running = _RUNNING.search(source.text)
         outcome.handle = running[1] if running else ""
-        outcome.lead = tuple(source.add_blocks(source.blocks(), RECORD, 1))
+        may_be_an_answer = outcome.call and outcome.call.asks and is_prose(source.text[source.start : source.end])
+        claim = Claim.STATE if may_be_an_answer else Claim.SCORED
+        outcome.lead = tuple(source.add_blocks(source.blocks(), RECORD, 1, claim))
     elif kind is ToolKind.DELEGATE or is_prose(source.text[source.start : source.start + SHORT_CHARS]):
         first = len(source.clauses)
         read_report(source)

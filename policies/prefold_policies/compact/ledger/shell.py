@@ -28,7 +28,8 @@ _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
 _STEP = re.compile(r"(?:[^;&|\n]|(?<=>)&)+")
 _PREFIX = re.compile(r"[\s(\\]*(?:(?:\w+=\S*|sudo|time|env|timeout \d+\w?|xargs)\s+)*")
 _FILE = re.compile(r"(?<![^\s>])(?![-\d]|/dev/)[\w~./@+-]*(?:/[\w.@+-]+|\.[A-Za-z]\w*)(?!\S)")
-_REDIRECT = re.compile(r"(?<![\d&=-])>>?\s*")
+_REDIRECT = re.compile(r"(?<![\d&=>-])>>?")
+_TARGET = re.compile(r"""[ \t]*(?!/dev/)(?:"([^"\n]+)"|'([^'\n]+)'|([\w~./@+-]+)(?![^\s;&|)<]))""")
 _IN_PLACE = re.compile(r"\s-(?:i|pi|-in-place)")
 _CHECK = re.compile(r"test|lint|build|check|spec\b|\b(?:tsc|mypy|ruff|vet|make|clippy|tox|jest|mvn|gradle)\b")
 _CHANGES_DIRECTORY = re.compile(r"\s*cd [^\n;&]{30,300}(?:&&|;|\n)")  # a short one may as well be repeated
@@ -54,10 +55,12 @@ def parsed(command: str) -> Command:
     written: list[Span] = []
     for step in _STEP.finditer(bare):
         program, paths = _program(step[0]), [path.span() for path in _FILE.finditer(bare, *step.span())]
-        targets = {redirect.end() for redirect in _REDIRECT.finditer(bare, *step.span())}
         edits = program == "tee" or (program in ("sed", "perl") and _IN_PLACE.search(step[0]))
-        authored = program in ("cat", "echo", "printf")  # what other programs print to a file is only a log
-        written += [path for path in paths if edits or (authored and path[0] in targets)]
+        if edits:
+            written += paths
+        elif program in ("cat", "echo", "printf"):  # what other programs print to a file is only a log
+            targets = (_TARGET.match(command, redirect.end()) for redirect in _REDIRECT.finditer(bare, *step.span()))
+            written += [target.span(target.lastindex or 0) for target in targets if target]
         read += paths if program in _SHOWS_FILE else []
         if program not in _IDLE:
             programs.append((program, step[0]))

@@ -11,6 +11,7 @@ from prefold_policies.compact.ledger.edits import Removed
 from prefold_policies.compact.ledger.entries import Entry, Place, Turns
 from prefold_policies.compact.ledger.reading import Reading
 from prefold_policies.compact.ledger.results import OUTCOME, Outcome
+from prefold_policies.compact.ledger.tools import ToolKind
 
 
 class Step(Struct, eq=False):
@@ -36,26 +37,33 @@ class Step(Struct, eq=False):
 
 
 def steps_of(readings: Sequence[Reading], turns: Turns) -> list[Step]:
-    steps: dict[tuple[int, int], Step] = {}
+    steps: dict[tuple[int, int, int], Step] = {}
     for position, (reading, turn) in enumerate(zip(readings, turns, strict=True)):
         if not (reading.calls or reading.outcomes):
             continue
         by_passage = defaultdict(list)
         for entry in turn:
             by_passage[entry.clause.origin.passage].append(entry)
-        for _, call in reading.calls:
-            head, scripted = [turn[at] for at in call.head], [turn[at] for at in call.scripted]
-            steps[position, call.passage] = Step(call, by_passage[call.passage], head, scripted, call.removed or {})
+        for _, made in reading.calls:
+            for call in (*made.beside, made):
+                asked, head, scripted = ([turn[at] for at in ats] for ats in (call.clauses, call.head, call.scripted))
+                steps[_key(call)] = Step(call, asked, head, scripted, call.removed or {})
         for outcome in reading.outcomes:
             if outcome.call is None:
                 _bind_to_code(outcome, turn, by_passage[outcome.passage], turns[position - 1])
                 continue
-            step = steps[outcome.call.position, outcome.call.passage]
+            for call in outcome.call.beside:
+                steps[_key(call)].failed = outcome.patch_failed and call.kind is ToolKind.EDIT
+            step = steps[_key(outcome.call)]
             step.returned += by_passage[outcome.passage]
             step.lead += [turn[at] for at in outcome.lead]
             step.failed |= outcome.failed
             step.handle = step.handle or outcome.handle
     return list(steps.values())
+
+
+def _key(call: Invocation) -> tuple[int, int, int]:
+    return call.position, call.passage, call.clauses.start
 
 
 def _bind_to_code(outcome: Outcome, turn: list[Entry], returned: list[Entry], reply: list[Entry]) -> None:

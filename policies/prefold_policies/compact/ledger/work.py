@@ -6,6 +6,7 @@ from prefold_policies.compact.ledger.calls import NEW_TODO
 from prefold_policies.compact.ledger.clients import TextPurpose
 from prefold_policies.compact.ledger.entries import Claim, Entry, Heading, Turns
 from prefold_policies.compact.ledger.files import follow_files
+from prefold_policies.compact.ledger.plans import claim_plan
 from prefold_policies.compact.ledger.quoting import as_label
 from prefold_policies.compact.ledger.reading import Reading
 from prefold_policies.compact.ledger.steps import Step, steps_of
@@ -28,6 +29,7 @@ def follow_work(readings: Sequence[Reading], turns: Turns) -> None:
     _follow_todos(steps)
     _age_handles(steps, turns)
     follow_files(steps)
+    claim_plan(steps, turns)
     _expire_notices(steps, turns)
 
 
@@ -121,7 +123,7 @@ def _age_handles(steps: list[Step], turns: Turns) -> None:
     reported = {term for clause in reports for term in clause.terms}
     handles = []
     for step in steps:
-        if step.call.kind in (ToolKind.SHELL, ToolKind.POLL, ToolKind.DELEGATE):
+        if step.call.kind in (ToolKind.SHELL, ToolKind.POLL, ToolKind.DELEGATE, ToolKind.OTHER):
             held = [entry for entry in step.returned if entry.claim is Claim.STATE and not entry.is_stale]
             if step.handle in reported:
                 for entry in held:

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from prefold_policies.compact.javascript import CALLS_TOOLS, COMMENT, STRING, unquoted
 from prefold_policies.compact.readback.shell import commands_in, words_of
 from prefold_policies.effort import spend
 from prefold_policies.prompt.item import Kind, Part
@@ -28,17 +29,13 @@ _SHELL_TOOLS = frozenset(
 _NOT_OF_THE_NAME = re.compile(r"^.*(?:__|[.:/])|[_-]")  # a namespace, and what parts words
 _SCRIPT_KEYS = ("command", "commands", "cmd")
 _SHELL = re.compile(r"(?:.*/)?(?:ba|z|da)?sh")
-# Some clients have the model write a program that calls their tools. Other strings and comments are matched too, so
-# that nothing inside them is.
-_STRING = r"""(?:"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|`(?:[^`\\]|\\.)*+`?)"""
+# Other strings and comments are matched too, so that nothing inside them is.
 _IN_PROGRAM = re.compile(
-    rf"""["']?\b(?:cmd|command)["']?\s*+:\s*+(?P<script>{_STRING})"""
-    rf"""|{TOOL}\(\s*+{{\s*+["']?what["']?\s*+:\s*+(?P<what>{_STRING})"""
-    rf"|{_STRING}|//[^\n]*+|/\*.*?(?:\*/|\Z)",
+    rf"""["']?\b(?:cmd|command)["']?\s*+:\s*+(?P<script>{STRING})"""
+    rf"""|{TOOL}\(\s*+{{\s*+["']?what["']?\s*+:\s*+(?P<what>{STRING})"""
+    rf"|{STRING}|{COMMENT}",
     re.DOTALL,
 )
-_CALLS_TOOLS = re.compile(r"\btools\.\w+\(")
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 
 
 class Ask(Struct, frozen=True, gc=False):
@@ -67,7 +64,7 @@ def ask_in(part: Part) -> Ask | None:
         return _in_scripts([script for key in _SCRIPT_KEYS for script in _scripts(arguments.get(key), key)])
     if not is_shell(part.tool):  # plain text, such as a patch
         return None
-    return _in_program(part.text) if _CALLS_TOOLS.search(part.text) else _in_scripts([part.text])
+    return _in_program(part.text) if CALLS_TOOLS.search(part.text) else _in_scripts([part.text])
 
 
 def _bounded(wanted: list[str]) -> tuple[str, ...]:
@@ -96,17 +93,10 @@ def _scripts(value: Any, key: str) -> list[str]:
 
 def _in_program(program: str) -> Ask | None:
     found = list(_IN_PROGRAM.finditer(program))
-    if wanted := [_unquoted(each["what"]) for each in found if each["what"]]:
+    if wanted := [unquoted(each["what"]) for each in found if each["what"]]:
         return Ask(_bounded(wanted), alone=False)
-    ask = _in_scripts([_unquoted(each["script"]) for each in found if each["script"]])
-    return ask and Ask(ask.wanted, echoed=True, alone=ask.alone and len(_CALLS_TOOLS.findall(program)) == 1)
-
-
-def _unquoted(literal: str) -> str:
-    def character(escape: re.Match[str]) -> str:
-        return chr(int(escape[1][1:], 16)) if len(escape[1]) > 1 else {"n": "\n", "t": "\t"}.get(escape[1], escape[1])
-
-    return _ESCAPE.sub(character, literal[1:-1])
+    ask = _in_scripts([unquoted(each["script"]) for each in found if each["script"]])
+    return ask and Ask(ask.wanted, echoed=True, alone=ask.alone and len(CALLS_TOOLS.findall(program)) == 1)
 
 
 def _in_scripts(scripts: list[str]) -> Ask | None:

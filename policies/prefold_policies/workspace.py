@@ -54,7 +54,7 @@ class Memos(Struct, frozen=True):
 
     @classmethod
     def within(cls, total_bytes: int) -> "Memos":
-        return cls(*(Memo(total_bytes * percent // 100) for percent in (45, 2, 18, 12, 5, 18)))
+        return cls(*(Memo(total_bytes * percent // 100) for percent in (36, 2, 30, 10, 5, 17)))
 
 
 class Workspace(Struct, frozen=True):

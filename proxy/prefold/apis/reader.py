@@ -38,11 +38,7 @@ class ItemReader:
         key = (self, raw, field)
         item: Item | None = self._memo.get(key)
         if item is None:
-            spend(ITEM_EFFORT)
-            value = as_dict(parsed := loads(raw))
-            read = self.format.read_system(raw, field, value[field]) if field else self.format.read_item(raw, value)
-            item = self._counted(with_documents(self.format, read, parsed))
-            self._memo.put(key, item, 2 * len(raw) + ITEM_BYTES)
+            self._memo.put(key, item := self._read(raw, field), 2 * len(raw) + ITEM_BYTES)
         return item
 
     def system_fields(self, fields: Fields) -> tuple[Item, ...]:
@@ -81,12 +77,12 @@ class ItemReader:
         return Cleared(left, changed, complete and removal.marked.isdisjoint(left.documents))
 
     def user_message(self, text: str) -> Item:
-        return self._memoised(("message", text), lambda: self.item(self.format.user_message(text)), 3 * len(text))
+        return self._memoised(("message", text), lambda: self._read(self.format.user_message(text)), 3 * len(text))
 
     def joined(self, first: Item, second: Item) -> tuple[Item, ...]:
         return self._memoised(
             ("joined", first.raw, second.raw),
-            lambda: tuple(map(self.item, self.format.joined(first.raw, second.raw))),
+            lambda: tuple(map(self._read, self.format.joined(first.raw, second.raw))),
             3 * (len(first.raw) + len(second.raw)),
         )
 
@@ -97,7 +93,7 @@ class ItemReader:
         first = system[0] if system else None
         leading = self._memoised(
             ("preamble", first and first.raw, text),
-            lambda: tuple(self.item(raw, field) for raw, field in self.format.with_preamble(first, text)),
+            lambda: tuple(self._read(raw, field) for raw, field in self.format.with_preamble(first, text)),
             3 * (len(text) + (len(first.raw) if first else 0)),
         )
         return (*leading, *system[1:])
@@ -114,6 +110,13 @@ class ItemReader:
 
     def without_reasoning(self, item: Item) -> Item:
         return self._edit("unsigned", item, lambda: [self.format.without_reasoning(item.raw)])[0]
+
+    def _read(self, raw: bytes, field: str = "") -> Item:
+        """An edit's result is kept under the edit alone: a second entry would charge the memo for it twice."""
+        spend(ITEM_EFFORT)
+        value = as_dict(parsed := loads(raw))
+        read = self.format.read_system(raw, field, value[field]) if field else self.format.read_item(raw, value)
+        return self._counted(with_documents(self.format, read, parsed))
 
     def _counted(self, item: Item) -> Item:
         parts = list(map(self._counted_part, item.parts))
@@ -159,7 +162,7 @@ class ItemReader:
         """`edit` spells the item's new form, if it has one, and any that follow it."""
         forms = self._memoised(
             (what, item.raw, item.field),
-            lambda: tuple(self.item(raw, item.field) for raw in edit()),
+            lambda: tuple(self._read(raw, item.field) for raw in edit()),
             3 * (len(item.raw) + extra_bytes),
         )
         return (with_loaded(forms[0], item.loaded_tokens), *forms[1:]) if item.loaded_tokens and forms else forms

@@ -16,6 +16,7 @@ from bisect import bisect_left, bisect_right
 from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from prefold_policies.compact.ledger import Demand, allowance_for, readings_of
 from prefold_policies.compact.protect import is_protected, survival_of
@@ -244,7 +245,7 @@ class _Folding:
 
     def _lean_allowance(self, cut: int, demand: Demand) -> int:
         """What the ledger gives up to spare the current turn: half its room, but none of its first claims."""
-        first_claims = Demand(demand.first, demand.first)
+        first_claims = replace(demand, total=demand.first)
         return max(self._allowance(cut, first_claims), self._allowance(cut, demand) // 2)
 
     def _share(self, free: int, allowance: int, demand: Demand, newest: list[Item]) -> tuple[int, list[Item]]:

@@ -103,6 +103,16 @@ def test_the_ledger_takes_room_from_recent_turns_for_constraints():
     assert not shaping.shaped.warnings
 
 
+def test_small_talk_does_not_swell_the_ledger_as_rules_do():
+    def ledger_tokens(sentence):
+        shaping = Shaping(8000)
+        said = (text for at in range(700) for text in (sentence.format(at), wire.prose(20, at)))
+        shaping.history("chat", chat(*said)[:-1])
+        return shaping.shaped.layout.ledger
+
+    assert ledger_tokens("Wow, photo {} turned out lovely!") < 4000 < 5000 < ledger_tokens("Never rename table t_{}.")
+
+
 def test_constraints_that_cannot_fit_are_reported_and_their_sources_listed():
     shaping = Shaping(600)
     shaping.history("chat", rules(85)[:-1])

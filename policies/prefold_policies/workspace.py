@@ -15,7 +15,7 @@ from prefold_policies.prompt.tokens import Tokenizer
 T = TypeVar("T")
 
 
-class Editor(Protocol):
+class Editor(Hashable, Protocol):
     """The edits that shaping may make, written in one API's own JSON. Each returns items that are counted anew."""
 
     def with_texts(self, item: Item, texts: Mapping[int, str]) -> Item:

@@ -43,7 +43,17 @@ def fold_key(plan: Plan, workspace: Workspace) -> tuple[object, ...]:
 
 
 def render_prompt(plan: Plan, ledger: WrittenLedger | None, workspace: Workspace) -> Shaped:
-    return _Rendering(plan, ledger if ledger and ledger.text else None, workspace).shaped()
+    return _Rendering(plan, ledger if ledger and ledger.tokens else None, workspace).shaped()
+
+
+def _message_of(ledger: WrittenLedger, workspace: Workspace) -> Item:
+    return workspace.memoised(
+        ("ledger message", workspace.editor, ledger.packed_text),
+        lambda: workspace.editor.user_message(ledger.text),
+        lambda message: 3 * len(message.raw),
+        effort=len(ledger.packed_text),
+        memo=workspace.memos.items,
+    )
 
 
 def _users_first(items: Iterable[Item]) -> list[Item]:
@@ -69,7 +79,7 @@ class _Rendering:
         self.start, self.cut = (plan.room.start, plan.fold.cut) if plan.room and plan.fold else (0, 0)
         self.system, self.tools = list(plan.system), plan.tools
         self.head, self.recent = list(items[: self.start]), items[self.cut :]
-        self.bridge = [self.editor.user_message(ledger.text)] if ledger else []
+        self.bridge = [_message_of(ledger, workspace)] if ledger else []
         self.tails: dict[int, str] = {}  # by index into `recent`
         self.actions, self.warnings = list(plan.actions), list[Caution]()
 
@@ -129,23 +139,22 @@ class _Rendering:
         left, tails = plan.room.recall * plan.room.recalls, self.tails
         if plan.bound:
             for position in user_turns_after(plan.history, max(self.cut, plan.fold.trigger - 1)):
-                if text := self._recalled(position, min(left, plan.room.recall), ""):
+                if text := self._recalled(position, min(left, plan.room.recall), None):
                     tails[position - self.cut] = text
                     left -= self.workspace.tokenizer.count(text) + RECALL_FRAME
-        elif self.items[-1].role is Role.USER and (
-            text := self._recalled(len(self.items) - 1, left, self.ledger.text if self.ledger else "")
-        ):
+        elif self.items[-1].role is Role.USER and (text := self._recalled(len(self.items) - 1, left, self.ledger)):
             tails[len(self.recent) - 1] = text
         if tails:
             self.actions.append(Action.RECALL)
 
-    def _recalled(self, asked: int, tokens: int, shown: str) -> str:
-        plan = self.plan
+    def _recalled(self, asked: int, tokens: int, shown: WrittenLedger | None) -> str:
+        """What `shown` holds already is left out."""
+        plan, workspace, room = self.plan, self.workspace, tokens - RECALL_FRAME
         if tokens < SMALLEST_RECALL or self.cut == self.start:
             return ""
-        return self.workspace.memoised(
-            ("recalled", plan.history.chain[asked + 1], tokens, shown, *fold_key(plan, self.workspace)),
-            lambda: recall(plan.history, plan.folded, asked, tokens - RECALL_FRAME, shown, self.workspace),
+        return workspace.memoised(
+            ("recalled", plan.history.chain[asked + 1], room, shown and shown.packed_text, *fold_key(plan, workspace)),
+            lambda: recall(plan.history, plan.folded, asked, room, shown.text if shown else "", workspace),
             len,
             of_fold=True,
         )

@@ -77,7 +77,7 @@ class ItemReader:
         return Cleared(left, changed, complete and removal.marked.isdisjoint(left.documents))
 
     def user_message(self, text: str) -> Item:
-        return self._memoised(("message", text), lambda: self._read(self.format.user_message(text)), 3 * len(text))
+        return self._read(self.format.user_message(text))
 
     def joined(self, first: Item, second: Item) -> tuple[Item, ...]:
         return self._memoised(

@@ -137,7 +137,7 @@ class _NewTexts:
         return key
 
     def _ledger(self, written: WrittenLedger) -> str:
-        key = "l" + digest_of(framed((written.input_version, written.text))).hex()
+        key = "l" + digest_of(framed((written.input_version, written.packed_text))).hex()
         if self._lacks(key):
             self.texts[key] = written.ledger.model_dump_json().encode()
         return key

@@ -1,5 +1,6 @@
 """Builds a ledger from the original turns: read, follow the dialogue and the work, select, render."""
 
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
@@ -27,11 +28,17 @@ Proposal = tuple[int, Clause]  # a position, and a clause of that item under the
 
 
 class WrittenLedger(Struct, frozen=True, gc=False):
-    text: str
-    tokens: int
+    """Kept for every live conversation, and so compressed."""
+
+    packed_text: bytes
+    tokens: int  # 0 if there was no room for any text
     constraints_dropped: int
     input_version: Digest
     record: bytes  # the entries, packed, since most folds are never audited
+
+    @property
+    def text(self) -> str:
+        return zlib.decompress(self.packed_text).decode()
 
     @property
     def ledger(self) -> Ledger:
@@ -39,7 +46,7 @@ class WrittenLedger(Struct, frozen=True, gc=False):
 
     @property
     def bytes_held(self) -> int:
-        return 2 * len(self.text) + len(self.record)
+        return len(self.packed_text) + len(self.record)
 
 
 def write_ledger(
@@ -80,7 +87,8 @@ def write_ledger(
 
     record = packed(page.entries, omitted_ranges(folded, page.entries), page.summaries)
     dropped = _constraints_dropped(candidates, page.entries)
-    return WrittenLedger(page.text, page.tokens, dropped, history.chain[trigger], record)
+    text = zlib.compress(page.text.encode(), level=1)
+    return WrittenLedger(text, page.tokens, dropped, history.chain[trigger], record)
 
 
 class _Page:

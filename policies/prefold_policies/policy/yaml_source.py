@@ -137,6 +137,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError) -> Problem:
         message += "; " + _BACKSLASHES
     elif "cannot start any token" in message:
         message += "; indent with spaces, not tabs, and quote text that starts with a symbol"
+    elif "mapping values are not allowed" in message:
+        message += "; quote text that holds `: `, and follow each key above with a plain space, not a no-break one"
     return Problem((), message, error.problem_mark.line + 1 if error.problem_mark else None)
 
 

@@ -10,7 +10,7 @@ services:
       PREFOLD_ADMIN_TOKEN: ${PREFOLD_ADMIN_TOKEN:?set it in deploy/.env}
       PREFOLD_REDIS: redis://redis:6379
       PREFOLD_GRACE: "120"
-      PREFOLD_MAX_RECORDS: "250000"  # under half of the memory that Redis may use
+      PREFOLD_MAX_RECORDS: "250000"  # about half of the memory that Redis may use
     stop_grace_period: 130s
     ports: ["127.0.0.1:8787:8787"]
     volumes: ["./policies:/etc/prefold:ro"]  # the folder: a mounted file would not follow an editor's save

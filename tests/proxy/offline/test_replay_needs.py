@@ -46,7 +46,7 @@ def kept(turns, prompt):
 
 WORK = [
     used("ExitPlanMode", plan=PLAN),
-    used("Edit", file_path="/work/src/client.py", old_string="tries = 1", new_string="tries = 3"),
+    used("Edit", file_path="/shop/src/client.py", old_string="tries = 1", new_string="tries = 3"),
     used("Bash", "collected 3 items\n3 passed in 0.2s", command="pytest tests/client 2>&1 | tail -5"),
     Spoken("assistant", REPORT),
     said(f"Thanks. {RULE}"),

@@ -119,7 +119,7 @@ def test_a_change_that_failed_is_no_change(step):
 
 
 def test_a_file_is_one_file_by_its_full_and_its_short_path_and_none_if_it_was_not_found():
-    edit = {"file_path": "/work/app/src/a.py", "old_string": "RETRY_LIMIT = 3", "new_string": "RETRY_LIMIT = 12"}
+    edit = {"file_path": "/shop/app/src/a.py", "old_string": "RETRY_LIMIT = 3", "new_string": "RETRY_LIMIT = 12"}
     missed = ("Read", {"file_path": "src/b.py"}, "File does not exist.")
     ledger = folded(worked(bash("cat src/a.py", "RETRY_LIMIT = 3"), missed, ("Edit", edit, ""), bash("pwd", "/"))).text
     assert (ledger.count("a.py"), "RETRY_LIMIT = 3" in ledger, "Files read" in ledger) == (1, False, False)

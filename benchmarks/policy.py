@@ -12,7 +12,7 @@ from pathlib import Path
 import yaml
 from multidict import CIMultiDict, CIMultiDictProxy, MultiDict
 
-from prefold.apis.routing import route_of
+from prefold.apis.routing.paths import route_of
 from prefold.config.policy_loader import PolicyLoader
 from prefold.request.access import admit, destination_of
 from prefold.request.call import resolve

@@ -7,7 +7,7 @@ import argparse
 
 from rich.console import Console
 
-from prefold.apis.rawjson import dumps
+from prefold.apis.common.rawjson import dumps
 from prefold.config.policy_file import load_policy
 from prefold.offline.replay.formats.recording import Recording
 from prefold.offline.replay.player import Player

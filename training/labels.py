@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from prefold_policies.compact.ledger.clients import TextPurpose, stretches
-from prefold_policies.compact.ledger.prose import MAY_HOLD_PASTE_CHARS, statements
-from prefold_policies.compact.ledger.scorer import Author
-from prefold_policies.compact.ledger.terms import terms_in
+from prefold_policies.compact.ledger.extract.prose import MAY_HOLD_PASTE_CHARS, statements
+from prefold_policies.compact.ledger.extract.scorer import Author
+from prefold_policies.compact.speakers.clients import TextPurpose, stretches
+from prefold_policies.compact.text.terms import terms_in
 
 SUBSTANTIAL_TERMS = 3
 RETOLD_SHARE = 0.6

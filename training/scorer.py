@@ -14,9 +14,9 @@ from importlib.resources import files
 from pathlib import Path
 from zlib import crc32
 
-from prefold_policies.compact.ledger.cues import cues_in
-from prefold_policies.compact.ledger.scorer import UNIT, Author, features
-from prefold_policies.compact.ledger.terms import terms_in, words_in
+from prefold_policies.compact.ledger.extract.scorer import UNIT, Author, features
+from prefold_policies.compact.text.cues import cues_in
+from prefold_policies.compact.text.terms import terms_in, words_in
 from training import labels
 from training.labels import Example
 
@@ -68,7 +68,7 @@ def main() -> None:
     parser.add_argument("--examples", type=Path, nargs="*", default=[], help="person.txt and assistant.txt")
     parser.add_argument("--chats", type=Path, nargs="*", default=[], help="chats in which values are marked")
     parser.add_argument("--runs", type=Path, nargs="*", default=[], help="runs of agents, unlabelled")
-    parser.add_argument("--output", type=Path, default=files("prefold_policies.compact.ledger") / "scorer.json")
+    parser.add_argument("--output", type=Path, default=files("prefold_policies.compact.ledger.extract") / "scorer.json")
     given = parser.parse_args()
     examples = [
         *(example for path in given.examples for example in labels.written(path)),

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 ENTRY_BYTES = 300  # the key, the entry and the table's own slot
-DOORWAY_SHARE = 8  # new entries have an eighth of the bytes
+PROBATION_SHARE = 8  # new entries have an eighth of the bytes
 GHOSTS = 16_384
 PATIENCE = 2  # a resident is given up once it has been idle for this many times the usual wait
 SMOOTHING = 16
@@ -34,10 +34,10 @@ class Memo:
         self.max_bytes = max_bytes
         self.held_bytes = 0
         self.hits = self.first_sights = self.dropped = 0  # lookups; the last are of what there was no room to keep
-        self._doorway: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._probation: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._residents: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._ghosts: OrderedDict[int, int] = OrderedDict()  # the hash of a key, and when it was last used
-        self._doorway_bytes = self._now = 0
+        self._probation_bytes = self._now = 0
         self._usual_wait = 0.0
         self._lock = threading.Lock()
 
@@ -45,8 +45,8 @@ class Memo:
         """The value, or None."""
         with self._lock:
             self._now += 1
-            if entry := self._doorway.get(key):
-                self._doorway.move_to_end(key)
+            if entry := self._probation.get(key):
+                self._probation.move_to_end(key)
             elif entry := self._residents.get(key):
                 self._residents.move_to_end(key)
                 self._learn(entry.used)
@@ -70,17 +70,17 @@ class Memo:
             is_resident = succeeds in self._residents
             self._discard(succeeds)
             self._discard(key)
-            (self._residents if is_resident else self._doorway)[key] = _Entry(value, size, self._now)
-            self._doorway_bytes += 0 if is_resident else size
+            (self._residents if is_resident else self._probation)[key] = _Entry(value, size, self._now)
+            self._probation_bytes += 0 if is_resident else size
             self.held_bytes += size
-            while self._doorway_bytes > self.max_bytes // DOORWAY_SHARE and len(self._doorway) > 1:
-                self._leave_doorway()
+            while self._probation_bytes > self.max_bytes // PROBATION_SHARE and len(self._probation) > 1:
+                self._leave_probation()
             while self.held_bytes > self.max_bytes:  # residents have grown, or one entry is larger than the doorway
                 self._drop(*self._residents.popitem(last=False))
 
-    def _leave_doorway(self) -> None:
-        key, entry = self._doorway.popitem(last=False)
-        self._doorway_bytes -= entry.size
+    def _leave_probation(self) -> None:
+        key, entry = self._probation.popitem(last=False)
+        self._probation_bytes -= entry.size
         overdue = self._now - PATIENCE * self._usual_wait
         while self._is_full() and self._residents and next(iter(self._residents.values())).used <= overdue:
             self._drop(*self._residents.popitem(last=False))
@@ -90,7 +90,7 @@ class Memo:
             self._residents[key] = entry
 
     def _is_full(self) -> bool:
-        return self.held_bytes - self._doorway_bytes > self.max_bytes - self.max_bytes // DOORWAY_SHARE
+        return self.held_bytes - self._probation_bytes > self.max_bytes - self.max_bytes // PROBATION_SHARE
 
     def _learn(self, used: int) -> None:
         self._usual_wait += (self._now - used - self._usual_wait) / SMOOTHING
@@ -102,7 +102,7 @@ class Memo:
             self._ghosts.popitem(last=False)
 
     def _discard(self, key: Hashable) -> None:
-        if entry := self._doorway.pop(key, None):
-            self._doorway_bytes -= entry.size
+        if entry := self._probation.pop(key, None):
+            self._probation_bytes -= entry.size
         if entry := entry or self._residents.pop(key, None):
             self.held_bytes -= entry.size

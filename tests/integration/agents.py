@@ -7,8 +7,8 @@ from pathlib import Path
 
 from aiohttp import web
 
-from prefold.apis.routing import route_of
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
+from prefold.apis.routing.paths import route_of
 from prefold_policies.prompt.conversation import Api
 from tests.support.packages import Npm, offline_environment
 from tests.support.replies import reply_body, reply_events, responses_events

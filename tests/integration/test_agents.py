@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from prefold.apis.routing import route_of
+from prefold.apis.routing.paths import route_of
 from tests.integration.agents import DONE, TASK, NoteReader, run_claude_code, run_codex, run_opencode, write_notes
 from tests.support.wire import HISTORY, check_structure, without_marks
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from prefold.apis.routing import route_of
+from prefold.apis.routing.paths import route_of
 from tests.integration.agents import (
     DONE,
     NoteReader,

@@ -5,7 +5,7 @@ from bisect import bisect
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from tests.support.wire import PATHS, request, without_marks
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from prefold_policies.prompt.conversation import Api
 
 USAGE = Usage(input=100, output=5)

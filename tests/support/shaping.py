@@ -2,19 +2,19 @@
 
 import json
 
-from prefold.apis.routing import route_of
+from prefold.apis.routing.paths import route_of
+from prefold.engine.admitting import open_call, read_prompt
 from prefold.engine.preparing import inputs_of, prepare
-from prefold.engine.reading import open_call, read_prompt
 from prefold.engine.shaper import Shaper
 from prefold.request.caller import Caller
 from prefold.request.report import Report
-from prefold_policies.enforce.withhold import Standing
+from prefold_policies.enforce.withhold import DocumentStatus
 from prefold_policies.policy.document import PolicyDocument
 from prefold_policies.policy.policy import Policy
 from prefold_policies.prompt.conversation import Api
 from tests.support import wire
 
-ALL_FIT = Standing()
+ALL_FIT = DocumentStatus()
 
 
 class Shaping:
@@ -25,7 +25,7 @@ class Shaping:
         self.policy = Policy(PolicyDocument.model_validate({"version": 1, "defaults": defaults}))
         self.shaper = Shaper(memo_bytes)
 
-    def send(self, api, body, standing=ALL_FIT):
+    def send(self, api, body, document_status=ALL_FIT):
         """Sets `shaped`, `outgoing` and `conversation`, and returns the forwarded request."""
         api, report = Api(api), Report()
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -33,7 +33,7 @@ class Shaping:
         opened = open_call(self.shaper, self.policy, Caller("default", ""), route, api, content)
         prompt = read_prompt(self.shaper, opened, report)
         assert prompt, report
-        prepared = prepare(self.shaper, prompt, inputs_of(prompt, standing), report, ask_for_usage=True)
+        prepared = prepare(self.shaper, prompt, inputs_of(prompt, document_status), report, ask_for_usage=True)
         assert not report.faults, report.faults
         if prepared.refusal:
             raise prepared.refusal

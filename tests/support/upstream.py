@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from aiohttp import web
 from multidict import CIMultiDictProxy
 
-from prefold.apis.routes import Purpose
-from prefold.apis.routing import route_of
+from prefold.apis.common.routes import Purpose
+from prefold.apis.routing.paths import route_of
 from tests.support.background import Background
 from tests.support.replies import reply_body, reply_events
 

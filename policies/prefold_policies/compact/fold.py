@@ -18,12 +18,11 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefold_policies.compact.ledger import Demand, allowance_for, readings_of
+from prefold_policies.compact.ledger import Demand, allowance_for, extracts_of
 from prefold_policies.compact.protect import is_protected, survival_of
 from prefold_policies.compact.request import request_to_keep
 from prefold_policies.compact.running import Running
-from prefold_policies.compact.squeeze import squeezed
-from prefold_policies.compact.trim import trimmed, without_repeats
+from prefold_policies.compact.trim import squeezed, trimmed, without_repeats
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import Item, Role, Survival, source_id, tool_names, total_tokens
 from prefold_policies.workspace import Workspace
@@ -157,7 +156,7 @@ class _Folding:
         if (over := self.last.request) != self.request and over in survivors and self._leaves(over):
             survivors.remove(over)
             surviving -= self._surviving_tokens([over])
-            demand += readings_of(self.history, over, over + 1, self.workspace)[0].demand
+            demand += extracts_of(self.history, over, over + 1, self.workspace)[0].demand
         recent = self._recent_tokens(self.ceiling if self.sparing else self.room.target)
         for start, end in pairwise(self._possible_cuts()):
             size = surviving + LEDGER_FRAME + recent.get(start, self.limit + 1)
@@ -170,7 +169,7 @@ class _Folding:
             staying, ended = sorted([*staying, *running.positions - waited]), waited - running.positions
             survivors = [at for at in (*survivors, *staying) if at not in ended]
             surviving += self._surviving_tokens(staying) - self._surviving_tokens(list(ended))
-            for at, reading in enumerate(readings_of(self.history, start, end, self.workspace), start):
+            for at, reading in enumerate(extracts_of(self.history, start, end, self.workspace), start):
                 if at not in staying or at in running.positions:
                     demand += reading.demand
             cut = end

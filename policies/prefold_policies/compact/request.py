@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from prefold_policies.compact.ledger import readings_of
+from prefold_policies.compact.ledger import extracts_of
 from prefold_policies.prompt.history import History
 from prefold_policies.workspace import Workspace
 
@@ -14,7 +14,7 @@ def request_to_keep(history: History, since: range, kept: int | None, room: int,
     """Its position, if it is long or has attachments. `kept` is the answer for the items before `since`."""
     turns = history.user_turns
     for position in reversed(turns[bisect_left(turns, since.start) : bisect_left(turns, since.stop)]):
-        [reading] = readings_of(history, position, position + 1, workspace)
+        [reading] = extracts_of(history, position, position + 1, workspace)
         if reading.asks:
             tokens = history.tokens(position, position + 1)
             needs_its_form = reading.has_attachment or reading.typed_tokens > QUOTED_UP_TO_TOKENS

@@ -24,7 +24,7 @@ _NO_PROVENANCE = Provenance()
 _HIDDEN = Item(b"", Role.ASSISTANT, (), digest_of(b"hidden"))  # what the chain records for a reply that is not read
 
 
-class Standing(Struct, frozen=True):
+class DocumentStatus(Struct, frozen=True):
     """Which of a request's documents are no longer fit to use."""
 
     withheld: frozenset[DocumentRef] = frozenset()
@@ -57,17 +57,17 @@ def documents_in(conversation: Conversation, native_ids: bool) -> frozenset[Docu
     return frozenset([document for note in notes for document in declared_by(note, native_ids)])
 
 
-def outdated_notices(conversation: Conversation, standing: Standing) -> tuple[str, ...]:
+def outdated_notices(conversation: Conversation, document_status: DocumentStatus) -> tuple[str, ...]:
     """For outdated documents that a header declared, whose text we cannot point at."""
-    if not standing.outdated:
+    if not document_status.outdated:
         return ()
     marked = {document.id for _, note in notes_of(conversation) for document in note.documents}
-    names = sorted({html.escape(document.id) for document in standing.outdated if document.id not in marked})
+    names = sorted({html.escape(document.id) for document in document_status.outdated if document.id not in marked})
     return tuple(f'The text of document "{name}" in this conversation is outdated.' for name in names)
 
 
 def withhold(
-    conversation: Conversation, standing: Standing, frozen: int, workspace: Workspace, read_back: Quoted
+    conversation: Conversation, document_status: DocumentStatus, frozen: int, workspace: Workspace, read_back: Quoted
 ) -> tuple[Conversation, int]:
     """The conversation without the withheld text, and how many history items lead up to the last reply to it.
 
@@ -76,7 +76,7 @@ def withhold(
     history, editor = conversation.history, workspace.editor
     spend(NOTE_EFFORT * len(history.notes) + len(history.items))
     turn_start = history.user_turns[-1] if history.user_turns else 0
-    removals, system = _Removals(history, standing, workspace.settings.documents.native_ids), []
+    removals, system = _Removals(history, document_status, workspace.settings.documents.native_ids), []
     for item in conversation.system:
         removal = removals.of(item, SYSTEM_TEXT, frozen > 0 and not item.field)
         system.append(_cleared(editor, item, removal, False).item if removal else item)
@@ -121,10 +121,10 @@ def check_withheld(items: Iterable[Item], withheld: frozenset[DocumentRef], nati
 class _Removals:
     """Tells what each item has to lose. A citation goes with the block that it copies, so those must come first."""
 
-    def __init__(self, history: History, standing: Standing, native_ids: bool) -> None:
+    def __init__(self, history: History, document_status: DocumentStatus, native_ids: bool) -> None:
         self.holders: set[int] = set()  # positions of those that lose something which is withheld
-        self._standing, self._native_ids = standing, native_ids
-        self._unfit = standing.withheld | standing.outdated
+        self._document_status, self._native_ids = document_status, native_ids
+        self._unfit = document_status.withheld | document_status.outdated
         self._blocks: dict[tuple[int, int], Citation] = {}  # by position and order there: how each would be cited
         counts = Counter[str]()
         for position, note in history.noted():
@@ -137,7 +137,7 @@ class _Removals:
     def of(self, item: Item, position: int, frozen: bool) -> Removal | None:
         if not item.provenance and self._unfit.isdisjoint(item.documents):
             return None
-        provenance, withheld = item.provenance or _NO_PROVENANCE, self._standing.withheld
+        provenance, withheld = item.provenance or _NO_PROVENANCE, self._document_status.withheld
         # A client that drops old turns leaves the numbers wrong, so a label is enough as well.
         citations = [
             index
@@ -146,7 +146,7 @@ class _Removals:
         ]
         removal = Removal(
             withheld.intersection(item.documents),
-            self._standing.outdated.intersection(item.documents),
+            self._document_status.outdated.intersection(item.documents),
             frozenset([id for id in provenance.native if self._native_ids and DocumentRef(id) in withheld]),
             frozenset(citations),
         )

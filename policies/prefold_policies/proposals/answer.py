@@ -9,13 +9,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefold_policies.compact.ledger.cues import Cue, cues_in
 from prefold_policies.compact.ledger.entries import Clause, Heading
-from prefold_policies.compact.ledger.passages import QUOTED, Voice
-from prefold_policies.compact.ledger.reading import readings_of
-from prefold_policies.compact.ledger.terms import terms_in
-from prefold_policies.compact.ledger.values import values_in
-from prefold_policies.compact.ledger.verify import Unfounded
+from prefold_policies.compact.ledger.extract.items import extracts_of
+from prefold_policies.compact.ledger.extract.verify import Unfounded
+from prefold_policies.compact.speakers.passages import QUOTED, Voice
+from prefold_policies.compact.text.cues import Cue, cues_in
+from prefold_policies.compact.text.terms import terms_in
+from prefold_policies.compact.text.values import values_in
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import source_id
 from prefold_policies.proposals.findings import Findings, Pointer, ProposedSummary
@@ -171,7 +171,7 @@ class _Checker:
 
     def _spoken(self, position: int) -> list[Clause]:
         start = self._history.settled.rfind(1, 0, position + 1)
-        clauses = readings_of(self._history, start, position + 1, self._workspace)[-1].clauses
+        clauses = extracts_of(self._history, start, position + 1, self._workspace)[-1].clauses
         return [clause for clause in clauses if clause.origin.voice in (Voice.USER, Voice.ASSISTANT)]
 
 

@@ -7,12 +7,12 @@ from msgspec import Struct
 
 from prefold_policies.compact.ledger import WrittenLedger, write_ledger
 from prefold_policies.compact.ledger.entries import WHOLE_PASSAGE, Clause, Heading
-from prefold_policies.compact.ledger.fields import fields_of
-from prefold_policies.compact.ledger.passages import passages
-from prefold_policies.compact.ledger.quoting import escaped
-from prefold_policies.compact.ledger.source import Source
-from prefold_policies.compact.ledger.spans import Span
-from prefold_policies.compact.ledger.verify import verify
+from prefold_policies.compact.ledger.extract.source import Source
+from prefold_policies.compact.ledger.extract.verify import verify
+from prefold_policies.compact.speakers.passages import passages
+from prefold_policies.compact.speakers.quoting import escaped
+from prefold_policies.compact.text.spans import Span
+from prefold_policies.compact.tools.fields import fields_of
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import source_id
 from prefold_policies.shaping.plan import Plan

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from prefold_policies.compact.ledger.entries import WHOLE_PASSAGE
-from prefold_policies.compact.ledger.fields import fields_of
-from prefold_policies.compact.ledger.passages import QUOTED, Voice, passages
-from prefold_policies.compact.ledger.prose import statements
-from prefold_policies.compact.ledger.spans import MAX_SENTENCE_CHARS, Span, line_around
+from prefold_policies.compact.ledger.extract.prose import statements
+from prefold_policies.compact.speakers.passages import QUOTED, Voice, passages
+from prefold_policies.compact.text.spans import MAX_SENTENCE_CHARS, Span, line_around
+from prefold_policies.compact.tools.fields import fields_of
 from prefold_policies.prompt.item import Item
 
 

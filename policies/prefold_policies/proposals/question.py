@@ -5,7 +5,7 @@ from bisect import bisect_left
 from enum import StrEnum
 from typing import Any
 
-from prefold_policies.compact.ledger.passages import QUOTED, passages
+from prefold_policies.compact.speakers.passages import QUOTED, passages
 from prefold_policies.policy.extraction import ExtractionSettings
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import source_id

@@ -1,15 +1,11 @@
 """Shares a budget out between the pinned head and the room for a fold, and finds the fold."""
 
-from typing import TYPE_CHECKING
-
 from prefold_policies.compact.fold import Room, find_fold, fold_again
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import Item, Role, Survival, total_tokens
+from prefold_policies.shaping.plan import Plan
 from prefold_policies.shaping.reading_back import hint_at
 from prefold_policies.workspace import Workspace
-
-if TYPE_CHECKING:
-    from prefold_policies.shaping.plan import Plan
 
 MAX_OPENING_ITEMS = 64
 MAX_GREETING_ITEMS = 8
@@ -17,7 +13,7 @@ TAIL_FRAME = 24  # tokens around the tail
 TAIL_STEP = 64
 
 
-def find_cut(plan: "Plan", has_block: bool, workspace: Workspace) -> None:
+def find_cut(plan: Plan, has_block: bool, workspace: Workspace) -> None:
     history, budget, conversation = plan.history, plan.budget, plan.original
     if (limit := budget.fold_at) is None or conversation.server_held:
         return
@@ -48,7 +44,7 @@ def find_cut(plan: "Plan", has_block: bool, workspace: Workspace) -> None:
         plan.room, plan.fold = room, fold
 
 
-def _room(plan: "Plan", start: int, limit: int, taken: int) -> Room:
+def _room(plan: Plan, start: int, limit: int, taken: int) -> Room:
     settings = plan.policy.settings
     spare = settings.extraction.room(limit - taken)
     taken += spare
@@ -71,7 +67,7 @@ def _tail_reserve(tail: int, block_share: float, left: int) -> int:
     return reserve if reserve <= left * 3 // 4 else tail
 
 
-def _excused(plan: "Plan", left: int) -> int:
+def _excused(plan: Plan, left: int) -> int:
     """A frozen region that the vendor ignores, or that leaves no room to work in, does not count."""
     if not plan.frozen:
         return 0

@@ -1,22 +1,18 @@
 """Reading back, as a step of a plan: which asks are answered and at what length, and what the ledger says of it."""
 
-from typing import TYPE_CHECKING
-
 from prefold_policies.compact.readback.answering import answered
 from prefold_policies.compact.readback.hint import hint_for
 from prefold_policies.compact.readback.rounds import rounds_in
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import Role, total_tokens
 from prefold_policies.shaping.outcomes import Action
+from prefold_policies.shaping.plan import Plan
 from prefold_policies.workspace import Workspace
-
-if TYPE_CHECKING:
-    from prefold_policies.shaping.plan import Plan
 
 ROOM_SHARE = 0.35  # of what the head leaves: a fold would have to cut the middle out of a longer answer
 
 
-def answer_asks(plan: "Plan", sources: History, workspace: Workspace) -> None:
+def answer_asks(plan: Plan, sources: History, workspace: Workspace) -> None:
     """`sources` is the history once it is withheld, and before any result is cut short."""
     is_partial = plan.original.traits.server_held  # source ids would count from the wrong turn
     if is_partial or not plan.policy.settings.read_back.enabled:
@@ -30,7 +26,7 @@ def answer_asks(plan: "Plan", sources: History, workspace: Workspace) -> None:
         plan.reads = sum([len(read.ask.wanted) for read in rounds[-1].reads])
 
 
-def _answer_tokens(plan: "Plan") -> int:
+def _answer_tokens(plan: Plan) -> int:
     """It may depend on the head, since a change there breaks the prefix anyway, but on nothing later."""
     settings, budget, conversation = plan.policy.settings.read_back, plan.budget, plan.original
     most = budget.counted(settings.max_tokens)
@@ -43,12 +39,12 @@ def _answer_tokens(plan: "Plan") -> int:
     return int(min(most, settings.share * limit, ROOM_SHARE * (limit - head)))
 
 
-def hint_of(plan: "Plan") -> str:
+def hint_of(plan: Plan) -> str:
     """As it was at the fold, so that a tool that has been loaded since leaves the ledger as it is."""
     return hint_at(plan, plan.fold.trigger) if plan.fold else ""
 
 
-def hint_at(plan: "Plan", length: int) -> str:
+def hint_at(plan: Plan, length: int) -> str:
     """How to ask, with the tools that the model had once the history had this length. Empty if it could not."""
     if not plan.policy.settings.read_back.enabled:
         return ""

@@ -173,8 +173,8 @@ class _Rendering:
         plan = self.plan
         until = min(plan.tainted, plan.history.user_turns[-1]) if plan.history.user_turns else 0
         if not plan.original.traits.drops_stale_reasoning:
-            # Nothing tells which reasoning came before a change to the head, or to a document's standing.
-            undated = plan.policy.preamble or plan.standing or Action.CAP_RESULTS in plan.actions
+            # Nothing tells which reasoning came before a change to the head, or to a document's status.
+            undated = plan.policy.preamble or plan.document_status or Action.CAP_RESULTS in plan.actions
             until = len(self.items) if undated else plan.fold.trigger if plan.fold else 0
         if not until:
             return
@@ -261,7 +261,7 @@ class _Rendering:
             layout=Layout(head, ledger, max(0, budget.estimate(total) - head - ledger - tail), tail),
             budget=budget.in_force,
             system_digest=digest_of(b"".join([item.digest for item in plan.system])),
-            standing=plan.standing,
+            document_status=plan.document_status,
             bound=plan.bound,
             cut=self.cut,
             trigger=plan.fold.trigger if plan.fold else 0,

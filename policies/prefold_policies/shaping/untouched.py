@@ -1,6 +1,6 @@
 """A short cut for the commonest request, which no step would change. Tests hold it equal to the long way."""
 
-from prefold_policies.enforce.withhold import Standing
+from prefold_policies.enforce.withhold import DocumentStatus
 from prefold_policies.order.volatile import separate
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Mode
@@ -10,7 +10,7 @@ from prefold_policies.shaping.budget import budget_for
 from prefold_policies.shaping.shaped import Layout, Shaped
 from prefold_policies.workspace import Workspace
 
-_ALL_FIT = Standing()
+_ALL_FIT = DocumentStatus()
 
 
 def untouched(
@@ -41,6 +41,6 @@ def untouched(
         layout=Layout(head, 0, budget.estimate(total) - head, 0),
         budget=budget.in_force,
         system_digest=digest_of(b"".join([item.digest for item in conversation.system])),
-        standing=_ALL_FIT,
+        document_status=_ALL_FIT,
         bound=conversation.traits.reasons and conversation.api in policy.profile.binds_reasoning_on,
     )

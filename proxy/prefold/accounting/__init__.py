@@ -1,6 +1,6 @@
 """What each request cost and saved, and why its prefix broke.
 
-`Books` does the reckoning, with no I/O. `Accountant` feeds it, and passes on its entries.
+`Bookkeeper` does the reckoning, with no I/O. `Accountant` feeds it, and passes on its entries.
 """
 
 from prefold.accounting.accountant import Accountant

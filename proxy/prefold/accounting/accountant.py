@@ -11,19 +11,17 @@ import structlog
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from prefold.accounting.archive import Archive
-from prefold.accounting.books import Books, extraction_figures
-from prefold.accounting.labels import ModelLabels
-from prefold.accounting.metrics import Metrics
+from prefold.accounting.output.metrics import Metrics, ModelLabels
+from prefold.accounting.output.record import record_of, tags_of
+from prefold.accounting.output.request_log import RequestLog
 from prefold.accounting.pace import Pace
-from prefold.accounting.predecessors import Search
-from prefold.accounting.record import record_of
-from prefold.accounting.request_log import RequestLog
-from prefold.accounting.shared_trails import SharedTrails
-from prefold.accounting.tags import tags_of
-from prefold.accounting.tally import HOUR, Tally, group_of
-from prefold.accounting.trials import Trials
-from prefold.apis.usage import Usage
+from prefold.accounting.postings import Bookkeeper, extraction_figures
+from prefold.accounting.prefixes.predecessors import Search
+from prefold.accounting.prefixes.shared_fingerprints import SharedFingerprints
+from prefold.accounting.totals.archive import Archive
+from prefold.accounting.totals.tally import HOUR, Tally, group_of
+from prefold.accounting.totals.trials import Trials
+from prefold.apis.replies.usage import Usage
 from prefold.audit import AuditLog, Filing
 from prefold.config.options import MIB, Options
 from prefold.config.policy_file import PolicyFile
@@ -52,8 +50,12 @@ class Accountant:
         self._memos = memos
         self._stores, self._policy_file = stores, policy_file
         self._audit = AuditLog(stores.records)
-        self._books, self._labels, self._metrics = Books(), ModelLabels(), Metrics()
-        self._shared = SharedTrails(stores.values, self._books.trails) if options.redis or options.workers > 1 else None
+        self._books, self._labels, self._metrics = Bookkeeper(), ModelLabels(), Metrics()
+        self._shared = (
+            SharedFingerprints(stores.values, self._books.fingerprints)
+            if options.redis or options.workers > 1
+            else None
+        )
         self._request_log = RequestLog()
         self._trials = Trials(stores.values)
 
@@ -152,12 +154,12 @@ class Accountant:
                     await self._shared.publish(searches)
 
     async def _enter(self, batch: list[Pending], pace: Pace, *, may_wait: bool) -> None:
-        tally, trails = Tally(), self._books.trails
+        tally, fingerprints = Tally(), self._books.fingerprints
         for exchange, search in batch:
             try:
-                if may_wait and search and search.earlier and not trails.predecessor(search):
-                    # The worker that served the turn before may not have published its trail yet.
-                    trails.leave(search)
+                if may_wait and search and search.earlier and not fingerprints.predecessor(search):
+                    # The worker that served the turn before may not have published its fingerprint yet.
+                    fingerprints.leave(search)
                     self._orphans.append((exchange, search))
                 else:
                     self._enter_one(exchange, search, tally)

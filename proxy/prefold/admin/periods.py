@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from datetime import UTC, date, datetime
 
-from prefold.accounting.tally import DAY, HOUR
+from prefold.accounting.totals.tally import DAY, HOUR
 from prefold.errors import Refusal
 from prefold_cache_keys.protocols import DAYS_SECONDS
 

@@ -9,12 +9,12 @@ from typing import Any
 import structlog
 from aiohttp.web import Request
 
-from prefold.accounting.breaks import Cause
-from prefold.accounting.tags import Incident, RecordTag
+from prefold.accounting.output.record import Incident, RecordTag
+from prefold.accounting.prefixes.breaks import Cause
 from prefold.admin.bodies import wildcard_warnings
 from prefold.admin.periods import PERIOD_NAMES, bad_query, period_in
 from prefold.audit.purge import purge
-from prefold.audit.reading import read_request, read_source, summaries_of
+from prefold.audit.queries import read_request, read_source, summaries_of
 from prefold.config.policy_file import PolicyFile
 from prefold.errors import Refusal
 from prefold_cache_keys.protocols import Record, cursor_at

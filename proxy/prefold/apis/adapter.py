@@ -3,14 +3,14 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefold.apis.beginnings import Beginnings
-from prefold.apis.deferred import with_tools_loaded
-from prefold.apis.format import Draft, PromptFormat
-from prefold.apis.history import read_history
-from prefold.apis.rawjson import Unreadable, array_of, members, object_of
-from prefold.apis.reader import ItemReader
-from prefold.apis.routes import Route
-from prefold.apis.split import Split, Splitter
+from prefold.apis.common.format import Draft, PromptFormat
+from prefold.apis.common.rawjson import Unreadable, array_of, members, object_of
+from prefold.apis.common.routes import Route
+from prefold.apis.parsing.history import read_history
+from prefold.apis.parsing.items import ItemReader
+from prefold.apis.parsing.prefix_index import PrefixIndex
+from prefold.apis.parsing.split import Split, Splitter
+from prefold.apis.parsing.tools import with_tools_loaded
 from prefold_policies.effort import spend
 from prefold_policies.policy.settings import Settings
 from prefold_policies.prompt.conversation import Conversation
@@ -33,7 +33,7 @@ class Outgoing(Struct, frozen=True):
 class Adapter:
     def __init__(self, format: PromptFormat, memos: Memos) -> None:
         self.format, self._memos = format, memos
-        self._beginnings = Beginnings(format.api, memos.conversations, memos.hints)
+        self._beginnings = PrefixIndex(format.api, memos.conversations, memos.hints)
         self.split = Splitter(format, self._beginnings).split
         self._readers: dict[Counting, ItemReader] = {}
 

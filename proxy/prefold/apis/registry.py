@@ -5,12 +5,12 @@ from functools import lru_cache
 
 from prefold.apis.bedrock.api import BEDROCK
 from prefold.apis.chat.api import CHAT
-from prefold.apis.description import WireApi
+from prefold.apis.common.description import WireApi
+from prefold.apis.common.openai import AZURE_KEY_HEADER, OPENAI, is_azure
+from prefold.apis.common.routes import Route
 from prefold.apis.gemini.api import GEMINI
 from prefold.apis.messages.api import MESSAGES
-from prefold.apis.openai import AZURE_KEY_HEADER, OPENAI, is_azure
 from prefold.apis.responses.api import RESPONSES
-from prefold.apis.routes import Route
 from prefold.apis.vertex.api import VERTEX
 from prefold_policies.prompt.conversation import Api
 

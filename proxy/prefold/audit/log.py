@@ -110,7 +110,7 @@ class _NewTexts:
             roles=history.roles.decode() if holders else "",
             read_back=quoted_in(history) if holders else {},
         )
-        withheld = shaped.standing.withheld if shaped else frozenset()
+        withheld = shaped.document_status.withheld if shaped else frozenset()
         unfit = [use for use in text.documents if use.document in withheld]
         losses: dict[int, list[DocumentRef]] = {position: [] for position in text.dependants_of(unfit)}
         for use in unfit:

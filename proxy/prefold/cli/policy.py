@@ -54,7 +54,7 @@ def explain(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with long values in full.")] = False,
 ) -> None:
     """Show the effective policy for a request, and what set each value."""
-    from prefold.apis.conversation_ids import bounded_id
+    from prefold.apis.parsing.conversation_ids import bounded_id
     from prefold.config.policy_file import load_policy
     from prefold.request.access import rehearse
     from prefold_policies.policy.explain import explained, sides

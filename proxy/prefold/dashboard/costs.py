@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from prefold.accounting.tally import DAY
+from prefold.accounting.totals.tally import DAY
 from prefold_cache_keys.protocols import Totals
 
 _COUNTS = (

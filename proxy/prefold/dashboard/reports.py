@@ -7,8 +7,8 @@ from typing import Any
 
 from aiohttp.web import Request
 
-from prefold.accounting.archive import totals_by_day
-from prefold.accounting.tally import DAY
+from prefold.accounting.totals.archive import totals_by_day
+from prefold.accounting.totals.tally import DAY
 from prefold.admin.periods import PERIOD_NAMES, bad_query, period_in
 from prefold.config.policy_file import PolicyFile
 from prefold.dashboard.costs import HEADER, rows_of

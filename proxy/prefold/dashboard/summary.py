@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from prefold.accounting.breaks import ADVICE, Cause
+from prefold.accounting.prefixes.breaks import ADVICE, Cause
 from prefold.request.identity import KEY_ID_DIGITS
 from prefold_cache_keys.protocols import Totals
 from prefold_policies.policy.document import PolicyDocument

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from prefold.apis.document_fields import DOCUMENT_FIELDS
-from prefold.apis.format import PromptFormat
-from prefold.apis.mentions import Mentions, Window, mentions_in
-from prefold.apis.split import Split
+from prefold.apis.common.format import PromptFormat
+from prefold.apis.documents.fields import DOCUMENT_FIELDS
+from prefold.apis.documents.mentions import Mentions, Window, mentions_in
+from prefold.apis.parsing.split import Split
 from prefold_policies.enforce.withhold import documents_in
 from prefold_policies.memo import Memo
 from prefold_policies.prompt.conversation import Conversation

@@ -11,17 +11,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from prefold.apis.adapter import Outgoing
-from prefold.apis.conversation_ids import bounded_id
-from prefold.apis.mentions import Windows, mentions_in
-from prefold.apis.routing import reply_route
+from prefold.apis.documents.mentions import Windows, mentions_in
+from prefold.apis.parsing.conversation_ids import bounded_id
+from prefold.apis.routing.paths import reply_route
 from prefold.config.policy_file import load_policy
+from prefold.engine.admitting import open_call, read_prompt
 from prefold.engine.preparing import inputs_of, prepare
-from prefold.engine.reading import open_call, read_prompt
 from prefold.engine.shaper import Shaper
 from prefold.errors import Refusal
 from prefold.request.caller import Caller
 from prefold.request.report import Report
-from prefold_policies.enforce.withhold import Standing
+from prefold_policies.enforce.withhold import DocumentStatus
 from prefold_policies.policy.document import DEFAULT_TENANT
 from prefold_policies.policy.settings import Mode, Settings
 from prefold_policies.prompt.conversation import Api
@@ -78,7 +78,7 @@ class Engine:
             _refuse_guards(prompt.call.effective.settings)
             if prompt.declared.documents:
                 report.warn(Caution.DOCUMENTS_UNCHECKED)
-            prepared = prepare(self._shaper, prompt, inputs_of(prompt, Standing()), report, ask_for_usage=False)
+            prepared = prepare(self._shaper, prompt, inputs_of(prompt, DocumentStatus()), report, ask_for_usage=False)
         finally:
             for fault in report.faults:
                 log.error("failed_open in %s: %s", fault.step, fault.error)

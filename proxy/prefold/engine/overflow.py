@@ -2,7 +2,7 @@
 
 import math
 
-from prefold.engine.reading import Prompt
+from prefold.engine.admitting import Prompt
 from prefold.errors import Refusal
 from prefold_policies.prompt.item import Role, total_tokens
 from prefold_policies.shaping.shaped import Shaped

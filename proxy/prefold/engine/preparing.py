@@ -6,13 +6,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefold.apis.adapter import Outgoing
-from prefold.apis.routes import Purpose
+from prefold.apis.common.routes import Purpose
+from prefold.engine.admitting import Prompt, note_failure
 from prefold.engine.overflow import too_long
-from prefold.engine.reading import Prompt, note_failure
 from prefold.engine.shaper import Inputs, Shaper
 from prefold.errors import Refusal
 from prefold.request.report import Report, Stage
-from prefold_policies.enforce.withhold import CannotWithhold, Standing, check_withheld
+from prefold_policies.enforce.withhold import CannotWithhold, DocumentStatus, check_withheld
 from prefold_policies.policy.settings import Mode
 from prefold_policies.proposals.findings import Findings
 from prefold_policies.shaping.budget import budget_for
@@ -29,14 +29,14 @@ class Prepared(Struct, frozen=True):
     refusal: Refusal | None = None  # returned and not raised, so that the record can show the prompt behind it
 
 
-def inputs_of(prompt: Prompt, standing: Standing, findings: Findings = _NOTHING_FOUND) -> Inputs:
-    return Inputs(prompt.conversation, prompt.call.effective, standing, prompt.call.caller.budget, findings)
+def inputs_of(prompt: Prompt, document_status: DocumentStatus, findings: Findings = _NOTHING_FOUND) -> Inputs:
+    return Inputs(prompt.conversation, prompt.call.effective, document_status, prompt.call.caller.budget, findings)
 
 
 def prepare(shaper: Shaper, prompt: Prompt, inputs: Inputs, report: Report, *, ask_for_usage: bool) -> Prepared:
     call, shaped, refusal = prompt.call, None, None
     try:
-        shaped = _checked(prompt, _shape(shaper, inputs, report), inputs.standing)
+        shaped = _checked(prompt, _shape(shaper, inputs, report), inputs.document_status)
         report.warn(*shaped.warnings)
         _hold_to_budget(prompt, shaped)
         outgoing = shaper.adapter_for(call.route, call.api, call.effective).write(
@@ -44,7 +44,7 @@ def prepare(shaper: Shaper, prompt: Prompt, inputs: Inputs, report: Report, *, a
         )
         report.did(call, *shaped.actions, *outgoing.actions)
         if not call.observed:
-            report.warn(*[Caution.DOCUMENT_WITHHELD] * bool(inputs.standing.withheld))
+            report.warn(*[Caution.DOCUMENT_WITHHELD] * bool(inputs.document_status.withheld))
             return Prepared(outgoing, shaped.layout.total, shaped)
     except CannotWithhold as error:
         refusal = Refusal(403, "document_revoked", str(error))
@@ -52,7 +52,7 @@ def prepare(shaper: Shaper, prompt: Prompt, inputs: Inputs, report: Report, *, a
         refusal = refused
     except Exception as error:  # even in doing the least that the policy asks
         shaped, failure = None, note_failure(Stage.WRITE, error, report)
-        if inputs.policy.restricts or inputs.standing or inputs.asked_budget:
+        if inputs.policy.restricts or inputs.document_status or inputs.asked_budget:
             refusal = failure
     if refusal and report.excuses(call, refusal):
         refusal = None
@@ -79,13 +79,13 @@ def _shape(shaper: Shaper, inputs: Inputs, report: Report) -> Shaped:
     return replace(shaped, budget=budget, overflows=overflows, warnings=(Caution.OVER_BUDGET,) * overflows)
 
 
-def _checked(prompt: Prompt, shaped: Shaped, standing: Standing) -> Shaped:
+def _checked(prompt: Prompt, shaped: Shaped, document_status: DocumentStatus) -> Shaped:
     """The last look at what is about to be sent, whatever the steps before have done."""
-    if standing.withheld:
-        if left := standing.withheld & prompt.declared.in_fields:
+    if document_status.withheld:
+        if left := document_status.withheld & prompt.declared.in_fields:
             raise CannotWithhold(left, "it is named outside the system text and the history")
         native_ids = prompt.call.effective.settings.documents.native_ids
-        check_withheld((*shaped.system, *shaped.items), standing.withheld, native_ids)
+        check_withheld((*shaped.system, *shaped.items), document_status.withheld, native_ids)
     return shaped
 
 

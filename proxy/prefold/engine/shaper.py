@@ -3,15 +3,16 @@
 from msgspec import Struct
 
 from prefold.apis.adapter import Adapter
-from prefold.apis.format import PromptFormat
+from prefold.apis.common.format import PromptFormat
+from prefold.apis.common.routes import Route
 from prefold.apis.registry import APIS, wire_of
-from prefold.apis.routes import Route
-from prefold.apis.routing import reply_route
-from prefold_policies.enforce.withhold import Standing
+from prefold.apis.routing.paths import reply_route
+from prefold_policies.enforce.withhold import DocumentStatus
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.prompt.conversation import Api, Conversation
 from prefold_policies.proposals.findings import Findings, ledger_with
-from prefold_policies.shaping.plan import Plan, plan_prompt
+from prefold_policies.shaping.plan import Plan
+from prefold_policies.shaping.planning import plan_prompt
 from prefold_policies.shaping.render import render_prompt
 from prefold_policies.shaping.shaped import Shaped
 from prefold_policies.shaping.untouched import untouched
@@ -25,7 +26,7 @@ class Inputs(Struct, frozen=True):
 
     conversation: Conversation
     policy: EffectivePolicy
-    standing: Standing = Standing()
+    document_status: DocumentStatus = DocumentStatus()
     asked_budget: int | None = None
     findings: Findings = Findings()  # a model extractor's
 
@@ -58,12 +59,12 @@ class Shaper:
     def plan(self, inputs: Inputs) -> Plan:
         """A model extractor needs this first, to know which turns leave."""
         workspace = self.workspace(inputs.conversation.api, inputs.policy)
-        return plan_prompt(inputs.conversation, inputs.policy, inputs.standing, inputs.asked_budget, workspace)
+        return plan_prompt(inputs.conversation, inputs.policy, inputs.document_status, inputs.asked_budget, workspace)
 
     def shape(self, inputs: Inputs) -> Shaped:
         conversation, policy = inputs.conversation, inputs.policy
         workspace = self.workspace(conversation.api, policy)
-        if not inputs.standing and (shaped := untouched(conversation, policy, inputs.asked_budget, workspace)):
+        if not inputs.document_status and (shaped := untouched(conversation, policy, inputs.asked_budget, workspace)):
             return shaped
         plan = self.plan(inputs)
         return render_prompt(plan, ledger_with(inputs.findings, plan, workspace), workspace)

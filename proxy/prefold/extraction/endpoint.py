@@ -12,7 +12,7 @@ from yarl import URL
 
 from prefold.apis.chat.reply import REPLIES
 from prefold.apis.registry import APIS, CREDENTIAL_HEADERS
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from prefold.errors import Refusal
 from prefold.request.call import Call
 from prefold.request.caller import Destination

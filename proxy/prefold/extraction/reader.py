@@ -7,7 +7,7 @@ import structlog
 from msgspec import Struct
 
 from prefold.accounting import Accountant
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from prefold.errors import describe
 from prefold.extraction.asking import request_for, verdict_on
 from prefold.extraction.endpoint import CallFailed, Completion, Endpoint

@@ -6,9 +6,9 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from prefold.apis.adapter import Outgoing
+from prefold.apis.common.routes import Purpose
 from prefold.apis.registry import wire_of
 from prefold.apis.replies import ReplyWatcher
-from prefold.apis.routes import Purpose
 from prefold.flow.relay import Relay
 from prefold.flow.response_cache import Lookup, Reason, Slot
 from prefold.flow.services import Services

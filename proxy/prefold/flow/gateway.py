@@ -9,7 +9,7 @@ import structlog
 from aiohttp import web
 
 from prefold.apis.registry import wire_of
-from prefold.apis.routing import likely_api, route_of
+from prefold.apis.routing.paths import likely_api, route_of
 from prefold.errors import Refusal, describe
 from prefold.flow.bodies import Body
 from prefold.flow.passthrough import pass_through

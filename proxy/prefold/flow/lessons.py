@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 from yarl import URL
 
-from prefold.apis.refusals import Extra
-from prefold.engine.reading import Prompt
+from prefold.apis.common.refusals import Extra
+from prefold.engine.admitting import Prompt
 from prefold.request.call import Call
 from prefold.request.caller import Destination
 from prefold_policies.memo import Memo

@@ -7,9 +7,9 @@ from functools import partial
 
 from aiohttp import web
 
-from prefold.apis.format import Fields
-from prefold.apis.parts import as_text
-from prefold.apis.rawjson import Unreadable, loads, members
+from prefold.apis.common.format import Fields
+from prefold.apis.common.parts import as_text
+from prefold.apis.common.rawjson import Unreadable, loads, members
 from prefold.apis.registry import wire_of
 from prefold.config.options import MIB
 from prefold.errors import Refusal

@@ -6,16 +6,16 @@ from functools import partial
 from aiohttp import web
 
 from prefold.apis.adapter import Outgoing
-from prefold.apis.routes import Purpose
+from prefold.apis.common.routes import Purpose
+from prefold.engine.admitting import Prompt, open_call, read_prompt
 from prefold.engine.preparing import Prepared, inputs_of, prepare
-from prefold.engine.reading import Prompt, open_call, read_prompt
 from prefold.extraction.extractor import Assistance
 from prefold.flow.bodies import Body, pieces_of
 from prefold.flow.forwarding import Forwarding
-from prefold.flow.opening import NOTHING_READ
+from prefold.flow.reply_start import NOTHING_READ
 from prefold.flow.reporting import report_headers
 from prefold.flow.response_cache import Lookup, StoredReply
-from prefold.flow.safety_net import SafetyNet
+from prefold.flow.retry import RetryOnRefusal
 from prefold.flow.services import Services
 from prefold.flow.unread import UnreadCheck
 from prefold.request.access import destination_of
@@ -48,7 +48,7 @@ class PromptFlow:
 
         assistance = services.extractor.assist(exchange.id, call, destination, checked, exchange.report)
         preparer = partial(self._prepare, checked, assistance)
-        net = prompt and SafetyNet(services.lessons, exchange, destination, prompt, preparer)
+        net = prompt and RetryOnRefusal(services.lessons, exchange, destination, prompt, preparer)
         prepared = await net.first_try() if net else Prepared(Outgoing(content), 0, None)
         exchange.delivery.added_seconds = time.perf_counter() - began
 
@@ -108,8 +108,8 @@ class PromptFlow:
     ) -> Prepared:
         shaper, exchange = self._services.shaper, self._exchange
         run = partial(self._services.threads.run, exchange.body_bytes)
-        inputs = inputs_of(prompt, checked.standing)
+        inputs = inputs_of(prompt, checked.document_status)
         if assistance:
-            inputs = inputs_of(prompt, checked.standing, await assistance.findings_for(shaper, inputs, run))
+            inputs = inputs_of(prompt, checked.document_status, await assistance.findings_for(shaper, inputs, run))
         asks = may_ask and inputs.policy.settings.ask_for_usage
         return await run(partial(prepare, shaper, prompt, inputs, exchange.report, ask_for_usage=asks))

@@ -12,8 +12,8 @@ from aiohttp.web import BaseRequest
 from msgspec import Struct
 
 from prefold.apis.registry import KEY_HEADERS, KEY_PARAMETERS
-from prefold.apis.usage import Usage
-from prefold.engine.reading import Prompt
+from prefold.apis.replies.usage import Usage
+from prefold.engine.admitting import Prompt
 from prefold.request.caller import Destination
 from prefold.request.exchange import CacheOutcome, CacheResult
 from prefold.request.versions import Checked, scope_of, tags_of
@@ -93,7 +93,7 @@ class ResponseCache:
             return _bypass(Reason.SERVER_HISTORY)
         if checked.snapshot is None:
             return _bypass(Reason.STORE_DOWN)
-        if checked.standing.withheld:
+        if checked.document_status.withheld:
             return _miss(Reason.WITHHELD)
         digest = _sha256(body) if len(body) < THREAD_BYTES else await asyncio.to_thread(_sha256, body)
         scope = scope_of(call, destination, checked.documents, checked.snapshot, self._generator)

@@ -4,8 +4,8 @@ Windows come from one fixed ladder, and a refusal leads to the highest rung that
 refused at different sizes come to rest on the same rung, and send the same prompts again.
 """
 
-from prefold.apis.refusals import Overflow
-from prefold.engine.reading import Prompt
+from prefold.apis.common.refusals import Overflow
+from prefold.engine.admitting import Prompt
 from prefold_policies.prompt.item import Kind
 from prefold_policies.shaping.budget import prompt_room
 from prefold_policies.shaping.shaped import Shaped

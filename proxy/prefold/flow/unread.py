@@ -5,8 +5,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from prefold.apis.document_fields import ID_KEYS
-from prefold.apis.mentions import Windows, mentions_in
+from prefold.apis.documents.fields import ID_KEYS
+from prefold.apis.documents.mentions import Windows, mentions_in
 from prefold.errors import Refusal
 from prefold.flow.bodies import PIECE, pieces_of
 from prefold.flow.services import Services

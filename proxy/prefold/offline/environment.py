@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from prefold.apis.description import Vendor
+from prefold.apis.common.description import Vendor
 from prefold.config.options import checked_upstream
 from prefold.errors import StartupError
 

@@ -7,7 +7,7 @@ from operator import attrgetter, is_not
 
 from msgspec import Struct
 
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from prefold_policies.prompt.conversation import Tools
 from prefold_policies.prompt.item import Item, Kind, Role
 from prefold_policies.prompt.models import MARK_SECONDS, ModelProfile

@@ -13,7 +13,7 @@ from pathlib import Path
 from yarl import URL
 
 from prefold.apis.registry import APIS, VENDORS
-from prefold.apis.routing import route_of
+from prefold.apis.routing.paths import route_of
 from prefold.config.options import Options
 from prefold.config.policy_file import load_policy
 from prefold.offline.embedded import LOOPBACK, embedded, logging_to, on_signals, savings_in

@@ -1,9 +1,9 @@
 """Whether the policy lets a call through, and where it goes."""
 
-from prefold.apis import reach
+from prefold.apis.common.routes import Purpose, Route
 from prefold.apis.registry import APIS, HOSTED, VENDORS, cloud_at, default_url, key_header_for
-from prefold.apis.routes import Purpose, Route
-from prefold.apis.routing import reply_route
+from prefold.apis.routing import reach
+from prefold.apis.routing.paths import reply_route
 from prefold.errors import Refusal
 from prefold.request.call import Call, named, resolve
 from prefold.request.caller import Caller, Destination

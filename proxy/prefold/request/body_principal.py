@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from prefold.apis.format import Fields
-from prefold.apis.parts import as_dict, as_text
+from prefold.apis.common.format import Fields
+from prefold.apis.common.parts import as_dict, as_text
 from prefold.request.call import Call, resolve
 from prefold_policies.prompt.tags import fit_id
 

@@ -3,9 +3,9 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefold.apis.conversation_ids import cache_key_in, id_in_body
-from prefold.apis.format import Fields
-from prefold.apis.routes import Route
+from prefold.apis.common.format import Fields
+from prefold.apis.common.routes import Route
+from prefold.apis.parsing.conversation_ids import cache_key_in, id_in_body
 from prefold.request.caller import Caller
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.policy import MAX_MODEL_NAME, Policy

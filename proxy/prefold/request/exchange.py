@@ -4,8 +4,8 @@ from enum import StrEnum, auto
 
 from msgspec import Struct, field
 
-from prefold.apis.routes import Route
-from prefold.apis.usage import Usage
+from prefold.apis.common.routes import Route
+from prefold.apis.replies.usage import Usage
 from prefold.request.call import Call
 from prefold.request.caller import Caller
 from prefold.request.report import Report

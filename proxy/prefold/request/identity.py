@@ -10,7 +10,7 @@ from itertools import starmap
 from msgspec.structs import replace
 from multidict import CIMultiDictProxy, MultiMapping
 
-from prefold.apis.conversation_ids import id_in_headers
+from prefold.apis.parsing.conversation_ids import id_in_headers
 from prefold.apis.registry import KEY_HEADERS, KEY_PARAMETERS, SIGNATURE_SCHEMES
 from prefold.errors import Refusal
 from prefold.request.caller import Caller

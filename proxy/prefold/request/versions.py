@@ -11,7 +11,7 @@ from prefold.request.report import Report
 from prefold_cache_keys.keys import Scope
 from prefold_cache_keys.protocols import Snapshot, StoreUnavailable, VersionStore
 from prefold_cache_keys.scopes import Facet, Label, labels_of, with_parents
-from prefold_policies.enforce.withhold import Standing
+from prefold_policies.enforce.withhold import DocumentStatus
 from prefold_policies.policy.settings import Mode
 from prefold_policies.prompt.item import DocumentRef
 from prefold_policies.shaping.outcomes import Caution
@@ -22,7 +22,7 @@ MAX_PARENTS = 100_000  # of those documents, counted once for each chunk
 
 class Checked(Struct, frozen=True):
     documents: frozenset[DocumentRef] = frozenset()  # declared by header or marker
-    standing: Standing = Standing()
+    document_status: DocumentStatus = DocumentStatus()
     snapshot: Snapshot | None = None  # None if nothing may be cached, since the store could not vouch for it
 
 
@@ -53,9 +53,11 @@ async def _check(
             raise Refusal(503, "store_unavailable", message) from None
         report.warn(Caution.DOCUMENTS_UNCHECKED if documents else Caution.STORE_UNAVAILABLE)
         return Checked(documents)
-    standing = _enforced(standing_of(documents, snapshot, separator), call, marked, report) if documents else Standing()
+    document_status = (
+        _enforced(standing_of(documents, snapshot, separator), call, marked, report) if documents else DocumentStatus()
+    )
     return Checked(
-        documents, standing, snapshot if all(state.generation for state in snapshot.states.values()) else None
+        documents, document_status, snapshot if all(state.generation for state in snapshot.states.values()) else None
     )
 
 
@@ -106,7 +108,7 @@ def labels_to_read(documents: Iterable[DocumentRef], subjects: Iterable[str], se
     return [*(Label(Facet.DOCUMENT, name) for name in names), *(Label(Facet.SUBJECT, name) for name in set(subjects))]
 
 
-def standing_of(documents: Iterable[DocumentRef], snapshot: Snapshot, separator: str | None) -> Standing:
+def standing_of(documents: Iterable[DocumentRef], snapshot: Snapshot, separator: str | None) -> DocumentStatus:
     """Withheld: revoked, or denied to any subject in the snapshot. Outdated: declared with another version."""
     states = snapshot.states
     barred = {label.id for label, state in states.items() if state.revoked}
@@ -120,7 +122,7 @@ def standing_of(documents: Iterable[DocumentRef], snapshot: Snapshot, separator:
             withheld.add(document)
         elif document.id in current and document.version not in (None, current[document.id]):
             outdated.add(document)
-    return Standing(frozenset(withheld), frozenset(outdated))
+    return DocumentStatus(frozenset(withheld), frozenset(outdated))
 
 
 def unmarked(documents: Iterable[DocumentRef], marked: frozenset[DocumentRef]) -> list[DocumentRef]:
@@ -140,15 +142,17 @@ def _check_limits(documents: frozenset[DocumentRef], separator: str | None) -> N
         raise Refusal(400, "too_many_documents", message)
 
 
-def _enforced(standing: Standing, call: Call, marked: frozenset[DocumentRef], report: Report) -> Standing:
-    if not standing:
-        return standing
+def _enforced(
+    document_status: DocumentStatus, call: Call, marked: frozenset[DocumentRef], report: Report
+) -> DocumentStatus:
+    if not document_status:
+        return document_status
     settings = call.effective.settings.documents
-    for document in unmarked(standing.withheld, marked):
+    for document in unmarked(document_status.withheld, marked):
         raise Refusal(403, "document_revoked", _cannot_withhold(document, "was revoked or denied"))
-    declared = standing.outdated.intersection(call.caller.documents)
+    declared = document_status.outdated.intersection(call.caller.documents)
     versionless = marked.intersection(DocumentRef(document.id) for document in declared)  # the header speaks for them
-    withheld, outdated = standing.withheld, standing.outdated | versionless
+    withheld, outdated = document_status.withheld, document_status.outdated | versionless
     if outdated and settings.on_outdated == "refuse":
         document = min(outdated, key=lambda document: document.id)
         raise Refusal(403, "document_outdated", f"Version {document.version!r} of {document.id!r} is outdated.")
@@ -156,9 +160,9 @@ def _enforced(standing: Standing, call: Call, marked: frozenset[DocumentRef], re
         for document in unmarked(outdated, marked):
             raise Refusal(403, "document_outdated", _cannot_withhold(document, "is outdated"))
         withheld, outdated = withheld | outdated, frozenset()
-    if standing.outdated:
+    if document_status.outdated:
         report.warn(Caution.DOCUMENT_OUTDATED)
-    return Standing(withheld, outdated)
+    return DocumentStatus(withheld, outdated)
 
 
 def _cannot_withhold(document: DocumentRef, why: str) -> str:

@@ -16,7 +16,7 @@ from typing import Any
 
 import structlog
 
-from prefold.accounting.metrics import worker_exited
+from prefold.accounting.output.metrics import worker_exited
 from prefold.admin.tokens import Tokens, load_tokens
 from prefold.config.options import Options
 from prefold.config.policy_file import PolicyFile

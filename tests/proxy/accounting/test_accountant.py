@@ -6,8 +6,9 @@ import pytest
 from aiohttp import web
 from structlog.testing import capture_logs
 
-from prefold.accounting import accountant, books, labels
-from prefold.apis.usage import Usage
+from prefold.accounting import accountant, postings
+from prefold.accounting.output import metrics as metrics_module
+from prefold.apis.replies.usage import Usage
 from prefold_cache_keys.sqlite.records import SqliteRecords
 from prefold_cache_keys.stores import StoreUnavailable
 from prefold_policies.prompt.conversation import Api
@@ -42,7 +43,7 @@ def test_missing_usage_is_unknown_but_a_refusal_has_none_to_miss(start_proxy, up
 
 
 def test_invented_model_names_make_no_new_labels(proxy, upstream, monkeypatch):
-    monkeypatch.setattr(labels, "MAX_MODELS", 2)
+    monkeypatch.setattr(metrics_module, "MAX_MODELS", 2)
 
     async def not_found(request, received):
         return web.json_response({}, status=404)
@@ -84,7 +85,7 @@ def test_a_full_queue_drops_accounts_and_never_replies(start_proxy, monkeypatch,
 
 def test_a_bug_of_ours_loses_one_account_only(proxy, monkeypatch):
     with monkeypatch.context() as broken:
-        broken.setattr(books, "bill_for", None)
+        broken.setattr(postings, "bill_for", None)
         assert proxy.post(PATHS["chat"], request("chat", HELLO)).status_code == 200
         assert metric(proxy, "accounting_dropped_total", reason="error") == 1
     assert ask(proxy, HELLO)["cost"]

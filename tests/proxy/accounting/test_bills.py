@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from aiohttp import web
 
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from tests.support import wire
 from tests.support.accounts import ask, metric
 from tests.support.replies import messages_event, reply_body

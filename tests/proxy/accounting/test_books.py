@@ -4,13 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import astuple
 
-from prefold.accounting.books import Books
-from prefold.apis.routing import route_of
-from prefold.apis.usage import Usage
+from prefold.accounting.postings import Bookkeeper
+from prefold.apis.replies.usage import Usage
+from prefold.apis.routing.paths import route_of
 from prefold.request.call import Call
 from prefold.request.caller import Caller
 from prefold.request.exchange import Delivery, Exchange
-from prefold_policies.enforce.withhold import Standing
+from prefold_policies.enforce.withhold import DocumentStatus
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Settings
 from prefold_policies.prompt.conversation import Api, Conversation, Tools, Traits
@@ -45,7 +45,7 @@ def exchanges(draw):
     layout = Layout(5500, 900 * bool(cut), 44_000 * (turns - cut), 0)
     changed = bool(cut) or draw(st.booleans())
     shaped = Shaped(
-        system, b"", (), changed, layout, None, digest_of(system[0].digest), Standing(), cut=cut, trigger=cut
+        system, b"", (), changed, layout, None, digest_of(system[0].digest), DocumentStatus(), cut=cut, trigger=cut
     )
     caller, route = Caller("default", "key"), route_of("POST", "/v1/messages")
     return Exchange(
@@ -65,7 +65,7 @@ def exchanges(draw):
 @settings(max_examples=80)
 @given(st.lists(exchanges(), min_size=2, max_size=4))
 def test_every_estimate_is_a_usage_that_a_provider_could_report(sequence):
-    books = Books()
+    books = Bookkeeper()
     for exchange in sequence:
         entry = books.enter(exchange, books.search(exchange))
         assert min(astuple(entry.figures)) >= 0, "a counter cannot fall"

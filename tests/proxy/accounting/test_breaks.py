@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from prefold.flow import gateway
 from prefold_policies.prompt.conversation import Api
 from tests.support.accounts import CachingProvider, ask, growing, metric, record_of

@@ -5,8 +5,8 @@ import genai_prices
 import pytest
 from genai_prices.data import providers
 
-from prefold.accounting.prices import tariff_of
-from prefold.apis.usage import Usage
+from prefold.accounting.costs.prices import tariff_of
+from prefold.apis.replies.usage import Usage
 from prefold_policies.prompt.models import Price
 
 NOW = datetime(2026, 12, 1, 12, tzinfo=UTC).timestamp()

@@ -2,8 +2,8 @@
 
 import pytest
 
-from prefold.accounting.prices import tariff_of
-from prefold.apis.usage import Usage
+from prefold.accounting.costs.prices import tariff_of
+from prefold.apis.replies.usage import Usage
 from tests.support.accounts import CachingProvider, ask, growing, metric
 from tests.support.wire import MODELS, PATHS, agent_run, assistant, prose, request, user
 

@@ -5,7 +5,7 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefold.accounting.repeats import Repeats
+from prefold.accounting.totals.repeats import Repeats
 from prefold_policies.memo import Memo
 from prefold_policies.policy.share import is_in_share
 from tests.support.accounts import CachingProvider, ask, growing

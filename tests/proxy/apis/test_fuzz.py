@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prefold.apis import rawjson
+from prefold.apis.common import rawjson
 from prefold.errors import Refusal
 from prefold_policies.enforce.notices import withhold_texts
 from prefold_policies.prompt.conversation import Api

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from prefold.apis.mentions import OVERLAP, Windows, mentions_in
+from prefold.apis.documents.mentions import OVERLAP, Windows, mentions_in
 from prefold_policies.prompt.item import DocumentRef
 
 

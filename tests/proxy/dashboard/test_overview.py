@@ -6,7 +6,7 @@ from statistics import fmean
 
 from playwright.sync_api import expect
 
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from prefold_policies.policy.share import is_in_share
 from tests.support.accounts import CachingProvider, ask, growing
 from tests.support.browsing import HTML, check_fit, on_a_phone, on_both_screens, press, rows, sign_in

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from prefold.accounting.archive import Archive
-from prefold.accounting.tally import DAY, HOUR
+from prefold.accounting.totals.archive import Archive
+from prefold.accounting.totals.tally import DAY, HOUR
 from prefold.dashboard.costs import date_of
 from tests.support.accounts import ask, growing
 from tests.support.policies import sha256

@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from prefold.extraction import spend
 from prefold.request.identity import hash_of
 from tests.support.accounts import metric

@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import pytest
 
-from prefold.apis.routing import route_of
+from prefold.apis.routing.paths import route_of
 from prefold.engine.shaper import Shaper
 from prefold.offline.baselines import drop_half, sliding_window
 from prefold.offline.provider_cache import ProviderCache

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from prefold.errors import StartupError
 from prefold_policies.prompt.conversation import Api
 from tests.support.logs import START, invoke, recordings, replay, results_of, save, stamp

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from prefold.apis.routing import route_of
+from prefold.apis.routing.paths import route_of
 from prefold.errors import Refusal
 from prefold.request.access import admit, destination_of
 from prefold.request.call import resolve

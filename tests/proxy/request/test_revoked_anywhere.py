@@ -147,7 +147,7 @@ def test_an_id_in_a_legacy_encoding_is_refused_since_it_cannot_be_checked(proxy,
     ("step", "status"),
     [
         ("prefold.apis.adapter.Adapter.read", 403),
-        ("prefold_policies.shaping.plan._order", 200),
+        ("prefold_policies.shaping.planning._order", 200),
         ("prefold.apis.adapter.Adapter.write", 500),
     ],
 )
@@ -158,7 +158,7 @@ def test_a_fault_of_ours_lets_nothing_through(proxy, upstream, monkeypatch, step
 
 
 def test_the_last_check_refuses_what_withholding_missed(proxy, upstream, monkeypatch):
-    monkeypatch.setattr("prefold_policies.shaping.plan.withhold", lambda conversation, *_: (conversation, 0))
+    monkeypatch.setattr("prefold_policies.shaping.planning.withhold", lambda conversation, *_: (conversation, 0))
     check_rule(reply := revoking(proxy).post(CHAT, request("chat", [user(marked())])), upstream)
     assert reply.status_code == 403
 

@@ -4,8 +4,8 @@ from enum import IntEnum, StrEnum, auto
 
 from msgspec import Struct
 
-from prefold_policies.compact.ledger.passages import Origin
-from prefold_policies.compact.ledger.quoting import GAP
+from prefold_policies.compact.speakers.passages import Origin
+from prefold_policies.compact.speakers.quoting import GAP
 
 WHOLE_PASSAGE = -1
 
@@ -22,7 +22,7 @@ class Heading(StrEnum):
     FACT = "facts"
 
 
-class Claim(IntEnum):
+class Priority(IntEnum):
     """The order in which entries get their room."""
 
     BINDING = 0  # the request in progress, and rules put in so many words
@@ -37,8 +37,6 @@ class Status(StrEnum):
 
     ACTIVE = "active"
     SUPERSEDED = "superseded"
-    AMENDED = "amended"  # one value was superseded, and the rest of the clause holds
-    UNCONFIRMED = "unconfirmed"
     CONFIRMED = "confirmed"
     REFUSED = "refused"
 
@@ -64,7 +62,7 @@ class Clause(Struct, frozen=True, gc=False):
     tokens: int
     terms: tuple[str, ...]
     worth: float  # how likely its kind is to be needed; about 1 for the likeliest
-    claim: Claim = Claim.SCORED
+    priority: Priority = Priority.SCORED
     heading: Heading = Heading.FACT
     cues: int = 0
     lead_in: int = -1  # the item's clause that this one is not understood without
@@ -83,7 +81,7 @@ class Entry(Struct, eq=False):
     index: int  # among its item's clauses
     clause: Clause
     heading: Heading
-    claim: Claim
+    priority: Priority
     worth: float
     needs: "tuple[Entry, ...]" = ()  # quoted whenever this one is
     tool: str = ""

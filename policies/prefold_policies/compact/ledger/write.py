@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from prefold_policies.compact.ledger.contract import Ledger, packed, unpacked
-from prefold_policies.compact.ledger.dialogue import entries_of, follow_dialogue
-from prefold_policies.compact.ledger.entries import Claim, Clause, Entry, Heading, Place, Status, Turns
-from prefold_policies.compact.ledger.passages import AUTHORITIES, Voice
-from prefold_policies.compact.ledger.reading import readings_of
-from prefold_policies.compact.ledger.reconcile import reconcile
-from prefold_policies.compact.ledger.render import Surround, omitted_ranges, rendered
-from prefold_policies.compact.ledger.selection import Selection
-from prefold_policies.compact.ledger.work import follow_work
+from prefold_policies.compact.ledger.entries import Clause, Entry, Heading, Place, Priority, Status, Turns
+from prefold_policies.compact.ledger.extract.items import extracts_of
+from prefold_policies.compact.ledger.link.dialogue import entries_of, follow_dialogue
+from prefold_policies.compact.ledger.link.reconcile import reconcile
+from prefold_policies.compact.ledger.link.work import follow_work
+from prefold_policies.compact.ledger.output.contract import Ledger, packed, unpacked
+from prefold_policies.compact.ledger.output.render import Surround, omitted_ranges, rendered
+from prefold_policies.compact.ledger.select.selection import Selection
+from prefold_policies.compact.speakers.passages import AUTHORITIES, Voice
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import Digest
 from prefold_policies.workspace import Workspace
@@ -66,10 +66,10 @@ def write_ledger(
     `proposed` clauses and `summaries` (finished lines) come from outside the rules. They are added once the rules
     have chosen, within `spare` further tokens, so they can displace nothing. `hint` is a sentence of our own.
     """
-    readings, leaving = readings_of(history, 0, trigger, workspace), frozenset(folded)
-    turns = entries_of(readings)
-    request = follow_dialogue(readings, turns)
-    follow_work(readings, turns)
+    extracts, leaving = extracts_of(history, 0, trigger, workspace), frozenset(folded)
+    turns = entries_of(extracts)
+    request = follow_dialogue(extracts, turns)
+    follow_work(extracts, turns)
     reconcile(turns)
     if trigger - 1 in leaving:
         _stress_last_round(history, turns)
@@ -123,7 +123,7 @@ def _stress_last_round(history: History, turns: Turns) -> None:
     for position in reversed(range(len(turns))):
         for entry in turns[position]:
             if entry.clause.place is Place.TURN:
-                entry.claim, entry.is_stale = min(entry.claim, Claim.STATE), False
+                entry.priority, entry.is_stale = min(entry.priority, Priority.STATE), False
         if history.settled[position]:
             return
 
@@ -134,7 +134,9 @@ def _current(entries: list[Entry]) -> list[Entry]:
     for entry in entries:
         if not entry.is_stale:
             clause = entry.clause
-            is_bound = entry.call or clause.origin.voice is Voice.CALL or (entry.needs and clause.claim <= Claim.TYPED)
+            is_bound = (
+                entry.call or clause.origin.voice is Voice.CALL or (entry.needs and clause.priority <= Priority.TYPED)
+            )
             is_terse = clause.origin.voice is Voice.USER and len(clause.terms) < 3
             key = (clause.text, clause.origin.voice, clause.origin.name, clause.file)
             last[entry if (is_bound and clause.place is Place.TURN) or is_terse else key] = entry
@@ -151,7 +153,7 @@ def _adopted(proposed: Iterable[Proposal], turns: Turns, chosen: list[Entry], fo
             entry = same[0]
             entry.heading = clause.heading if entry.heading is Heading.FACT else entry.heading
         else:
-            entry = Entry(position, -2, clause, clause.heading, Claim.SCORED, 0)
+            entry = Entry(position, -2, clause, clause.heading, Priority.SCORED, 0)
             for sibling in siblings[:1]:
                 entry.tool, entry.call = sibling.tool, sibling.call
                 entry.needs = sibling.needs if sibling.call else ()
@@ -169,6 +171,6 @@ def _constraints_dropped(candidates: list[Entry], entries: list[Entry]) -> int:
     return sum(
         entry not in kept and entry.status is not Status.SUPERSEDED and entry.worth >= MAY_BE_A_RULE
         for entry in candidates
-        if entry.claim <= Claim.TYPED
+        if entry.priority <= Priority.TYPED
         or (entry.heading is Heading.CONSTRAINT and entry.clause.origin.voice in AUTHORITIES)
     )

@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from prefold_policies.compact.ledger.quoting import as_label
 from prefold_policies.compact.readback.asks import COMMAND, is_reading_tool, is_shell
+from prefold_policies.compact.speakers.quoting import as_label
 
 
 @lru_cache(maxsize=256)

@@ -5,10 +5,10 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from prefold_policies.compact.ledger.passages import Origin, Voice
-from prefold_policies.compact.ledger.quoting import speaker, unmarked
 from prefold_policies.compact.readback.wanted import Span
 from prefold_policies.compact.search.stretches import stretches_of, tool_behind
+from prefold_policies.compact.speakers.passages import Origin, Voice
+from prefold_policies.compact.speakers.quoting import speaker, unmarked
 from prefold_policies.prompt.answers import CLOSING, OPENING
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import Item

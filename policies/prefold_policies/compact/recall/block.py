@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
-from prefold_policies.compact.ledger.quoting import GAP, attributed, escaped
 from prefold_policies.compact.recall.choice import Found, best_sentences
 from prefold_policies.compact.recall.question import question_at
 from prefold_policies.compact.search.index import Hit, Index
 from prefold_policies.compact.search.stretches import tool_behind
+from prefold_policies.compact.speakers.quoting import GAP, attributed, escaped
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import source_id
 from prefold_policies.workspace import Workspace

@@ -4,9 +4,9 @@ import re
 
 from msgspec import Struct
 
-from prefold_policies.compact.ledger.passages import Voice, passages
 from prefold_policies.compact.search.cutting import sentences
 from prefold_policies.compact.search.terms import terms_in
+from prefold_policies.compact.speakers.passages import Voice, passages
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import Item
 

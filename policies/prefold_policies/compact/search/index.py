@@ -16,10 +16,10 @@ from zlib import crc32
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from prefold_policies.compact.ledger.passages import Origin
 from prefold_policies.compact.search.cutting import pieces
 from prefold_policies.compact.search.stretches import stretches_of
 from prefold_policies.compact.search.terms import terms_of, words_in
+from prefold_policies.compact.speakers.passages import Origin
 from prefold_policies.prompt.history import History
 from prefold_policies.workspace import Workspace
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from prefold_policies.compact.ledger.passages import Origin, Voice, passages
+from prefold_policies.compact.speakers.passages import Origin, Voice, passages
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import Item, Kind, tool_names
 

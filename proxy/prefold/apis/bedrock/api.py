@@ -1,8 +1,8 @@
 from prefold.apis.bedrock.prompt import BedrockFormat
 from prefold.apis.bedrock.reply import REPLIES
-from prefold.apis.description import Cloud, Vendor, WireApi
+from prefold.apis.common.description import Cloud, Vendor, WireApi
+from prefold.apis.common.routes import Purpose
 from prefold.apis.messages.api import MESSAGES
-from prefold.apis.routes import Purpose
 from prefold.errors import Refusal
 
 _MODEL = r"(?:arn:[^/]*/)?[^/]+"

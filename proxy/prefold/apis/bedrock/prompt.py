@@ -2,11 +2,11 @@
 
 import base64
 
-from prefold.apis.format import Draft, Fields
+from prefold.apis.common.format import Draft, Fields
+from prefold.apis.common.parts import as_dict, as_list, as_text
+from prefold.apis.common.rawjson import Unreadable, dumps, edited, loads, members, object_of
+from prefold.apis.common.routes import Purpose, Route
 from prefold.apis.messages.prompt import MessagesFormat
-from prefold.apis.parts import as_dict, as_list, as_text
-from prefold.apis.rawjson import Unreadable, dumps, edited, loads, members, object_of
-from prefold.apis.routes import Purpose, Route
 from prefold.errors import Refusal
 from prefold_policies.prompt.conversation import Traits
 from prefold_policies.prompt.item import Item

@@ -1,8 +1,8 @@
 from prefold.apis.chat.prompt import ChatFormat
 from prefold.apis.chat.reply import REPLIES
-from prefold.apis.description import WireApi
-from prefold.apis.openai import AZURE_MODEL, OPENAI
-from prefold.apis.routes import Purpose
+from prefold.apis.common.description import WireApi
+from prefold.apis.common.openai import AZURE_MODEL, OPENAI
+from prefold.apis.common.routes import Purpose
 
 CHAT = WireApi(
     OPENAI,

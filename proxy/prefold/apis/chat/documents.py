@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from prefold.apis.attachments import Attachment, DocumentFields, blocks_at, kept
-from prefold.apis.parts import MARK_KEYS, as_dict
+from prefold.apis.common.attachments import Attachment, DocumentFields, blocks_at, kept
+from prefold.apis.common.parts import MARK_KEYS, as_dict
 from prefold_policies.enforce.notices import WITHHELD_NOTICE
 
 _MEDIA = ("file", "image_url", "input_audio", "audio_url", "video_url")

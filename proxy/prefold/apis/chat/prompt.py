@@ -3,11 +3,20 @@
 from typing import Any
 
 from prefold.apis.chat.refusals import REFUSALS
-from prefold.apis.format import Draft, Fields, PromptFormat
-from prefold.apis.openai import ROLES, OpenAIFormat, read_content
-from prefold.apis.parts import as_count, as_dict, as_list, as_text, marks_in, opaque_part, text_part, with_cache_control
-from prefold.apis.rawjson import array_of, dumps, loads, members, object_of, with_members
-from prefold.apis.routes import Route
+from prefold.apis.common.format import Draft, Fields, PromptFormat
+from prefold.apis.common.openai import ROLES, OpenAIFormat, read_content
+from prefold.apis.common.parts import (
+    as_count,
+    as_dict,
+    as_list,
+    as_text,
+    marks_in,
+    opaque_part,
+    text_part,
+    with_cache_control,
+)
+from prefold.apis.common.rawjson import array_of, dumps, loads, members, object_of, with_members
+from prefold.apis.common.routes import Route
 from prefold_policies.prompt.conversation import Api, Traits
 from prefold_policies.prompt.item import Item, JsonPath, Kind, Part, Role, Survival
 from prefold_policies.prompt.models import ModelProfile

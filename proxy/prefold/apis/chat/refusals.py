@@ -1,6 +1,6 @@
 """How OpenAI and the servers that imitate it refuse a Chat Completions request."""
 
-from prefold.apis.refusals import NUMBER, Extra, Wording
+from prefold.apis.common.refusals import NUMBER, Extra, Wording
 
 REFUSALS = Wording(
     overflow=(

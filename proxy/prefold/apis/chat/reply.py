@@ -12,7 +12,7 @@ from prefold.apis.replies.counts import Count, decoded
 from prefold.apis.replies.events import Event, Json, events_in, marked_spans, write_event, write_json
 from prefold.apis.replies.fitness import DONE, Fitness, Unfit
 from prefold.apis.replies.screening import Checkpoint
-from prefold.apis.usage import Usage, billing_for
+from prefold.apis.replies.usage import Usage, billing_for
 from prefold.errors import Refusal
 
 

@@ -1,7 +1,7 @@
-from prefold.apis.description import NAME, Vendor, WireApi
+from prefold.apis.common.description import NAME, Vendor, WireApi
+from prefold.apis.common.routes import Purpose
 from prefold.apis.gemini.prompt import GeminiFormat
 from prefold.apis.gemini.reply import REPLIES
-from prefold.apis.routes import Purpose
 
 GOOGLE = Vendor(
     "Gemini",

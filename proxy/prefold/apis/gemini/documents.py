@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from prefold.apis.attachments import Attachment, DocumentFields, Withdrawal, blocks_at, kept
-from prefold.apis.parts import as_dict
+from prefold.apis.common.attachments import Attachment, DocumentFields, Withdrawal, blocks_at, kept
+from prefold.apis.common.parts import as_dict
 from prefold_policies.enforce.notices import WITHHELD_NOTICE
 from prefold_policies.prompt.item import JsonPath
 

@@ -3,12 +3,11 @@
 from contextlib import suppress
 from typing import Any
 
-from prefold.apis import parts
-from prefold.apis.format import Draft, Fields, PromptFormat, forbidden
-from prefold.apis.gemini.refusals import REFUSALS
-from prefold.apis.media import AUDIO, FILE, file_part, media_part
-from prefold.apis.parts import as_count, as_dict, as_text, opaque_part, text_part
-from prefold.apis.rawjson import (
+from prefold.apis.common import parts
+from prefold.apis.common.format import Draft, Fields, PromptFormat, forbidden
+from prefold.apis.common.media import AUDIO, FILE, file_part, media_part
+from prefold.apis.common.parts import as_count, as_dict, as_text, opaque_part, text_part, with_outcome
+from prefold.apis.common.rawjson import (
     Unreadable,
     array_of,
     dumps,
@@ -19,8 +18,8 @@ from prefold.apis.rawjson import (
     object_of,
     with_members,
 )
-from prefold.apis.results import with_outcome
-from prefold.apis.routes import Purpose, Route
+from prefold.apis.common.routes import Purpose, Route
+from prefold.apis.gemini.refusals import REFUSALS
 from prefold_policies.prompt.conversation import Api, Traits
 from prefold_policies.prompt.item import Item, JsonPath, Kind, Part, Role, Survival
 from prefold_policies.shaping.outcomes import Action

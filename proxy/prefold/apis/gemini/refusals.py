@@ -1,6 +1,6 @@
 """How Gemini refuses a request."""
 
-from prefold.apis.refusals import NUMBER, Wording
+from prefold.apis.common.refusals import NUMBER, Wording
 
 REFUSALS = Wording(
     overflow=r"exceeds the maximum number of tokens allowed|model only supports up to",

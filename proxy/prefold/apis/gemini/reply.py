@@ -11,7 +11,7 @@ from prefold.apis.replies.counts import Count, decoded
 from prefold.apis.replies.events import Json, write_event, write_json
 from prefold.apis.replies.fitness import Fitness, Unfit
 from prefold.apis.replies.screening import Checkpoint
-from prefold.apis.usage import Usage, billing_for
+from prefold.apis.replies.usage import Usage, billing_for
 from prefold.errors import Refusal
 
 

@@ -1,7 +1,7 @@
-from prefold.apis.description import Vendor, WireApi
+from prefold.apis.common.description import Vendor, WireApi
+from prefold.apis.common.routes import Purpose
 from prefold.apis.messages.prompt import MessagesFormat
 from prefold.apis.messages.reply import REPLIES
-from prefold.apis.routes import Purpose
 
 ANTHROPIC = Vendor(
     "Anthropic",

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from prefold.apis.media import file_part, image_part
-from prefold.apis.parts import as_dict, as_list, as_text, marks_in, opaque_part, text_part
-from prefold.apis.results import EMPTY, with_outcome
+from prefold.apis.common.media import file_part, image_part
+from prefold.apis.common.parts import EMPTY, as_dict, as_list, as_text, marks_in, opaque_part, text_part, with_outcome
 from prefold_policies.prompt.item import Item, JsonPath, Kind, Part, Role, Survival
 
 SIGNED_TYPES = ("thinking", "redacted_thinking")

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from prefold.apis.attachments import Attachment, DocumentFields, Withdrawal, blocks_at, kept
-from prefold.apis.parts import as_count, as_dict, as_text
+from prefold.apis.common.attachments import Attachment, DocumentFields, Withdrawal, blocks_at, kept
+from prefold.apis.common.parts import as_count, as_dict, as_text
 from prefold_policies.enforce.notices import WITHHELD_NOTICE
 from prefold_policies.prompt.item import JsonPath
 from prefold_policies.prompt.provenance import Citable, Citation

@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from prefold.apis.format import Draft, Fields, PromptFormat, forbidden
-from prefold.apis.messages.blocks import SIGNED_TYPES, read_message
-from prefold.apis.messages.refusals import REFUSALS
-from prefold.apis.parts import as_count, as_dict, as_list, as_text, marks_in, with_cache_control
-from prefold.apis.rawjson import (
+from prefold.apis.common.format import Draft, Fields, PromptFormat, forbidden
+from prefold.apis.common.parts import as_count, as_dict, as_list, as_text, marks_in, with_cache_control
+from prefold.apis.common.rawjson import (
     array_of,
     concatenated,
     dumps,
@@ -16,7 +14,9 @@ from prefold.apis.rawjson import (
     members,
     object_of,
 )
-from prefold.apis.routes import Purpose, Route
+from prefold.apis.common.routes import Purpose, Route
+from prefold.apis.messages.blocks import SIGNED_TYPES, read_message
+from prefold.apis.messages.refusals import REFUSALS
 from prefold_policies.order.tools import is_deferred
 from prefold_policies.prompt.conversation import Api, Traits
 from prefold_policies.prompt.item import Item, Kind, Role

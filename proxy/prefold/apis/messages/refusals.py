@@ -1,6 +1,6 @@
 """How Anthropic, and the clouds that host its models, refuse a Messages request."""
 
-from prefold.apis.refusals import NUMBER, Extra, Wording
+from prefold.apis.common.refusals import NUMBER, Extra, Wording
 
 _UNNAMED_BETA = r"invalid beta flag"  # Bedrock
 

@@ -12,7 +12,7 @@ from prefold.apis.replies.counts import Count, decoded
 from prefold.apis.replies.events import Json, write_event, write_json
 from prefold.apis.replies.fitness import Fitness, Unfit
 from prefold.apis.replies.screening import Checkpoint
-from prefold.apis.usage import AdvisorPass, Usage, billing_for, total_of
+from prefold.apis.replies.usage import AdvisorPass, Usage, billing_for, total_of
 from prefold.errors import Refusal
 
 

@@ -6,7 +6,7 @@ from typing import Protocol
 from prefold.apis.replies.events import Event, Framing, Json
 from prefold.apis.replies.fitness import Fitness
 from prefold.apis.replies.screening import Checkpoint
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from prefold.errors import Refusal
 
 

@@ -4,7 +4,7 @@ from prefold.apis.replies.events import Event, as_document, write_json
 from prefold.apis.replies.fitness import DONE, Fitness, Unfit
 from prefold.apis.replies.protocol import Replies
 from prefold.apis.replies.screening import Checkpoint, unreadable
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from prefold.errors import Refusal
 from prefold_policies.policy.guards import Guards, read_json
 

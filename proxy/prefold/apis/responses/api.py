@@ -1,8 +1,8 @@
-from prefold.apis.description import WireApi
-from prefold.apis.openai import AZURE_MODEL, OPENAI
+from prefold.apis.common.description import WireApi
+from prefold.apis.common.openai import AZURE_MODEL, OPENAI
+from prefold.apis.common.routes import Purpose
 from prefold.apis.responses.prompt import ResponsesFormat
 from prefold.apis.responses.reply import REPLIES
-from prefold.apis.routes import Purpose
 
 RESPONSES = WireApi(
     OPENAI,

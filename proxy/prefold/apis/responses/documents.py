@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from prefold.apis.attachments import Attachment, DocumentFields, Withdrawal, blocks_at, kept
-from prefold.apis.parts import MARK_KEYS
+from prefold.apis.common.attachments import Attachment, DocumentFields, Withdrawal, blocks_at, kept
+from prefold.apis.common.parts import MARK_KEYS
 from prefold_policies.enforce.notices import WITHHELD_NOTICE
 
 _MEDIA = ("input_file", "input_image", "input_audio", "input_video")

@@ -2,14 +2,22 @@
 
 from typing import Any
 
-from prefold.apis.format import Draft, Fields, forbidden
-from prefold.apis.openai import ROLES, OpenAIFormat, read_content, read_media
-from prefold.apis.parts import as_count, as_dict, as_list, as_text, marks_in, opaque_part, text_part
-from prefold.apis.rawjson import array_of, concatenated, dumps, elements, loads, members, object_of
+from prefold.apis.common.format import Draft, Fields, forbidden
+from prefold.apis.common.openai import ROLES, OpenAIFormat, read_content, read_media
+from prefold.apis.common.parts import (
+    as_count,
+    as_dict,
+    as_list,
+    as_text,
+    marks_in,
+    opaque_part,
+    text_part,
+    with_outcome,
+)
+from prefold.apis.common.rawjson import array_of, concatenated, dumps, elements, loads, members, object_of
+from prefold.apis.common.routes import Purpose, Route
+from prefold.apis.parsing.tools import SHELL, names_of, runs_locally
 from prefold.apis.responses.refusals import REFUSALS
-from prefold.apis.results import with_outcome
-from prefold.apis.routes import Purpose, Route
-from prefold.apis.tool_names import SHELL, names_of, runs_locally
 from prefold_policies.prompt.conversation import Api, Traits
 from prefold_policies.prompt.item import Item, Kind, Part, Role, Survival
 from prefold_policies.shaping.outcomes import Action

@@ -1,7 +1,7 @@
 """How OpenAI refuses a Responses request."""
 
-from prefold.apis.parts import as_dict
-from prefold.apis.refusals import Extra, Wording
+from prefold.apis.common.parts import as_dict
+from prefold.apis.common.refusals import Extra, Wording
 from prefold.apis.replies.events import Event, write_json
 
 

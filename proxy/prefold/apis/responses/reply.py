@@ -11,8 +11,8 @@ from prefold.apis.replies.counts import Count, decoded
 from prefold.apis.replies.events import Json, write_event, write_json
 from prefold.apis.replies.fitness import Fitness, Unfit
 from prefold.apis.replies.screening import Checkpoint
+from prefold.apis.replies.usage import Usage, billing_for
 from prefold.apis.responses.screen import ResponsesScreen, call_in
-from prefold.apis.usage import Usage, billing_for
 from prefold.errors import Refusal
 
 

@@ -1,8 +1,8 @@
 import re
 
-from prefold.apis.description import NAME, Cloud, Vendor, WireApi
+from prefold.apis.common.description import NAME, Cloud, Vendor, WireApi
+from prefold.apis.common.routes import Purpose
 from prefold.apis.messages.api import MESSAGES
-from prefold.apis.routes import Purpose
 
 _CLAUDE = "/publishers/anthropic/models"
 _LOCATION = re.compile(r"/locations/([a-z0-9-]+)/")

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from prefold.apis.rawjson import dumps
-from prefold.apis.routing import route_of
+from prefold.apis.common.rawjson import dumps
+from prefold.apis.routing.paths import route_of
 from prefold.config.options import MIB
 from prefold.engine.shaper import Shaper
 from prefold.offline.embedded import LOOPBACK

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from prefold.apis.rawjson import TooDeep, Unreadable
+from prefold.apis.common.rawjson import TooDeep, Unreadable
 from prefold.engine.shaper import Shaper
 from prefold.errors import StartupError
 from prefold.extraction.endpoint import Endpoint

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from prefold.apis.parts import as_dict
-from prefold.apis.rawjson import Unreadable, loads
+from prefold.apis.common.parts import as_dict
+from prefold.apis.common.rawjson import Unreadable, loads
 from prefold.errors import StartupError
 from prefold.offline.replay.formats.recording import Foreign, Found, Json, Skipped
 from prefold.offline.replay.formats.records import found_in, found_in_table

@@ -12,10 +12,10 @@ from itertools import pairwise
 from msgspec import Struct
 
 from prefold.offline.replay.outcomes import asked_by, told_by
-from prefold_policies.compact.ledger import shell
-from prefold_policies.compact.ledger.fields import Field, fields_of
-from prefold_policies.compact.ledger.passages import Voice, passages
-from prefold_policies.compact.ledger.tools import ToolKind, arguments, kind_of, plain
+from prefold_policies.compact.speakers.passages import Voice, passages
+from prefold_policies.compact.tools import shell
+from prefold_policies.compact.tools.fields import Field, fields_of
+from prefold_policies.compact.tools.kinds import ToolKind, arguments, kind_of, plain
 from prefold_policies.policy.compaction import ToolKinds
 from prefold_policies.prompt.item import Digest, Item, Kind, Part, Role
 

@@ -2,7 +2,7 @@
 
 import re
 
-from prefold_policies.compact.ledger.fields import fields_of
+from prefold_policies.compact.tools.fields import fields_of
 
 ASKED_WORDS, TOLD_WORDS = 8, 12
 MOST_LINES = 3

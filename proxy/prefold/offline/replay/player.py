@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefold.accounting.prices import tariff_of
+from prefold.accounting.costs.prices import tariff_of
 from prefold.engine.shaper import Inputs
 from prefold.offline.provider_cache import Occasion, ProviderCache
 from prefold.offline.replay.formats.recording import Recording

@@ -5,8 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct, field, structs
 
-from prefold.accounting.prices import Tariff
-from prefold.apis.usage import Usage
+from prefold.accounting.costs.prices import Tariff
+from prefold.apis.replies.usage import Usage
 from prefold.offline.replay.handover import NeedsTally
 
 FORMAT_VERSION = 1

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 from rich.progress import Progress
 
-from prefold.apis.rawjson import Unreadable
+from prefold.apis.common.rawjson import Unreadable
 from prefold.errors import Refusal, StartupError
 from prefold.offline.replay.files import LogFile, Logs
 from prefold.offline.replay.formats.recording import Recording, Remark

@@ -6,10 +6,10 @@ from itertools import takewhile
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefold.apis.conversation_ids import cache_key_in, id_in_body
-from prefold.apis.format import Fields
-from prefold.apis.parts import as_dict
-from prefold.apis.rawjson import Unreadable, dumps, loads, members
+from prefold.apis.common.format import Fields
+from prefold.apis.common.parts import as_dict
+from prefold.apis.common.rawjson import Unreadable, dumps, loads, members
+from prefold.apis.parsing.conversation_ids import cache_key_in, id_in_body
 from prefold.apis.registry import APIS
 from prefold.config.options import MIB
 from prefold.engine.shaper import Shaper

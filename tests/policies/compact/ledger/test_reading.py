@@ -1,7 +1,7 @@
 import pytest
 
-from prefold_policies.compact.ledger.spans import blocks, sentences
-from prefold_policies.compact.ledger.values import values_in
+from prefold_policies.compact.text.spans import blocks, sentences
+from prefold_policies.compact.text.values import values_in
 from tests.support import wire
 from tests.support.ledgers import chat, folded
 

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from prefold_policies.compact.ledger import readings_of, write_ledger
+from prefold_policies.compact.ledger import extracts_of, write_ledger
 from prefold_policies.compact.ledger.entries import Heading
-from prefold_policies.compact.ledger.passages import Voice, passages
-from prefold_policies.compact.ledger.verify import Unfounded, verify
+from prefold_policies.compact.ledger.extract.verify import Unfounded, verify
+from prefold_policies.compact.speakers.passages import Voice, passages
 from prefold_policies.prompt.markers import marked_documents
 from tests.support import wire
 from tests.support.ledgers import chat, folded, looked_up, read, statements, worked
@@ -85,7 +85,7 @@ def test_what_a_tool_or_a_document_said_is_quoted_and_is_no_constraint(turns, li
 
 def test_the_verifier_refuses_what_its_source_does_not_bear_out():
     history, workspace = read([wire.user("Hello."), *looked_up(ORDER)])
-    [true], source = readings_of(history, 0, 3, workspace)[2].clauses, passages(history.items[2])
+    [true], source = extracts_of(history, 0, 3, workspace)[2].clauses, passages(history.items[2])
     verify([true], source)
     for false in (
         replace(true, heading=Heading.CONSTRAINT),

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 from botocore.exceptions import EventStreamError
 
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from tests.support import wire
 from tests.support.accounts import metric
 from tests.support.clouds import BINDING_BETA, KEY, counted_in, frame, holding, reply_frames

@@ -14,7 +14,7 @@ from aiohttp import web
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from prefold.apis.routing import route_of
+from prefold.apis.routing.paths import route_of
 from prefold.errors import PolicyError, Refusal
 from prefold.request.access import destination_of
 from prefold.request.call import resolve

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from prefold.apis.replies import events as events_module
 from prefold.apis.replies import watcher as watcher_module
 from prefold.apis.replies.events import EventSplitter, events_in
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from prefold.errors import Refusal
 from prefold_policies.prompt.conversation import Api
 from tests.support.replies import USAGE, chat_chunk, reply_body, reply_events, sse

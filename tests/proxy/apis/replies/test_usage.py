@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from prefold.apis.usage import Billing, Usage, total_of
+from prefold.apis.replies.usage import Billing, Usage, total_of
 from prefold_policies.prompt.conversation import Api
 from tests.support.replies import USAGE, messages_event, reply_body, reply_events, sse
 from tests.support.watching import relay, relay_reply, watcher

@@ -1,11 +1,11 @@
 """A request's body or a list of messages, perhaps inside a logger's own wrapper."""
 
-from prefold.apis.format import Fields
-from prefold.apis.parts import as_text
-from prefold.apis.rawjson import Unreadable, members
-from prefold.apis.routes import Purpose
-from prefold.apis.routing import route_of
-from prefold.apis.sniffing import HISTORY_FIELDS, api_of, body_around
+from prefold.apis.common.format import Fields
+from prefold.apis.common.parts import as_text
+from prefold.apis.common.rawjson import Unreadable, members
+from prefold.apis.common.routes import Purpose
+from prefold.apis.routing.paths import route_of
+from prefold.apis.routing.sniffing import HISTORY_FIELDS, api_of, body_around
 from prefold.offline.replay.formats.recording import NotALog, Recording
 
 MAX_WRAPPERS = 4

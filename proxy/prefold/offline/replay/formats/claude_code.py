@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
-from prefold.apis.format import Fields
-from prefold.apis.parts import as_dict, as_list, as_text
-from prefold.apis.rawjson import Unreadable, dumps
+from prefold.apis.common.format import Fields
+from prefold.apis.common.parts import as_dict, as_list, as_text
+from prefold.apis.common.rawjson import Unreadable, dumps
 from prefold.apis.registry import APIS
 from prefold.offline.replay.formats.bodies import holds_request
 from prefold.offline.replay.formats.recording import Found, Json, Reader, Recording, Remark, Sent, seconds

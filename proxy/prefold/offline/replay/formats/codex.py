@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from prefold.apis.format import Fields
-from prefold.apis.parts import as_dict, as_list, as_text
-from prefold.apis.rawjson import dumps
-from prefold.apis.usage import Usage
+from prefold.apis.common.format import Fields
+from prefold.apis.common.parts import as_dict, as_list, as_text
+from prefold.apis.common.rawjson import dumps
+from prefold.apis.replies.usage import Usage
 from prefold.offline.replay.formats.bodies import holds_request
 from prefold.offline.replay.formats.recording import Found, Json, Reader, Recording, Remark, Sent, count, seconds
 from prefold_policies.prompt.conversation import Api

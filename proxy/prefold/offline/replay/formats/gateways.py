@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from prefold.apis.parts import MARK_KEYS
-from prefold.apis.rawjson import Unreadable, dumps, loads
+from prefold.apis.common.parts import MARK_KEYS
+from prefold.apis.common.rawjson import Unreadable, dumps, loads
 from prefold.apis.registry import APIS
-from prefold.apis.sniffing import body_around
+from prefold.apis.routing.sniffing import body_around
 from prefold.offline.replay.formats.bodies import recording_of
 from prefold.offline.replay.formats.recording import Found, Json, Remark, Sent
 from prefold_policies.prompt.conversation import Api

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from prefold.apis.format import Fields
-from prefold.apis.parts import as_dict, as_list, as_text
-from prefold.apis.rawjson import Unreadable, dumps
-from prefold.apis.usage import Usage
+from prefold.apis.common.format import Fields
+from prefold.apis.common.parts import as_dict, as_list, as_text
+from prefold.apis.common.rawjson import Unreadable, dumps
+from prefold.apis.replies.usage import Usage
 from prefold.offline.replay.formats.gateways import FAILED, NOT_A_REPLY, body_from, logged_request
 from prefold.offline.replay.formats.recording import Found, Json, NotALog, Reader, Sent, count, seconds, unquoted
 

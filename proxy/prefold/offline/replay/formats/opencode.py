@@ -5,11 +5,11 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import groupby
 
-from prefold.apis.format import Fields
-from prefold.apis.parts import as_dict, as_list, as_text
-from prefold.apis.rawjson import dumps
+from prefold.apis.common.format import Fields
+from prefold.apis.common.parts import as_dict, as_list, as_text
+from prefold.apis.common.rawjson import dumps
 from prefold.apis.registry import APIS
-from prefold.apis.usage import Usage
+from prefold.apis.replies.usage import Usage
 from prefold.offline.replay.formats.recording import Found, Json, Reader, Recording, Sent, count, seconds
 from prefold.offline.replay.formats.spelling import SPELLERS, Spoken, ToolUse, marked_system
 from prefold_policies.prompt.conversation import Api

@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from prefold.apis.format import Fields
-from prefold.apis.parts import as_text
-from prefold.apis.rawjson import Unreadable, loads
-from prefold.apis.usage import Usage
+from prefold.apis.common.format import Fields
+from prefold.apis.common.parts import as_text
+from prefold.apis.common.rawjson import Unreadable, loads
+from prefold.apis.replies.usage import Usage
 from prefold_policies.prompt.conversation import Api
 
 LATEST_SECONDS = 10**11  # a larger Unix time is in milliseconds

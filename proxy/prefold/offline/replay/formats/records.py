@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from prefold.apis.format import Fields
-from prefold.apis.rawjson import Unreadable, element_spans, loads, member_spans, members
+from prefold.apis.common.format import Fields
+from prefold.apis.common.rawjson import Unreadable, element_spans, loads, member_spans, members
 from prefold.offline.replay.formats.bodies import holds_request, is_message, recording_of
 from prefold.offline.replay.formats.claude_code import ClaudeCode
 from prefold.offline.replay.formats.codex import Codex

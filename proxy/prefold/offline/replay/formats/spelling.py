@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from prefold.apis.rawjson import dumps
+from prefold.apis.common.rawjson import dumps
 from prefold.offline.replay.formats.recording import Json
 from prefold_policies.prompt.conversation import Api
 

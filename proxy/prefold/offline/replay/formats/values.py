@@ -13,8 +13,8 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from prefold.apis.parts import as_text
-from prefold.apis.rawjson import MAX_DEPTH, dumps
+from prefold.apis.common.parts import as_text
+from prefold.apis.common.rawjson import MAX_DEPTH, dumps
 from prefold.config.options import MIB
 from prefold.offline.replay.formats.recording import Skipped
 

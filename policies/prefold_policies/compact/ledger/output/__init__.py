@@ -1,0 +1,1 @@
+"""The last stage writes the chosen entries: as text for the model, and as a typed value for programs."""

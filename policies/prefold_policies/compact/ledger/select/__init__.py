@@ -1,0 +1,1 @@
+"""The third stage chooses the entries that fit in the allowance."""

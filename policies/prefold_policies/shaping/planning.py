@@ -1,0 +1,111 @@
+"""The first half of shaping: withhold, order, and find the cut."""
+
+from prefold_policies.compact.protect import is_protected
+from prefold_policies.compact.readback.rounds import quoted_in
+from prefold_policies.compact.trim import shortened
+from prefold_policies.effort import spend
+from prefold_policies.enforce.withhold import DocumentStatus, outdated_notices, withhold
+from prefold_policies.order.volatile import separate
+from prefold_policies.policy.effective import EffectivePolicy
+from prefold_policies.policy.settings import Mode
+from prefold_policies.prompt.conversation import Conversation
+from prefold_policies.prompt.item import Survival, source_id, tool_names
+from prefold_policies.shaping.budget import budget_for
+from prefold_policies.shaping.cutting import find_cut
+from prefold_policies.shaping.outcomes import Action
+from prefold_policies.shaping.plan import Plan
+from prefold_policies.shaping.reading_back import answer_asks, hint_at
+from prefold_policies.workspace import Workspace
+
+ITEM_EFFORT = 4  # planning and rendering copy and walk the list of items a few times
+
+
+def plan_prompt(
+    conversation: Conversation,
+    policy: EffectivePolicy,
+    document_status: DocumentStatus,
+    asked_budget: int | None,
+    workspace: Workspace,
+) -> Plan:
+    history = conversation.history
+    spend(ITEM_EFFORT * len(history.items))
+    plan = Plan(
+        original=conversation,
+        policy=policy,
+        document_status=document_status,
+        budget=budget_for(conversation, policy, asked_budget),
+        bound=conversation.traits.reasons and conversation.api in policy.profile.binds_reasoning_on,
+        frozen=max([at + 1 for at, note in history.noted() if note.survival is Survival.FREEZES], default=0),
+        system=conversation.system,
+        tools=conversation.tools.raw,
+        history=history,
+    )
+    optimise = policy.settings.mode is not Mode.POLICY_ONLY
+    _withhold(plan, workspace)
+    has_block = optimise and _order(plan, workspace)
+    _instruct(plan, workspace)
+    if optimise:
+        uncapped = plan.history
+        _cap_results(plan, workspace)
+        answer_asks(plan, uncapped, workspace)
+        find_cut(plan, has_block, workspace)
+    return plan
+
+
+def _withhold(plan: Plan, workspace: Workspace) -> None:
+    if plan.document_status:
+        read_back = quoted_in(plan.history)
+        cleared, plan.tainted = withhold(plan.original, plan.document_status, plan.frozen, workspace, read_back)
+        plan.system, plan.history = cleared.system, cleared.history
+        if not plan.bound:
+            plan.moved += outdated_notices(plan.original, plan.document_status)
+        plan.actions += (Action.WITHHOLD,) * bool(plan.document_status.withheld) + (Action.FLAG_OUTDATED,) * bool(
+            plan.document_status.outdated
+        )
+
+
+def _order(plan: Plan, workspace: Workspace) -> bool:
+    """Returns whether the tail needs room for blocks, and not only for lines."""
+    order, tools = plan.policy.settings.order, plan.original.tools
+    if order.tools and tools.canonical != tools.raw and plan.may_sort_tools:
+        plan.tools = tools.canonical
+        plan.actions += (Action.ORDER_TOOLS,)
+    if not order.volatile:
+        return False
+    system, has_block = [], bool(order.volatile_blocks)
+    # The vendor would keep a tail in the history that it holds, or sign reasoning over it.
+    immovable = plan.bound or plan.original.server_held
+    for item in plan.system:
+        # A bare date breaks the cache once a day, which is less than a tail after every tool result would cost.
+        separated = separate(item, workspace, dates=not tools.tokens)
+        if immovable or (plan.frozen and not item.field):
+            plan.volatile_in_head |= separated.stable.digest != item.digest
+            system.append(item)
+        else:
+            plan.moved += separated.moved
+            has_block |= separated.has_block
+            system.append(separated.stable)
+    if tuple(system) != plan.system:
+        plan.system = tuple(system)
+        plan.actions += (Action.MOVE_VOLATILE,)
+    return has_block and not immovable
+
+
+def _instruct(plan: Plan, workspace: Workspace) -> None:
+    if plan.policy.preamble:
+        plan.system = workspace.editor.with_preamble(plan.system, plan.policy.preamble)
+        plan.actions += (Action.INSTRUCTIONS,)
+
+
+def _cap_results(plan: Plan, workspace: Workspace) -> None:
+    settings, history = plan.policy.settings, plan.history
+    if (cap := settings.trim.max_result_tokens) is None:
+        return
+    cap, forms, names_gaps = plan.budget.counted(cap), {}, bool(hint_at(plan, 0))
+    names = tool_names(history.items) if settings.protect.tools else {}
+    for at, tokens in enumerate(history.items[plan.frozen :].sizes(), plan.frozen):
+        if tokens > cap and (item := history.items[at]).closes and not is_protected(item, names, settings.protect):
+            forms[at] = shortened(item, cap, workspace, source_id(at) if names_gaps else "")
+    if forms := {at: form for at, form in forms.items() if form != history.items[at]}:
+        plan.history = history.replaced(forms)
+        plan.actions += (Action.CAP_RESULTS,)

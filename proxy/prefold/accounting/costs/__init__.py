@@ -1,0 +1,1 @@
+"""Prices a reply, and estimates what it would have cost without prefold."""

@@ -1,0 +1,1 @@
+"""Compares a prompt with the ones before it, to tell what the provider's cache should have served."""

@@ -1,0 +1,1 @@
+"""Adds up the figures of many requests, for the dashboard and for trials."""

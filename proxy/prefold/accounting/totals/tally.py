@@ -1,0 +1,41 @@
+"""Sums a batch of entries, so that Prometheus and the store are touched once for many requests."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from prefold.accounting.postings import Posting
+from prefold.accounting.totals.figures import Figures, summed
+
+HOUR = 3600
+DAY = 24 * HOUR
+
+Labels = tuple[str, str, str]  # the tenant, the model and the API
+Group = tuple[int, Labels]  # the hour too
+
+
+def group_of(time: float, labels: Labels) -> Group:
+    return int(time) // HOUR * HOUR, labels
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._figures: defaultdict[Group, list[Figures]] = defaultdict(list)
+        # Sums for the dashboard alone, each with a dot in its name: breaks.fold, failures.401, keys.9f86d081.
+        self.named: defaultdict[Group, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+
+    def add(self, group: Group, figures: Figures) -> None:
+        self._figures[group].append(figures)
+
+    def add_request(self, group: Group, entry: Posting) -> None:
+        self.add(group, entry.figures)
+        caller, delivery = entry.exchange.caller, entry.exchange.delivery
+        if caller and caller.key_id:
+            self.named[group][f"keys.{caller.key_id}"] += 1
+        if entry.figures.failed_requests:
+            self.named[group][f"failures.{delivery.status} {delivery.error or ''}".rstrip()] += 1
+        if miss := entry.miss:
+            for name, value in ("breaks", 1), ("break_tokens", miss.tokens), ("break_cost_usd", miss.cost_usd):
+                self.named[group][f"{name}.{miss.cause}"] += value or 0
+
+    def sums(self) -> Mapping[Group, Mapping[str, float]]:
+        return {group: summed(figures) for group, figures in self._figures.items()}

@@ -1,0 +1,1 @@
+"""The types and helpers that each API's folder is written with."""

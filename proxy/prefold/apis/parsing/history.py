@@ -1,0 +1,71 @@
+"""Reads a request's history: only its new items, where an earlier request has brought the others."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from prefold.apis.parsing.items import ItemReader
+from prefold.apis.parsing.prefix_index import STRIDE, KnownPrefix, PrefixIndex
+from prefold.apis.parsing.split import Split
+from prefold_policies.prompt.history import History
+from prefold_policies.prompt.item import Item, Role
+from prefold_policies.prompt.lazy_items import Items
+
+UNSETTLED_ITEMS = 4  # clients move their cache marks, and edit or retry the newest messages
+
+Leading = tuple[Item, ...]  # the system messages before all else
+
+_NO_HISTORY = History()
+
+
+class _KnownItems:
+    """The `Source` of a beginning's items, for one request."""
+
+    def __init__(self, beginning: KnownPrefix, history: memoryview, reader: ItemReader) -> None:
+        self._starts, self._stops, self._ends = beginning.starts, beginning.stops, beginning.history.ends
+        self._leading, self._history, self._reader = beginning.leading, history, reader
+        self._read: dict[int, Item] = {}
+
+    def item(self, number: int) -> Item:
+        if (item := self._read.get(number)) is None:
+            raw = self._history[self._starts[number] : self._stops[number]]
+            item = self._read[number] = self._reader.item(bytes(raw))
+        return item
+
+    def spelled(self, numbers: range) -> Iterable[memoryview]:
+        spans = map(slice, self._starts[numbers.start : numbers.stop], self._stops[numbers.start : numbers.stop])
+        return map(self._history.__getitem__, spans)
+
+    def tokens(self, numbers: range) -> int:
+        return self._ends[numbers.stop - self._leading] - self._ends[numbers.start - self._leading]
+
+
+def read_history(split: Split, reader: ItemReader, beginnings: PrefixIndex) -> tuple[Leading, History]:
+    counting, starts, stops, match = reader.counting, split.starts, split.stops, split.match
+    leading: Leading = ()
+    history, known = _NO_HISTORY, 0
+    if match and (beginning := match.beginning).counting == counting:
+        source, known = _KnownItems(beginning, split.history, reader), len(beginning.starts)
+        leading = tuple(map(source.item, range(beginning.leading)))
+        history = replace(beginning.history, items=Items(range(beginning.leading, known), source))
+    items = [reader.item(bytes(split.history[starts[at] : stops[at]])) for at in range(known, len(starts))]
+
+    length = starts[-UNSETTLED_ITEMS] // STRIDE * STRIDE if len(starts) > UNSETTLED_ITEMS else 0
+    # Only items that end before `length` are settled by the bytes up to there.
+    if length and (settled := bisect_left(stops, length)) > known:
+        leading, history = _extended(leading, history, items[: settled - known])
+        del items[: settled - known]
+        outline = replace(history, items=Items())
+        beginning = KnownPrefix(starts[:settled], stops[:settled], counting, len(leading), outline)
+        beginnings.remember(split.history, length, beginning, match if known else None)
+    return _extended(leading, history, items)
+
+
+def _extended(leading: Leading, history: History, items: list[Item]) -> tuple[Leading, History]:
+    """System messages count as the head only while nothing else has come."""
+    if history.items:
+        return leading, history.extended(items)
+    system = tuple(takewhile(lambda item: item.role is Role.SYSTEM, items))
+    return leading + system, history.extended(items[len(system) :])

@@ -1,0 +1,1 @@
+"""Tells which API a request is for, and what its route can reach."""

@@ -30,7 +30,8 @@ bench: $(DEV)
 
 lock:  ## needs uv
 	$(LOCK) --group build -o requirements.lock
-	$(LOCK) --group build --group dev --constraint requirements.lock -o requirements-dev.lock
+	$(LOCK) --group build --group dev --all-extras --constraint requirements.lock -o requirements-dev.lock
+	$(LOCK) --group build --all-extras --constraint requirements-dev.lock -o requirements-image.lock
 
 $(READY): pyproject.toml requirements.lock
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

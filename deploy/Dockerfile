@@ -4,11 +4,11 @@ ARG BASE=python:3.11-slim
 FROM ${BASE} AS build
 WORKDIR /src
 # Every wheel is checked against the lock. Only those that prefold imports are then installed.
-COPY requirements.lock .
-RUN python -m pip download --quiet --require-hashes --requirement requirements.lock --dest wheels
+COPY requirements-image.lock .
+RUN python -m pip download --quiet --require-hashes --requirement requirements-image.lock --dest wheels
 COPY . .
 RUN python -m venv --without-pip /opt/prefold \
-    && python -m pip --python /opt/prefold install --quiet --no-index --find-links wheels .
+    && python -m pip --python /opt/prefold install --quiet --no-index --find-links wheels ".[aws,google,otel]"
 
 FROM ${BASE}
 COPY --from=build /opt/prefold /opt/prefold

@@ -32,7 +32,7 @@ def test_the_wheel_holds_all_that_the_proxy_needs_and_no_start_up_hook(tmp_path,
     assert proxy.http.get("/prefold/").status_code == 200
 
 
-@pytest.mark.parametrize("name", ["requirements.lock", "requirements-dev.lock"])
+@pytest.mark.parametrize("name", ["requirements.lock", "requirements-dev.lock", "requirements-image.lock"])
 def test_a_lock_file_pins_hashes_and_names_no_address(name):
     lock = (ROOT / name).read_text()
     assert "://" not in lock

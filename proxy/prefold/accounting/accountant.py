@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 
@@ -15,7 +15,7 @@ from prefold.accounting.output.metrics import Metrics, ModelLabels
 from prefold.accounting.output.record import record_of, tags_of
 from prefold.accounting.output.request_log import RequestLog
 from prefold.accounting.pace import Pace
-from prefold.accounting.postings import Bookkeeper, extraction_figures
+from prefold.accounting.postings import Bookkeeper, Posting, extraction_figures
 from prefold.accounting.prefixes.predecessors import Search
 from prefold.accounting.prefixes.shared_fingerprints import SharedFingerprints
 from prefold.accounting.totals.archive import Archive
@@ -47,6 +47,8 @@ Pending = tuple[Exchange, Search | None]
 
 class Accountant:
     def __init__(self, stores: Stores, policy_file: PolicyFile, options: Options, memos: Memos) -> None:
+        # Each is called with every finished request, on the event loop, so it must be quick.
+        self.observers: list[Callable[[Posting], None]] = []
         self._memos = memos
         self._stores, self._policy_file = stores, policy_file
         self._audit = AuditLog(stores.records)
@@ -188,6 +190,9 @@ class Accountant:
         record = record_of(entry)
         self._request_log.add(entry, record)
         self._unsaved_records.append(Filing(exchange, record, tags_of(entry, record, labels[1]), entry.varying_line))
+        for observe in self.observers:
+            with _surviving():
+                observe(entry)
 
     def _post(self, tally: Tally) -> None:
         sums = tally.sums()

@@ -52,6 +52,7 @@ class Options:
     max_in_flight_mib: int = 1024
     max_records: int = MAX_RECORDS
     admin_token: str | None = field(default=None, repr=False)
+    prints_admin_token: bool = False  # the command shows the token, so the sign-in page points there
     invalidate_token: str | None = field(default=None, repr=False)
 
     def upstream_for(self, api: Api) -> str | None:

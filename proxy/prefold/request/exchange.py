@@ -54,6 +54,7 @@ class Exchange(Struct):
     traceparent: str | None = None
 
     caller: Caller | None = None
+    refused_keys: tuple[str, ...] = ()  # with no caller: the ids of its keys, which no tenant has
     call: Call | None = None
     body_bytes: int = 0
     conversation: Conversation | None = None  # as the client sent it

@@ -3,7 +3,7 @@
 import difflib
 import hashlib
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import starmap
 
@@ -27,6 +27,14 @@ _OUR_FIELDS = ("key", "principal", "permissions", "documents", "budget")
 # Some upstreams let these replace the method or the model that the policy was applied to.
 _OVERRIDING_HEADERS = ("X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override")
 _OVERRIDING_PARAMETERS = ("$httpMethod", "$method", "_method", "model")
+
+
+class UnknownKey(Refusal):
+    """Refuses a request whose keys belong to no tenant. The ids let the dashboard show a removed key in use."""
+
+    def __init__(self, message: str, keys: Iterable[str]) -> None:
+        super().__init__(401, "invalid_api_key", message)
+        self.key_ids = tuple(hash_of(key)[:KEY_ID_DIGITS] for key in keys)
 
 
 def new_key() -> str:
@@ -99,12 +107,12 @@ def _authenticated(policy: Policy, keys: set[str], prefold_keys: Sequence[str]) 
             listed.append(hashes[-1])
             shows_prefold_key |= key in keys and (is_ours or tenant in policy.tenants_with_held_keys)
         elif is_ours:  # revoked or mistyped: not one to pass on to a provider
-            raise Refusal(401, "invalid_api_key", "This prefold key belongs to no tenant in the policy.")
+            raise UnknownKey("This prefold key belongs to no tenant in the policy.", [key])
     if len(tenants) > 1:
         raise Refusal(401, "invalid_api_key", "The request carries the keys of two tenants.")
     if not tenants and not policy.admits_unknown_keys:
         reason = "This key belongs to no tenant in prefold's policy." if keys else "The request carries no API key."
-        raise Refusal(401, "invalid_api_key", reason)
+        raise UnknownKey(reason, keys)
     # Every key counts towards the credential, since we cannot know which of them the upstream will read.
     credential = hashes[0] if len(hashes) == 1 else hash_of(" ".join(sorted(hashes)))
     if not tenants:

@@ -34,6 +34,12 @@ async def summaries_of(stores: Stores, records: Sequence[Record]) -> list[dict[s
     ]
 
 
+async def withheld_documents(stores: Stores, separators: Set[str], record: Record) -> list[str]:
+    """Returns the ids of the documents that a reader of this record's text may not see today. It reads no text."""
+    text = payload_of(record).text
+    return sorted({use.document.id for use in await _withheld(stores, separators, text)}) if text else []
+
+
 async def read_request(stores: Stores, separators: Set[str], record: Record, reader: str | None) -> dict[str, Any]:
     [found], text = await summaries_of(stores, [record]), payload_of(record).text
     if text is None:

@@ -14,21 +14,26 @@ from prefold.apis.responses.api import RESPONSES
 from prefold.apis.vertex.api import VERTEX
 from prefold_policies.prompt.conversation import Api
 
+# Each API as its own vendor serves it.
 APIS = {wire.format.api: wire for wire in (CHAT, RESPONSES, MESSAGES, GEMINI)}
-HOSTED = {wire.cloud.name: wire for wire in (VERTEX, BEDROCK) if wire.cloud}
-WIRES = (*APIS.values(), *HOSTED.values())
-CLOUDS = tuple(wire.cloud for wire in WIRES if wire.cloud)
-VENDORS = tuple(dict.fromkeys(wire.vendor for wire in APIS.values()))
+WIRES = (*APIS.values(), VERTEX, BEDROCK)
+HOSTED = {(wire.cloud.name, wire.format.api): wire for wire in WIRES if wire.cloud}
+CLOUDS = {wire.cloud.name: wire.cloud for wire in WIRES if wire.cloud}
+VENDORS = tuple(dict.fromkeys(wire.vendor for wire in WIRES if not wire.cloud))  # those with one fixed address
 
 KEY_HEADERS = frozenset({AZURE_KEY_HEADER, *(vendor.key_header for vendor in VENDORS)})
 KEY_PARAMETERS = frozenset(vendor.key_parameter for vendor in VENDORS if vendor.key_parameter)
 ACCOUNT_HEADERS = frozenset(name for wire in WIRES for name in wire.vendor.account_headers)
 CREDENTIAL_HEADERS = (*sorted(KEY_HEADERS), *sorted(ACCOUNT_HEADERS))
-SIGNATURE_SCHEMES = tuple(cloud.signature_scheme for cloud in CLOUDS if cloud.signature_scheme)
+CREDENTIAL_PARAMETERS = KEY_PARAMETERS.union(*(wire.vendor.account_parameters for wire in WIRES))
+SIGNATURE_SCHEMES = tuple(cloud.signature_scheme for cloud in CLOUDS.values() if cloud.signature_scheme)
 
 
 def wire_of(route: Route, api: Api) -> WireApi:
-    return HOSTED[route.cloud] if route.cloud else APIS[api]
+    """A cloud's route that prefold does not shape gets one of that cloud's APIs, whose errors its clients can read."""
+    if not route.cloud:
+        return APIS[api]
+    return HOSTED.get((route.cloud, api)) or next(wire for (cloud, _), wire in HOSTED.items() if cloud == route.cloud)
 
 
 def default_url(route: Route, api: Api) -> str:
@@ -39,7 +44,7 @@ def default_url(route: Route, api: Api) -> str:
 @lru_cache(maxsize=256)
 def cloud_at(base_url: str) -> str:
     """The name of the cloud whose address this is, if any."""
-    return next((cloud.name for cloud in CLOUDS if re.search(cloud.addresses, base_url)), "")
+    return next((cloud.name for cloud in CLOUDS.values() if re.search(cloud.addresses, base_url)), "")
 
 
 def key_header_for(route: Route, api: Api, base_url: str) -> str:

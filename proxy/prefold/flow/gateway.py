@@ -17,7 +17,7 @@ from prefold.flow.prompts import PromptFlow
 from prefold.flow.reporting import refusal_response, report_headers
 from prefold.flow.services import Services
 from prefold.request.exchange import CLIENT_LEFT, Exchange
-from prefold.request.identity import identify
+from prefold.request.identity import UnknownKey, identify
 
 CLIENT_LEFT_STATUS = 499
 
@@ -72,6 +72,8 @@ class Gateway:
         return await pass_through(self._services, request, exchange, policy, caller, body)
 
     def _refuse(self, exchange: Exchange, refusal: Refusal) -> web.Response:
+        if isinstance(refusal, UnknownKey):
+            exchange.refused_keys = refusal.key_ids
         exchange.delivery.status, exchange.delivery.error = refusal.status, refusal.code
         return refusal_response(refusal, wire_of(exchange.route, exchange.api).replies, report_headers(exchange))
 

@@ -126,7 +126,7 @@ def _chosen(call: Call) -> str:
     # A route that belongs to no one API, such as the model list, suits any API of the same vendor.
     apis = {api} if call.route.api else {other for other in Api if APIS[other].vendor is APIS[api].vendor}
     upstreams = policy.document.upstreams
-    if len(names) > 1 and (call.route.cloud or any(wire.format.api is api for wire in HOSTED.values())):
+    if len(names) > 1 and (call.route.cloud or any(hosted is api for _, hosted in HOSTED)):
         # One model may be at its vendor and in a cloud, under routes that the other does not have.
         names = tuple(sorted(names, key=lambda name: _cloud_of(upstreams[name]) != call.route.cloud))
     for name in names:

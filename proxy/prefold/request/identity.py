@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import re
 import secrets
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -24,6 +25,8 @@ KEY_ID_DIGITS = 8
 
 _OUR_PREFIXES = ("prefold-", "x-prefold-")
 _OUR_FIELDS = ("key", "principal", "permissions", "documents", "budget")
+# AWS's SDKs always sign over plain HTTP, and a signature names its access key id. A prefold key can be that id.
+_KEY_AS_SIGNER = re.compile(rf"Credential=({KEY_PREFIX}[^/,\s]*)")
 # Some upstreams let these replace the method or the model that the policy was applied to.
 _OVERRIDING_HEADERS = ("X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override")
 _OVERRIDING_PARAMETERS = ("$httpMethod", "$method", "_method", "model")
@@ -55,10 +58,11 @@ def identify(policy: Policy, headers: CIMultiDictProxy[str], query: MultiMapping
     names = " ".join(headers).lower()
     ours = _our_fields(headers) if "prefold-" in names else {}
     if headers.get("authorization", "").startswith(SIGNATURE_SCHEMES):
-        if "key" not in ours:
+        prefold_keys = [*ours.get("key", ()), *_KEY_AS_SIGNER.findall(headers["authorization"])]
+        if not prefold_keys:
             raise unusable_signature()
         keys.discard(_bare(headers["authorization"]))  # it differs each time, and is never forwarded
-        caller = replace(_authenticated(policy, keys, ours["key"]), signs=True)
+        caller = replace(_authenticated(policy, keys, prefold_keys), signs=True)
     else:
         caller = _authenticated(policy, keys, ours.get("key", ()))
     if (query or "-method" in names) and (caller.known or policy.restricts):
@@ -73,7 +77,8 @@ def unusable_signature() -> Refusal:
         400,
         "signed_request",
         "A SigV4 signature covers the host and the body, so it cannot pass through prefold. Send a Bedrock API key "
-        "instead (AWS_BEARER_TOKEN_BEDROCK), or give the upstream `credentials: aws` and send a prefold key that way.",
+        "instead (AWS_BEARER_TOKEN_BEDROCK), or give the upstream `credentials: aws` and use a prefold key as the "
+        "access key id.",
     )
 
 

@@ -1,1 +1,1 @@
-"""Claude on Amazon Bedrock: Messages, under routes and a stream format of its own."""
+"""Amazon Bedrock: what its formats share, and Claude through InvokeModel. Converse has its own folder."""

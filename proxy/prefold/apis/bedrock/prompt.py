@@ -4,19 +4,19 @@ import base64
 
 from prefold.apis.common.format import Draft, Fields
 from prefold.apis.common.parts import as_dict, as_list, as_text
-from prefold.apis.common.rawjson import Unreadable, dumps, edited, loads, members, object_of
+from prefold.apis.common.rawjson import Unreadable, dumps, edited, loads
 from prefold.apis.common.routes import Purpose, Route
 from prefold.apis.messages.prompt import MessagesFormat
-from prefold.errors import Refusal
 from prefold_policies.prompt.conversation import Traits
 from prefold_policies.prompt.item import Item
 
 _BETA_HEADER, _BETA_FIELD = "anthropic-beta", "anthropic_beta"
-_ACCOUNT_FIELD = "user_profile_id"
 _COUNTED = ("input", "invokeModel", "body")  # where a counting request holds the real one, in base64
 
 
 class BedrockFormat(MessagesFormat):
+    account_fields = (("user_profile_id",),)
+
     def unpacked(self, route: Route, body: bytes) -> bytes:
         if route.purpose is not Purpose.COUNT:
             return body
@@ -32,15 +32,6 @@ class BedrockFormat(MessagesFormat):
         if route.purpose is not Purpose.COUNT:
             return body
         return edited(original, _COUNTED, lambda _: b'"%b"' % base64.b64encode(body))
-
-    def without_account(self, body: bytes) -> bytes:
-        if _ACCOUNT_FIELD.encode() not in body and b"\\u00" not in body:  # a key may be spelled with escapes
-            return body
-        try:
-            fields = members(body)
-        except Unreadable as error:
-            raise Refusal(400, "unreadable_body", f"prefold cannot lend its credentials: {error}.") from None
-        return body if fields.pop(_ACCOUNT_FIELD, None) is None else object_of(fields)
 
     def traits(self, fields: Fields, route: Route, last: Item | None) -> Traits:
         if "anthropic_version" not in fields and "claude" not in route.model.lower():

@@ -1,4 +1,7 @@
-"""All that the rest of prefold may know of a wire API and its vendor. Each API's folder has one in `api.py`."""
+"""Describes a wire API, its vendor and its cloud. The rest of prefold knows an API only through these values.
+
+Each API's folder fills them in, in its `api.py`. Every pattern is a regular expression.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -12,40 +15,48 @@ NAME = r"\w[\w.@~+=-]*"  # one plain segment of a path
 
 @dataclass(frozen=True, slots=True)
 class Vendor:
+    """Where a company serves its APIs, and how a request names the account that pays."""
+
     name: str
     url: str  # empty for a cloud, which has one for each region
     key_header: str
-    url_variables: tuple[str, ...]  # where its SDKs look for a base URL
-    url_version: str = ""  # what they expect at the end of one
-    key_parameter: str | None = None  # a key may also come in the query
-    account_headers: tuple[str, ...] = ()  # these choose who is billed, so they go with the key
-    own_headers: tuple[str, ...] = ()  # beside its key, what shows that a shared route such as /v1/models is its
-    own_paths: tuple[str, ...] = ()  # prefixes that show the same
+    url_variables: tuple[str, ...]  # the environment variables in which its SDKs look for a base URL
+    url_version: str = ""  # what those SDKs expect at the end of a base URL
+    key_parameter: str | None = None  # the query parameter that may carry the key in place of the header
+    # These choose the account, project or quota. They are dropped when prefold sends a key of its own.
+    account_headers: tuple[str, ...] = ()
+    account_parameters: tuple[str, ...] = ()
+    # On a route that vendors share, such as /v1/models, these headers and path prefixes show that it is this one's.
+    own_headers: tuple[str, ...] = ()
+    own_paths: tuple[str, ...] = ()
     chat_path: str = "/v1/chat/completions"  # its endpoint that speaks Chat Completions, for the model extractor
 
 
 @dataclass(frozen=True, slots=True)
 class Cloud:
-    """It hosts another vendor's API, under routes of its own."""
+    """A host that serves one or more wire APIs under routes of its own."""
 
-    name: str  # as an upstream's `credentials` has it
-    routes: str  # a pattern for the end of those, whether prefold shapes them or not
-    addresses: str  # a pattern found in the URLs that serve them
-    url_for: Callable[[str], str]  # where a path goes if no upstream is given; it may raise a Refusal
-    signature_scheme: str | None = None  # how an `Authorization` that signs the whole request begins
+    name: str  # as an upstream's `credentials` spells it
+    routes: str  # matches the end of each of its routes, whether prefold shapes that route or not
+    model_in_url: str  # its one group is the model
+    addresses: str  # is found in the URLs that serve those routes
+    url_for: Callable[[str], str]  # gives the base URL for a path when no upstream is set, or raises a Refusal
+    signature_scheme: str | None = None  # how an `Authorization` header that signs the whole request begins
 
 
 @dataclass(frozen=True, slots=True)
 class WireApi:
+    """One request and reply format, as one host serves it."""
+
     vendor: Vendor
     format: PromptFormat
     replies: Replies
     routes: Mapping[str, Purpose]  # lenient patterns for the end of a path, so that no prompt is missed
-    plain_routes: str  # a strict pattern for the same, for lending a key that the proxy holds
-    usual_model: str  # for a log that names none
-    telltale: str | None = None  # a pattern for what only its JSON holds, for a log that names no route
-    own_models: str | None = None  # a pattern for models that mean this API, where a log shows nothing else
-    model_in_url: str | None = None  # a pattern whose one group is the model
-    streams_in_url: str | None = None  # a pattern, where the path and not the body asks for a stream
-    unshaped: Mapping[str, str] = field(default_factory=dict)  # patterns like `routes`, and what a refusal says of each
+    plain_routes: str  # a strict pattern for the same routes, which decides where a held key may be used
+    usual_model: str  # is assumed for a log that names no model
+    telltale: str | None = None  # matches JSON that only this API sends, for a log or a route that does not tell
+    own_models: str | None = None  # matches the models that imply this API, for a log that shows nothing else
+    model_in_url: str | None = None  # its one group is the model; in a cloud, the cloud's pattern is used
+    streams_in_url: str | None = None  # matches a path that asks for a stream, where the body does not
+    unshaped: Mapping[str, str] = field(default_factory=dict)  # nearby routes, each with the reason to tell a caller
     cloud: Cloud | None = None

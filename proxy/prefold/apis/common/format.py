@@ -8,7 +8,17 @@ from typing import Any, ClassVar
 from msgspec import Struct, field
 
 from prefold.apis.common.parts import as_dict, as_list, as_text
-from prefold.apis.common.rawjson import array_of, concatenated, dumps, elements, loads, members, object_of
+from prefold.apis.common.rawjson import (
+    Unreadable,
+    array_of,
+    concatenated,
+    dumps,
+    elements,
+    loads,
+    members,
+    object_of,
+    without_member,
+)
 from prefold.apis.common.refusals import Wording
 from prefold.apis.common.routes import Route
 from prefold.errors import Refusal
@@ -19,6 +29,7 @@ from prefold_policies.prompt.models import ModelProfile
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.shaped import Shaped
 
+_ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")  # a key may be spelled with these
 _PLAIN_STRING = re.compile(rb'"[\w./:@-]*"')
 
 
@@ -64,6 +75,7 @@ class PromptFormat(ABC):
     system_fields: ClassVar[tuple[str, ...]] = ()
     schema_fields: ClassVar[tuple[str, ...]]  # these hold an output schema, or tools in an older form
     envelope: ClassVar[tuple[str, ...]] = ()  # a counting request may wrap the real one in such a field
+    account_fields: ClassVar[tuple[tuple[str, ...], ...]] = ()  # paths of the fields that choose who pays
     text_type: ClassVar[str] = "text"
     tool_prompt_tokens: ClassVar[int] = 0  # hidden text that the vendor adds when there are tools
 
@@ -94,7 +106,13 @@ class PromptFormat(ABC):
         return body
 
     def without_account(self, body: bytes) -> bytes:
-        """Less any field that does the job of one of the vendor's account headers."""
+        """Drops the fields that choose who pays, for a request that goes with prefold's own credentials."""
+        for path in self.account_fields:
+            if path[-1].encode() in body or _ESCAPED_LETTER.search(body):
+                try:
+                    body = without_member(body, path)
+                except Unreadable as error:
+                    raise Refusal(400, "unreadable_body", f"prefold cannot lend its credentials: {error}.") from None
         return body
 
     def as_array(self, history: bytes) -> bytes:

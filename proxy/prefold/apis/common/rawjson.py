@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -108,6 +108,17 @@ def array_of(values: Iterable[bytes | memoryview]) -> bytes:
 
 def with_members(raw: bytes, changes: Mapping[str, bytes]) -> bytes:
     return object_of({**members(raw), **changes})
+
+
+def without_member(raw: bytes, path: Sequence[str]) -> bytes:
+    """Removes the member at `path` from nested objects. If there is none, the very same bytes are returned."""
+    values, (key, *inner) = members(raw), path
+    if key not in values:
+        return raw
+    if not inner:
+        return object_of({name: value for name, value in values.items() if name != key})
+    left = without_member(values[key], inner) if values[key].startswith(b"{") else values[key]
+    return raw if left is values[key] else object_of(values | {key: left})
 
 
 def concatenated(first: bytes, second: bytes) -> bytes:

@@ -27,7 +27,7 @@ from prefold_policies.prompt.tags import fit_id, may_hold_tags
 
 # Their values hold a message together, and are no part of a document that runs across them.
 _STRUCTURE = frozenset(
-    {"type", "role", "id", "name", "status", "call_id", "tool_call_id", "tool_use_id", "ttl", "mode"}
+    {"type", "role", "id", "name", "status", "call_id", "tool_call_id", "tool_use_id", "toolUseId", "ttl", "mode"}
 )
 _NOTHING = Provenance()
 

@@ -9,7 +9,12 @@ GOOGLE = Vendor(
     key_header="x-goog-api-key",
     url_variables=("GOOGLE_GEMINI_BASE_URL",),
     key_parameter="key",
-    account_headers=("x-goog-user-project",),
+    account_headers=("x-goog-user-project", "x-goog-quota-user"),
+    # Google's APIs take each of those headers, and further credentials, in the query too.
+    account_parameters=(
+        *("$userProject", "userProject", "$quotaUser", "quotaUser"),
+        *("$key", "access_token", "$access_token", "oauth_token", "$oauth_token", "bearer_token"),
+    ),
     own_paths=("/v1beta", "/upload/"),
     chat_path="/v1beta/openai/chat/completions",
 )

@@ -6,8 +6,10 @@ from collections.abc import Container
 from functools import lru_cache
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from prefold.apis.common.routes import Purpose, Route
-from prefold.apis.registry import APIS, CLOUDS, HOSTED, WIRES
+from prefold.apis.registry import APIS, CLOUDS, WIRES
 from prefold_policies.prompt.conversation import Api
 
 _PROMPT_ROUTES = [
@@ -15,7 +17,7 @@ _PROMPT_ROUTES = [
     for wire in WIRES
     for pattern, purpose in wire.routes.items()
 ]
-_CLOUD_ROUTES = {cloud.name: re.compile(cloud.routes + "$", re.IGNORECASE) for cloud in CLOUDS}
+_CLOUD_ROUTES = {cloud.name: re.compile(cloud.routes + "$", re.IGNORECASE) for cloud in CLOUDS.values()}
 _MODEL_LIST = re.compile(r"(?:^|/v\d\w*|/openai)/models(?:/[^/]+){0,2}$", re.IGNORECASE)
 _MODEL_IN_URL = "|".join(filter(None, (wire.model_in_url for wire in APIS.values())))
 _STREAMS = re.compile("|".join(filter(None, (wire.streams_in_url for wire in WIRES))), re.IGNORECASE)
@@ -28,7 +30,7 @@ def route_of(method: str, raw_path: str) -> Route:
     spelled = _PATH_PARAMETERS.sub("", unquote(unquote(raw_path)).replace("\\", "/")).strip()
     path = posixpath.normpath("/" + spelled.lstrip("/"))
     cloud = next((name for name, pattern in _CLOUD_ROUTES.items() if pattern.search(path)), "")
-    named = re.search((cloud and HOSTED[cloud].model_in_url) or _MODEL_IN_URL, path, re.IGNORECASE)
+    named = re.search(CLOUDS[cloud].model_in_url if cloud else _MODEL_IN_URL, path, re.IGNORECASE)
     model = next(filter(None, named.groups())) if named else ""
     if method == "POST":
         for pattern, wire, purpose in _PROMPT_ROUTES:
@@ -41,8 +43,17 @@ def route_of(method: str, raw_path: str) -> Route:
     return Route(Purpose.OTHER, method, raw_path, path, model=model, cloud=cloud)
 
 
+def route_for_body(route: Route, body: bytes) -> Route:
+    """A cloud may count tokens for several APIs on one route. Only the body then tells which one is meant."""
+    if route.cloud and route.purpose is Purpose.COUNT:
+        for pattern, wire, _ in _PROMPT_ROUTES:
+            if wire.telltale and pattern.search(route.path) and re.search(wire.telltale.encode(), body):
+                return replace(route, api=wire.format.api)
+    return route
+
+
 def reply_route(api: Api, model: str = "") -> Route:
-    """For a request for a reply that did not come over HTTP."""
+    """The route of a request that asks for a reply, but did not come over HTTP."""
     return Route(Purpose.GENERATE, "POST", "", "", api, model)
 
 

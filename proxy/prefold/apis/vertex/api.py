@@ -1,3 +1,5 @@
+"""Claude on Google's Vertex AI: the Messages API under routes of its own."""
+
 import re
 
 from prefold.apis.common.description import NAME, Cloud, Vendor, WireApi
@@ -27,11 +29,11 @@ VERTEX = WireApi(
     },
     plain_routes=rf"{_CLAUDE}/{NAME}:(?:rawPredict|streamRawPredict)",
     usual_model=MESSAGES.usual_model,
-    model_in_url=r"/(?:models|endpoints)/(?!count-tokens:)([^/]+):\w+$",  # a count names its model in the body
     unshaped={r":(?:stream)?rawPredict": "Only Claude is shaped on this route."},
     cloud=Cloud(
         "google",
         routes=r":(?:stream)?rawPredict",
+        model_in_url=r"/(?:models|endpoints)/(?!count-tokens:)([^/]+):\w+$",  # a count names its model in the body
         addresses=r"aiplatform\.(?:[\w-]+\.)*googleapis\.com",
         url_for=_url_for,
     ),

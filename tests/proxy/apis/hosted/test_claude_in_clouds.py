@@ -91,8 +91,6 @@ def test_a_rule_for_the_vendors_name_holds_for_the_hosts(start_proxy, host):
 @pytest.mark.parametrize(
     ("path", "words"),
     [
-        ("/model/us.anthropic.claude-opus-5-6-v1:0/converse", "Converse API is not shaped"),
-        ("/model/amazon.nova-pro-v1:0/converse-stream", "Converse API is not shaped"),
         ("/model/amazon.nova-pro-v1:0/invoke", "Only Claude"),
         ("/v1/projects/p/locations/l/publishers/mistralai/models/mistral-large:rawPredict", "Only Claude"),
         ("/v1beta/interactions", "Interactions API is not shaped"),
@@ -174,8 +172,8 @@ def test_the_aws_sdk_reads_our_errors(start_proxy, upstream, host):
         client.invoke_model(modelId=host.model, body=body)
 
     client.meta.events.register("before-call", lambda params, **_: params["headers"].update({"Prefold-Key": KEY}))
-    with pytest.raises(client.exceptions.AccessDeniedException, match="Converse API is not shaped"):
-        client.converse(modelId=host.model, messages=[{"role": "user", "content": [{"text": "Hello."}]}])
+    with pytest.raises(client.exceptions.AccessDeniedException, match="Only Claude is shaped"):
+        client.invoke_model(modelId="amazon.nova-pro-v1:0", body=body)
     host.mock.frames = REFUND[:4]
     with pytest.raises(EventStreamError, match="ended inside a guarded tool call"):
         list(client.invoke_model_with_response_stream(modelId=host.model, body=body)["body"])

@@ -49,7 +49,7 @@ class Adapter:
         return self._readers[counting]
 
     def read(self, split: Split, route: Route, model: str, profile: ModelProfile) -> Conversation:
-        reader, fields = self.reader(profile), split.fields
+        reader, fields = self.reader(profile), self.format.flattened(split.fields)
         leading, history = read_history(split, reader, self._beginnings)
         tools = reader.tools(fields.get("tools", b""))
         return Conversation(

@@ -115,6 +115,10 @@ class PromptFormat(ABC):
                     raise Refusal(400, "unreadable_body", f"prefold cannot lend its credentials: {error}.") from None
         return body
 
+    def flattened(self, fields: Fields) -> Fields:
+        """The fields to read, for an API that nests its tools. `amend` must move changed tools back."""
+        return fields
+
     def as_array(self, history: bytes) -> bytes:
         """The history field, where the API has a shorthand for a single item."""
         return history

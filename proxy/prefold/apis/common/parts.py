@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from prefold.apis.common.rawjson import dumps, with_members
 from prefold_policies.prompt.item import JsonPath, Kind, Part, digest_of
 
-MARK_KEYS = ("cache_control", "prompt_cache_breakpoint")
+MARK_KEYS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
 
 MAX_BLOB = 256  # tokens; an encrypted value's length says little about what it stands for
 

@@ -19,7 +19,7 @@ def set_aside(tools: list[Any]) -> tuple[list[Any], dict[str, Any]]:
             deferred[as_text(tool.get("name") or tool.get("mcp_server_name"))] = tool
         elif members := as_list(as_dict(tool).get("tools")):  # a namespace
             shown.append(tool | {"tools": set_aside(members)[0]})
-        else:
+        elif tool != {}:  # all that is left of a cache mark that was an element of the list
             shown.append(tool)
     return shown, deferred
 
@@ -37,6 +37,7 @@ def with_loaded(item: Item, tokens: int) -> Item:
     return replace(item, tokens=item.tokens + tokens, loaded_tokens=tokens, digest=digest)
 
 
+_DEFINITIONS = ("function", "custom", "toolSpec")  # the keys under which APIs nest a tool's definition
 SHELL = "shell"  # for an API's own shell tool, which has a type and no name
 
 
@@ -50,7 +51,7 @@ def names_of(tools: Any) -> tuple[str, ...]:
             names += names_of(members)
         elif tool.get("type") in ("shell", "local_shell"):
             names += [SHELL] if runs_locally(tool) else []
-        elif name := as_text(as_dict(tool.get("function") or tool.get("custom") or tool).get("name")):
+        elif name := as_text(as_dict(next(filter(None, map(tool.get, _DEFINITIONS)), tool)).get("name")):
             names.append(name)
     return tuple(names)
 

@@ -46,6 +46,8 @@ class ModelProfile(Section):
     vocabulary: Vocabulary = Field("o200k_base", description="The vocabulary that prefold counts with.")
     token_factor: float = Field(1.0, gt=0, le=10, description="The model's tokens for each one that prefold counts.")
     max_image_tokens: int = Field(2500, gt=0, description="The most that one image takes, in tokens.")
+    max_images: int | None = Field(None, gt=0, description="The most images that one request may hold.")
+    max_request_bytes: int | None = Field(None, gt=0, description="The largest request body that it takes.")
     cache_minimum: int = Field(1024, ge=0, description="The shortest prefix that the provider caches, in tokens.")
     cache_seconds: int = Field(300, gt=0, description="How long an unused cache entry lasts.")
     marks_on: tuple[Api, ...] = Field((), description="The APIs on which it caches only at marks.")

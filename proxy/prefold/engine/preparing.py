@@ -67,10 +67,11 @@ def _shape(shaper: Shaper, inputs: Inputs, report: Report) -> Shaped:
     except CannotWithhold:
         raise
     except Exception as error:
-        if policy.settings.mode is Mode.POLICY_ONLY:
+        if policy.after_failure:
             raise
         failure = note_failure(Stage.SHAPE, error, report)
-    bare = dataclasses.replace(policy, settings=policy.settings.model_copy(update={"mode": Mode.POLICY_ONLY}))
+    settings = policy.settings.model_copy(update={"mode": Mode.POLICY_ONLY})
+    bare = dataclasses.replace(policy, settings=settings, after_failure=True)
     shaped = _shape(shaper, replace(inputs, policy=bare, findings=_NOTHING_FOUND), report)
     budget = budget_for(inputs.conversation, policy, inputs.asked_budget).explicit
     overflows = bool(budget and shaped.layout.total > budget)

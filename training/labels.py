@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from prefold_policies.compact.ledger.extract.prose import MAY_HOLD_PASTE_CHARS, statements
 from prefold_policies.compact.ledger.extract.scorer import Author
 from prefold_policies.compact.speakers.clients import TextPurpose, stretches
-from prefold_policies.compact.text.terms import terms_in
+from prefold_policies.compact.text.terms import subjects_in
 
 SUBSTANTIAL_TERMS = 3
 RETOLD_SHARE = 0.6
@@ -68,10 +68,10 @@ def from_agent_run(run: Json) -> Iterator[Example]:
 
 
 def _against_report(remarks: list[list[str]], report: list[str]) -> Iterator[tuple[str, bool]]:
-    reported = [set(terms_in(text)) for text in report]
+    reported = [set(subjects_in(text)) for text in report]
     for remark in remarks:
         for text in remark:
-            terms = set(terms_in(text))
+            terms = set(subjects_in(text))
             if _is_substantial(text) and any(len(terms & told) >= RETOLD_SHARE * len(terms) for told in reported):
                 if text is not remark[-1]:
                     yield text, True
@@ -85,4 +85,4 @@ def _sentences(text: str) -> list[str]:
 
 
 def _is_substantial(text: str) -> bool:
-    return len(terms_in(text)) >= SUBSTANTIAL_TERMS
+    return len(subjects_in(text)) >= SUBSTANTIAL_TERMS

@@ -16,7 +16,7 @@ from zlib import crc32
 
 from prefold_policies.compact.ledger.extract.scorer import UNIT, Author, features
 from prefold_policies.compact.text.cues import cues_in
-from prefold_policies.compact.text.terms import terms_in, words_in
+from prefold_policies.compact.text.terms import subjects_in, words_in
 from training import labels
 from training.labels import Example
 
@@ -27,7 +27,7 @@ HELD_OUT = 5  # one conversation in so many
 
 
 def features_of(text: str) -> list[str]:
-    return sorted(features(text, words_in(text), len(terms_in(text)), cues_in(text)))
+    return sorted(features(text, words_in(text), len(subjects_in(text)), cues_in(text)))
 
 
 def fitted(examples: Sequence[Example]) -> dict[str, int]:

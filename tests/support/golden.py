@@ -1,18 +1,16 @@
-"""Ledgers as one GENERATOR_VERSION writes them. After raising it, run `python -m tests.support.golden`."""
+"""Ledgers as one GENERATOR_VERSION writes them. To change them, run `python -m tests.support.golden`."""
 
+import hashlib
 import json
-import shutil
-import sys
 from pathlib import Path
 
 from prefold.offline.samples import agent_run, support_chat
-from prefold_policies.compact.ledger import GENERATOR_VERSION
 from prefold_policies.prompt.conversation import Api
 from tests.support import wire
 from tests.support.shaping import Shaping
 from tests.support.steered import steered_run
 
-FOLDER = Path(__file__).parents[1] / "policies" / "compact" / "ledger" / "golden" / GENERATOR_VERSION
+FOLDER = Path(__file__).parents[1] / "policies" / "compact" / "ledger" / "golden"
 BUDGETS = {"agent": 1800, "steered": 5000, "support": 1800, "chinese": 1800}
 
 
@@ -47,7 +45,7 @@ CONVERSATIONS = {
     "support": _turns(support_chat(1, 14)),
     "chinese": _chinese_chat(),
 }
-CASES = [(name, api) for name in CONVERSATIONS for api in Api]
+CASES = [(name, api) for name in CONVERSATIONS for api in (Api.CHAT, Api.RESPONSES, Api.MESSAGES, Api.GEMINI)]
 
 
 def path_of(name, api):
@@ -60,10 +58,11 @@ def written(name, api):
     return f"{shaping.shaped.ledger.text}\n"
 
 
+def digest():
+    return hashlib.sha256("".join(path_of(*case).read_text("utf-8") for case in CASES).encode()).hexdigest()[:8]
+
+
 if __name__ == "__main__":
-    if FOLDER.exists():
-        sys.exit(f"The ledgers of {GENERATOR_VERSION} are fixed. Raise GENERATOR_VERSION first.")
-    shutil.rmtree(FOLDER.parent, ignore_errors=True)
-    FOLDER.mkdir(parents=True)
     for case in CASES:
         path_of(*case).write_text(written(*case), "utf-8")
+    print(f"GENERATOR_VERSION must now end in -{digest()}")

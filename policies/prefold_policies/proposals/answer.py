@@ -14,7 +14,7 @@ from prefold_policies.compact.ledger.extract.items import extracts_of
 from prefold_policies.compact.ledger.extract.verify import Unfounded
 from prefold_policies.compact.speakers.passages import QUOTED, Voice
 from prefold_policies.compact.text.cues import Cue, cues_in
-from prefold_policies.compact.text.terms import terms_in
+from prefold_policies.compact.text.terms import subjects_in
 from prefold_policies.compact.text.values import values_in
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import source_id
@@ -42,7 +42,7 @@ _WEIGHTY = (
 ) | (Cue.PENDING | Cue.PROPOSAL | Cue.CONDITION)
 # The words that a summary may add to those of its sources.
 _NARRATION = frozenset(
-    terms_in(
+    subjects_in(
         "user assistant asked said told talked discussed mentioned described explained chatted replied conversation "
         "用户 助手 询问 提到 谈到 讨论 描述 解释 聊天 回答 对话"
     )
@@ -127,9 +127,7 @@ class _Checker:
         except msgspec.DecodeError:
             raise _Refused(Objection.MALFORMED) from None
         position, heading = self._position(proposed.source), _HEADINGS[proposed.type]
-        touched = (
-            located(proposed.quote, self._history.items[position]) if len(proposed.quote) <= MAX_QUOTE_CHARS else ()
-        )
+        touched = located(proposed.quote, self._history, position) if len(proposed.quote) <= MAX_QUOTE_CHARS else ()
         pointers = [Pointer(position, *place, heading) for place in islice(touched, MAX_CLAUSES_IN_A_QUOTE)]
         if not pointers:
             raise _Refused(Objection.NOT_IN_SOURCE)
@@ -159,7 +157,7 @@ class _Checker:
             if not (spoken := self._spoken(position)):
                 raise _Refused(Objection.WRONG_SPEAKER)
             known.update(term for clause in spoken if _is_light(clause.text, clause.cues) for term in clause.terms)
-        terms = terms_in(text)
+        terms = subjects_in(text)
         if not (terms and known.issuperset(terms)):
             raise _Refused(Objection.NOT_IN_SOURCE)
         return ProposedSummary(tuple(positions), text)

@@ -34,7 +34,7 @@ class Pointer(Struct, frozen=True, array_like=True, gc=False):
 
     def clause(self, history: History, workspace: Workspace) -> Clause:
         """Raises Unfounded if its speaker cannot say such a thing."""
-        found = passages(history.items[self.position])
+        found = passages(history, self.position)
         source = Source([], *found[self.passage], workspace)
         if self.field != WHOLE_PASSAGE:
             field = fields_of(source.text)[self.field]

@@ -8,12 +8,12 @@ from prefold_policies.compact.ledger.extract.prose import statements
 from prefold_policies.compact.speakers.passages import QUOTED, Voice, passages
 from prefold_policies.compact.text.spans import MAX_SENTENCE_CHARS, Span, line_around
 from prefold_policies.compact.tools.fields import fields_of
-from prefold_policies.prompt.item import Item
+from prefold_policies.prompt.history import History
 
 
-def located(quote: str, item: Item) -> Iterator[tuple[int, int, Span]]:
+def located(quote: str, history: History, position: int) -> Iterator[tuple[int, int, Span]]:
     """The passage, the field and the span of each. Only white space may differ from the source."""
-    for origin, passage in passages(item):
+    for origin, passage in passages(history, position):
         values = [(field.number, field.text) for field in fields_of(passage)] if origin.voice in QUOTED else []
         whole = [(WHOLE_PASSAGE, passage)]
         for field, text in values + whole if origin.voice is Voice.CALL else whole + values:

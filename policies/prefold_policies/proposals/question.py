@@ -66,7 +66,7 @@ def batches(plan: Plan, until: int) -> list[range]:
 
 def question(history: History, batch: range, settings: ExtractionSettings) -> tuple[str, str]:
     """The instructions and the turns. As JSON, no text can pass for another turn or another speaker."""
-    found = [(at, origin.voice, text) for at in batch for origin, text in passages(history.items[at])]
+    found = [(at, origin.voice, text) for at in batch for origin, text in passages(history, at)]
     fair = MAX_BATCH_CHARS // max(len(found), 1)
     turns = (
         {

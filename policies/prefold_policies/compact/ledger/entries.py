@@ -95,3 +95,10 @@ class Entry(Struct, eq=False):
 
 
 Turns = list[list[Entry]]  # by position
+
+
+class Handover(Struct, frozen=True, gc=False):
+    """A note in which the assistant has written down where its work stands."""
+
+    position: int
+    text: str

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from prefold_policies.compact.ledger.entries import Clause, Entry, Heading, Place, Priority, Status, Turns
+from prefold_policies.compact.ledger.entries import Clause, Entry, Handover, Heading, Place, Priority, Status, Turns
 from prefold_policies.compact.ledger.extract.items import extracts_of
 from prefold_policies.compact.ledger.link.dialogue import entries_of, follow_dialogue
 from prefold_policies.compact.ledger.link.reconcile import reconcile
@@ -60,6 +60,7 @@ def write_ledger(
     summaries: Sequence[str] = (),
     spare: int = 0,
     hint: str = "",
+    handover: Handover | None = None,
 ) -> WrittenLedger:
     """The record of the items at `folded`, in at most `allowance` tokens, knowing only the first `trigger` items.
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from prefold_policies.compact.readback.shell import commands_in, words_of
 from prefold_policies.compact.tools.javascript import CALLS_TOOLS, COMMENT, STRING, unquoted
+from prefold_policies.compact.tools.shell import commands_in, words_of
 from prefold_policies.effort import spend
 from prefold_policies.prompt.item import Kind, Part
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from prefold_policies.compact.readback.page import Excerpt, page, quoted, texts_of
 from prefold_policies.compact.readback.wanted import Span
-from prefold_policies.compact.search.cutting import cut_before
+from prefold_policies.compact.text.spans import cut_before
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import source_id
 from prefold_policies.prompt.tokens import Tokenizer
@@ -46,7 +46,7 @@ def _excerpts(history: History, spans: list[Span]) -> Iterator[tuple[int, Excerp
     for number, span in enumerate(spans):
         for position in range(span.first, span.last + 1):
             start, offset = span.offset if position == span.first else 0, 0
-            for origin, text in texts_of(history.items[position]):
+            for origin, text in texts_of(history, position):
                 if (skipped := max(start - offset, 0)) < len(text):
                     yield number, Excerpt(position, offset + skipped, origin, text[skipped:], resumes=skipped > 0)
                 offset += len(text)

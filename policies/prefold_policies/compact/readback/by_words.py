@@ -43,7 +43,7 @@ def passages_with(
 
 def _located(history: History, hit: Hit) -> Excerpt:
     offset = 0
-    for origin, text in texts_of(history.items[hit.position]):
+    for origin, text in texts_of(history, hit.position):
         if origin.part == hit.origin.part and (at := text.find(hit.whole)) >= 0:
             offset += at
             break

@@ -11,7 +11,6 @@ from prefold_policies.compact.speakers.passages import Origin, Voice
 from prefold_policies.compact.speakers.quoting import speaker, unmarked
 from prefold_policies.prompt.answers import CLOSING, OPENING
 from prefold_policies.prompt.history import History
-from prefold_policies.prompt.item import Item
 
 _ASIDES = (Voice.CLIENT, Voice.REASONING)
 
@@ -25,17 +24,17 @@ class Excerpt(Struct, frozen=True, gc=False):
     goes_on: bool = False
 
 
-def texts_of(item: Item) -> list[tuple[Origin, str]]:
+def texts_of(history: History, position: int) -> list[tuple[Origin, str]]:
     """Each part whole, with the tags that set a client's notices and an assistant's thoughts apart, if it has any."""
     texts: list[tuple[Origin, str]] = []
-    for index, group in groupby(stretches_of(item), key=lambda stretch: stretch[0].part):
+    for index, group in groupby(stretches_of(history, position), key=lambda stretch: stretch[0].part):
         stretches = list(group)
         origins = [origin for origin, _ in stretches]
         if origins[0].voice is Voice.CALL or any(origin.document for origin in origins):
             texts += stretches
         else:
             main = next((origin for origin in origins if origin.voice not in _ASIDES), origins[0])
-            texts.append((main, item.parts[index].text))
+            texts.append((main, history.items[position].parts[index].text))
     return texts
 
 

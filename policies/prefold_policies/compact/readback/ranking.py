@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from heapq import nsmallest
 
 from prefold_policies.compact.search.index import Hit, Index, Place
-from prefold_policies.compact.search.terms import terms_in
+from prefold_policies.compact.text.terms import terms_in
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import Role
 from prefold_policies.workspace import Workspace

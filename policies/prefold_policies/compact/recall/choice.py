@@ -8,9 +8,10 @@ from math import log
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefold_policies.compact.recall.question import Question, asks, subjects_in
-from prefold_policies.compact.search.cutting import sentences
+from prefold_policies.compact.recall.question import Question, asks
 from prefold_policies.compact.search.index import Hit, Index
+from prefold_policies.compact.text.spans import sentences
+from prefold_policies.compact.text.terms import subjects_in
 
 CANDIDATES = 30
 RARITY = 0.6  # the best match must be about as rare as one passage in all of them
@@ -32,7 +33,7 @@ def best_sentences(index: Index, question: Question) -> list[Found]:
     asked, rarest = set(question.terms), log(len(index) + 1)
     found = []
     for score, passage in _matches(index, question):
-        for start, end in sentences(passage.text):
+        for start, end in sentences(passage.text, 0, len(passage.text)):
             sentence = replace(passage, start=passage.start + start, end=passage.start + end)
             terms = subjects_in(sentence.text)
             own = sum([index.rarity(term) for term in terms if term in asked])

@@ -16,10 +16,10 @@ from zlib import crc32
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from prefold_policies.compact.search.cutting import pieces
 from prefold_policies.compact.search.stretches import stretches_of
-from prefold_policies.compact.search.terms import terms_of, words_in
 from prefold_policies.compact.speakers.passages import Origin
+from prefold_policies.compact.text.spans import pieces
+from prefold_policies.compact.text.terms import terms_of, words_in
 from prefold_policies.prompt.history import History
 from prefold_policies.workspace import Workspace
 
@@ -114,7 +114,7 @@ class Index:
         segment, at = self._found(number)
         position = segment.positions[at]
         if position not in self._stretches:
-            self._stretches[position] = stretches_of(self._history.items[position])
+            self._stretches[position] = stretches_of(self._history, position)
         origin, whole = self._stretches[position][stretch := segment.stretches[at]]
         return Hit(position, stretch, origin, whole, segment.starts[at], segment.ends[at])
 
@@ -144,7 +144,7 @@ def _indexed(history: History, span: range, chars: int) -> _Segment:
     rows: list[tuple[int, ...]] = []
     by_word: defaultdict[str, list[int]] = defaultdict(list)
     for position in span:
-        for stretch, (_, text) in enumerate(stretches_of(history.items[position])):
+        for stretch, (_, text) in enumerate(stretches_of(history, position)):
             for start, end in pieces(text, chars):
                 number, words = len(rows), words_in(text[start:end])
                 rows.append((position, stretch, start, end, len(words)))

@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from prefold_policies.compact.speakers.passages import Origin, Voice, passages
+from prefold_policies.compact.speakers.passages import Origin, Voice, as_native, passages
 from prefold_policies.prompt.history import History
-from prefold_policies.prompt.item import Item, Kind, tool_names
+from prefold_policies.prompt.item import Kind, tool_names
 
 
-def stretches_of(item: Item) -> list[tuple[Origin, str]]:
-    return [(origin, _unpacked(text) if origin.voice is Voice.CALL else text) for origin, text in passages(item)]
+def stretches_of(history: History, position: int) -> list[tuple[Origin, str]]:
+    found = passages(history, position)
+    return [(origin, _unpacked(text) if origin.voice is Voice.CALL else text) for origin, text in found]
 
 
 def tool_behind(history: History, position: int, origin: Origin) -> str:
     """The name of a call's or a result's tool, without a walk over the whole history."""
-    part = history.items[position].parts[origin.part]
+    part = as_native(history, position).parts[origin.part]
     if part.tool or part.kind is not Kind.RESULT:
         return part.tool
     start = position

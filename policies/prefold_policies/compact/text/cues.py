@@ -56,10 +56,10 @@ class ValueWords(Struct, frozen=True, forbid_unknown_fields=True):
 class Language(Struct, frozen=True, forbid_unknown_fields=True):
     cues: dict[str, tuple[str, ...]]
     stop_words: str = ""
+    small_talk: str = ""
     unspaced: bool = False  # its script has no spaces between words
     answers: dict[str, tuple[str, ...]] = {}
     changes: tuple[str, ...] = ()  # regular expressions, with groups named subject and value
-    suffixes: tuple[str, ...] = ()
     abbreviations: tuple[str, ...] = ()
     values: ValueWords = ValueWords()
 

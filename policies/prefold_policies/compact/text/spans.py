@@ -21,8 +21,15 @@ _FORMULA = re.compile(r"\s{0,20}(?:\\\[.{1,400}?\\\]|\$\$.{1,400}?\$\$)", re.DOT
 _FENCE = re.compile(r"^ {0,8}```[^`\n]*$", re.MULTILINE)
 _VISIBLE = re.compile(r"\S")
 _WORD_END = re.compile(r'\s|(?<=[。，、；])|(?<=,)(?=["{\[])|\Z')
-# Where a long line is cut, best first, with how much of the mark stays before the cut.
-_CUTS = ((" && ", 0), ("},", 2), (". ", 1), ("。", 1), ("; ", 1), (', "', 1), (',"', 1), (", ", 1), ("，", 1), (" ", 0))
+# These are the places where a text may be cut, best first. A line break in JSON is spelled with a backslash.
+_CUTS = (
+    ("\n\n",),
+    ("\n", "\\n"),
+    (" && ", ". ", "? ", "! ", "。", "？", "！"),
+    ("}, ", "},", "; ", "；"),
+    (", ", "，"),
+    (" ",),
+)
 
 
 def trimmed(text: str, start: int, end: int) -> Span:
@@ -44,22 +51,43 @@ def blocks(text: str, start: int, end: int, limit: int = BLOCK_CHARS) -> Iterato
     """Whole lines, about `limit` characters at a time."""
     start, end = trimmed(text, start, end)
     while start < end:
-        cut = end if end - start <= limit * 5 // 4 else _cut(text, start, end, limit)
+        cut = end if end - start <= limit * 5 // 4 else _end_of_block(text, start, end, limit)
         if cut - start <= MAX_WORD_CHARS:
             yield trimmed(text, start, cut)
         start = trimmed(text, cut, end)[0] if cut < end else end
 
 
-def _cut(text: str, start: int, end: int, limit: int) -> int:
+def _end_of_block(text: str, start: int, end: int, limit: int) -> int:
+    """A block would rather be short or long than end inside a line, and it never ends inside a word."""
     least, most = start + limit // 3, start + limit
     for cut in (text.rfind("\n\n", least, most), text.rfind("\n", start, most), text.find("\n", most, most + limit)):
         if start < cut < end:
             return cut
-    for mark, kept in _CUTS:
-        if (cut := text.rfind(mark, least, most)) >= 0:
-            return cut + kept
+    if best := _best_cut(text, least, most):
+        return best
     word_end = _WORD_END.search(text, most, end)
     return word_end.start() if word_end else end
+
+
+def cut_before(text: str, start: int, chars: int) -> int:
+    """Returns the best end for a piece that begins at `start` and has at most `chars` characters."""
+    if len(text) - start <= chars:
+        return len(text)
+    return _best_cut(text, start + chars // 2, start + chars) or start + chars
+
+
+def pieces(text: str, chars: int) -> Iterator[Span]:
+    """Yields pieces of at most `chars` characters, which together are the whole text."""
+    start = 0
+    while start < len(text):
+        yield start, (start := cut_before(text, start, chars))
+
+
+def _best_cut(text: str, least: int, most: int) -> int | None:
+    for marks in _CUTS:
+        if ends := [at + len(mark) for mark in marks if (at := text.rfind(mark, least, most)) >= 0]:
+            return max(ends)
+    return None
 
 
 def fenced(text: str, start: int, end: int) -> Iterator[tuple[int, int, bool]]:

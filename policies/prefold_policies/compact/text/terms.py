@@ -1,44 +1,77 @@
-"""What a stretch of text is about: its names, its numbers and the stems of its words."""
+"""Tells what a text is about: its words, their stems, and the names of files and symbols in it."""
 
 import re
-from collections.abc import Iterable
+import threading
+import unicodedata
 from functools import lru_cache
 from itertools import chain
 
+import Stemmer
+
 from prefold_policies.compact.text.cues import LANGUAGES, any_of
 
-UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Chinese characters
+# Thai and Lao, Myanmar, Khmer, kana, Han, and Hangul, whose particles join the word before them.
+UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3"
+MAX_WORD_CHARS = 80
+MIN_NAME_CHARS = 5
 
-_STOP_WORDS = frozenset(word for language in LANGUAGES for word in language.stop_words.split())
-_SUFFIX = re.compile(rf"(?<=\w{{3}}){any_of(suffix for language in LANGUAGES for suffix in language.suffixes)}$")
-_ASCII_WORD = re.compile(r"[a-z0-9_]+")
-_WORD = re.compile(rf"[^\W{UNSPACED}]+")
-_UNSPACED_RUN = re.compile(rf"[{UNSPACED}]+")
-_UNSPACED_STOP = re.compile(
-    any_of(word for language in LANGUAGES if language.unspaced for word in language.stop_words.split())
-)
+_INDIC = r"\u0900-\u0963\u0966-\u0dff"  # Its vowel signs are not letters to `\w`.
+_WORD = re.compile(rf"[\w{_INDIC}]{{1,{MAX_WORD_CHARS}}}")
+_ASCII_WORD = re.compile(rf"\w{{1,{MAX_WORD_CHARS}}}", re.ASCII)
+_UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
+_SEAM = re.compile(r"_+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=\d)(?=\D{2})|(?<=\D{2})(?=\d)")
+_ACCENT = re.compile(r"[\u0300-\u036f]")
+_JSON_SPACE = re.compile(r"\\[nrt]")
 # A path, a dotted name, or an identifier that is more than a plain word.
 _NAME = re.compile(r"\b[A-Za-z]?+[a-z]*+(?:[A-Z_\d]|[./-](?=\w))\w*+(?:[./-]\w++)*+", re.ASCII)
-MIN_NAME_CHARS, MAX_TERM_CHARS = 5, 48
+
+_SPACED_LANGUAGES = [language for language in LANGUAGES if not language.unspaced]
+_UNSPACED_LANGUAGES = [language for language in LANGUAGES if language.unspaced]
+_STOP_WORDS = frozenset(word for each in _SPACED_LANGUAGES for word in each.stop_words.split())
+_SMALL_TALK = frozenset(word for each in _SPACED_LANGUAGES for word in each.small_talk.split())
+_UNSPACED_STOP_WORD = re.compile(any_of(word for each in _UNSPACED_LANGUAGES for word in each.stop_words.split()))
+_UNSPACED_SMALL_TALK = re.compile(any_of(word for each in _UNSPACED_LANGUAGES for word in each.small_talk.split()))
+
+_stemmer = Stemmer.Stemmer("english", 0)
+_stemming = threading.Lock()  # A stemmer has state.
 
 
 def words_in(text: str) -> list[str]:
-    """In lower case. Where words have no spaces between them, each pair of characters is one."""
-    lowered = text.lower()
-    return _ASCII_WORD.findall(lowered) if text.isascii() else _WORD.findall(lowered) + _pairs(lowered)
+    """Where a script has no spaces between its words, each pair of characters counts as one word."""
+    text = _JSON_SPACE.sub(" ", text) if "\\" in text else text
+    if text.isascii():
+        return _ASCII_WORD.findall(text)
+    text = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text)))
+    runs = _UNSPACED_RUN.findall(_UNSPACED_STOP_WORD.sub(" ", text))
+    pairs = [run[at : at + 2] for run in runs for at in range(max(len(run) - 1, 1))]
+    return _WORD.findall(_UNSPACED_RUN.sub(" ", text)) + pairs
 
 
-def terms_in(text: str, words: Iterable[str] | None = None) -> tuple[str, ...]:
-    """In order and once each. `words` are those of `text`, if the caller has them."""
-    if not text.isascii():
-        words = words_in(_UNSPACED_STOP.sub(" ", text))
-    terms = dict.fromkeys(map(_term, words_in(text) if words is None else words))
-    terms.pop("", None)
-    return tuple(terms)
+@lru_cache(maxsize=16_384)
+def terms_of(word: str) -> tuple[str, ...]:
+    """Returns what a word is searched by: `maxRetries` and `MAX_RETRIES` both give max, retri and maxretri."""
+    pieces = [piece.casefold() for piece in _SEAM.split(word) if piece]
+    whole = ["".join(pieces)] if len(pieces) > 1 else []
+    with _stemming:
+        return tuple(_stemmer.stemWords([piece for piece in pieces + whole if piece not in _STOP_WORDS]))
+
+
+def terms_in(text: str) -> list[str]:
+    """Returns the terms of all its words, in order and as often as they come."""
+    return [term for word in words_in(text) for term in terms_of(word)]
+
+
+def subjects_in(text: str, words: list[str] | None = None) -> tuple[str, ...]:
+    """Returns one term for each word that is not small talk. A caller that has the text's words may pass them."""
+    if words is None or not text.isascii():
+        words = words_in(text if text.isascii() else _UNSPACED_SMALL_TALK.sub(" ", text))
+    subjects = dict.fromkeys(map(_subject, words))
+    subjects.pop("", None)
+    return tuple(subjects)
 
 
 def names_in(text: str) -> tuple[str, ...]:
-    """What code and output are about. They are marked, so that they are not taken for words."""
+    """Returns its paths and identifiers. Each starts with a backtick, so that it cannot be taken for a word."""
     return tuple(dict.fromkeys(chain.from_iterable(map(_name, _NAME.findall(text)))))
 
 
@@ -47,26 +80,15 @@ def is_name(term: str) -> bool:
 
 
 @lru_cache(maxsize=32_768)
+def _subject(word: str) -> str:
+    is_empty = word.casefold() in _SMALL_TALK or (len(word) == 1 and not word.isdigit())
+    return "" if is_empty or not (terms := terms_of(word)) else terms[-1]
+
+
+@lru_cache(maxsize=32_768)
 def _name(spelled: str) -> tuple[str, ...]:
-    """The whole, and its last member, by which others may refer to it."""
+    """Returns the whole name and its last member, by which later turns may refer to it."""
     if len(spelled) < MIN_NAME_CHARS or spelled[0].isdigit():
         return ()
     last = spelled.rpartition("/" if "/" in spelled else ".")[2]
     return (f"`{spelled}", f"`{last}") if last != spelled and _NAME.fullmatch(last) else (f"`{spelled}",)
-
-
-def _pairs(text: str) -> list[str]:
-    return [run[at : at + 2] for run in _UNSPACED_RUN.findall(text) for at in range(max(1, len(run) - 1))]
-
-
-@lru_cache(maxsize=32_768)
-def _term(word: str) -> str:
-    """Empty for a word that tells nothing. The cache also lets equal terms share one string."""
-    if word in _STOP_WORDS or len(word) > MAX_TERM_CHARS:
-        return ""
-    if not (word.isascii() and word.isalpha()):
-        return word if len(word) > 1 or word.isdigit() else ""
-    if len(word) < 3:
-        return ""
-    stem = _SUFFIX.sub("", word)
-    return stem[:-1] if len(stem) > 3 and stem[-1] == stem[-2] else stem

@@ -30,6 +30,34 @@ _REPORT = re.compile(
     r"|.{0,120}?(?:: error\b|[ \[](?:ERROR|FATAL)[ :\]]|No such file|not found$|Permission denied|\b[1-9]\d* failed"
     r"""|"error": ?["{])"""
 )
+_REFUSAL = re.compile(
+    r"[^\w#]{0,3}(?:tool_use_error|(?i:error|failed|failure|cannot|could not|unable to|permission denied|aborted)\b"
+    r"|Script failed|File does not exist|File not found|ENOENT|String to replace not found|File has not been read yet"
+    r"|apply_patch verification failed|patch rejected|The tool execution failed|exec_command failed"
+    r"|Permission to use \w+ .{0,400}denied|exec command rejected)"
+)
+_DECLINED = re.compile(r"\s*(?:The user (?:doesn't want|rejected|denied|declined)|\[Request interrupted by user)")
+_EXIT_STATUS = re.compile(
+    r"(?:^(?:Process exited with code|Exit [Cc]ode:?|<returncode>|exitcode:|Command exited with code"
+    r"|\[Command (?:failed|finished) with exit code) ?|\"(?:exit_code|returncode)\": ?)-?[1-9]",
+    re.MULTILINE,
+)
+
+
+def has_failed(result: str) -> bool:
+    """True if a result says that its call did not run or ended badly. Most APIs have no field for that."""
+    edges = f"{result[:MAX_LINE_CHARS]}\n{result[-MAX_LINE_CHARS:]}"
+    return is_refusal(result) or bool(_EXIT_STATUS.search(edges))
+
+
+def is_refusal(result: str, start: int = 0) -> bool:
+    """True if the result begins with an error, or with a person's refusal."""
+    return bool(_REFUSAL.match(result, start)) or was_declined(result, start)
+
+
+def was_declined(result: str, start: int = 0) -> bool:
+    """True if the result has the words in which a client says that its user stopped the call."""
+    return bool(_DECLINED.match(result, start))
 
 
 def is_failure(line: str) -> bool:

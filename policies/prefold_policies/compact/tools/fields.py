@@ -9,12 +9,14 @@ import msgspec
 from msgspec import Struct
 
 from prefold_policies.compact.tools.javascript import CALLS_TOOLS, COMMENT, STRING, unquoted
+from prefold_policies.compact.tools.textual import TextCall, arguments_of, calls_in
 
 MAX_FIELDS = 400
 MAX_DEPTH = 6
 
 _DECODE = msgspec.json.Decoder(float_hook=str).decode  # "4.50" is quoted as it was written
 _JSON_START = re.compile(r"(?:Script completed\nWall time[^\n]{0,40}\nOutput:)?\s{0,64}(?=[{\[])")
+_MAY_BE_A_TEXT_CALL = re.compile(r"[ \t]*+(?:<|```|Action:)")
 _PIECE = re.compile(
     rf"""{COMMENT}|\btools\.(?P<tool>\w+)\(|(?P<bracket>[(){{}}])"""
     rf"""|["']?\b(?P<key>\w{{1,40}})["']?:\s*+(?:(?P<value>{STRING})|(?P<bare>(?:\d++|true|false)\b))"""
@@ -34,13 +36,27 @@ class Field(Struct, frozen=True, gc=False):
 
 
 def fields_of(text: str) -> list[Field]:
-    """Empty unless `text` is a JSON object or array, or a program that calls tools with literals."""
-    start = _JSON_START.match(text)
+    """Returns nothing unless `text` is JSON, a call that is made in text, or a program that calls tools."""
     try:
-        found = _leaves(_DECODE(text[start.end() :]), "", 0, 0) if start else _literals(text)
-        return [Field(number, *leaf) for number, leaf in enumerate(islice(found, MAX_FIELDS))]
+        return [Field(number, *leaf) for number, leaf in enumerate(islice(_values(text), MAX_FIELDS))]
     except (msgspec.DecodeError, RecursionError, UnicodeError):
         return []
+
+
+def _values(text: str) -> Iterator[_Leaf]:
+    if start := _JSON_START.match(text):
+        return _leaves(_DECODE(text[start.end() :]), "", 0, 0)
+    if _MAY_BE_A_TEXT_CALL.match(text) and (calls := calls_in(text)):
+        return _arguments(calls[0])
+    return _literals(text)
+
+
+def _arguments(call: TextCall) -> Iterator[_Leaf]:
+    """They stand in tags, in JSON beside the tool's name, or as one plain text."""
+    leaves: list[_Leaf] = [(key, text, 0, None) for key, text in arguments_of(call)]
+    inner = fields_of(call.body) if call.body.startswith("{") else []
+    leaves = leaves or [(each.key, each.text, each.group, None) for each in inner if each.text != call.tool]
+    return iter(leaves or [("", call.body, 0, None)])
 
 
 def _leaves(value: Any, key: str, group: int, depth: int) -> Iterator[_Leaf]:

@@ -1,15 +1,18 @@
 """What kind of tool a call is for, by its name and its arguments. The table is tools.toml."""
 
 import re
+import shlex
 import tomllib
 from collections.abc import Sequence
 from enum import StrEnum, auto
 from functools import lru_cache
 from importlib.resources import files
 
-from prefold_policies.compact.tools.fields import Field
+from prefold_policies.compact.tools.commands import parsed
+from prefold_policies.compact.tools.fields import Field, fields_of
 from prefold_policies.policy.compaction import ToolKinds
 from prefold_policies.policy.matching import matches_tool
+from prefold_policies.prompt.item import Part
 
 
 class ToolKind(StrEnum):
@@ -47,6 +50,33 @@ def arguments(fields: Sequence[Field], role: str) -> list[Field]:
     """Those that play this part in a call."""
     names = _ARGUMENTS[role]
     return [field for field in fields if plain(field.key) in names]
+
+
+def speaks_to_the_user(tool: str) -> bool:
+    """True if the tool's result is a person's answer."""
+    return _KINDS.get(plain(tool)) in (ToolKind.QUESTION, ToolKind.PLAN)
+
+
+def has_effects(call: Part, own: ToolKinds) -> bool:
+    """False only if the call is known to do no more than read, search or check."""
+    fields = fields_of(call.text)
+    kind = kind_of(call.tool, fields, own)
+    if kind is ToolKind.SHELL:
+        return parsed(script_in(fields) or call.text).has_effects
+    return kind not in (ToolKind.READ, ToolKind.SEARCH, ToolKind.INSTRUCTIONS, ToolKind.QUIET)
+
+
+def command_fields(fields: Sequence[Field]) -> list[Field]:
+    """Returns the arguments that hold a shell's command, without any `bash -c` before it."""
+    given = arguments(fields, "command") or list(fields)
+    return given[2:] if len(given) > 2 and given[1].text in ("-c", "-lc") else given
+
+
+def script_in(fields: Sequence[Field]) -> str:
+    """Several arguments are either the words of one command, or one command each."""
+    given = command_fields(fields)
+    are_words = len(given) > 1 and all(field.key == "command" and not field.call for field in given)
+    return shlex.join([field.text for field in given]) if are_words else "\n".join([field.text for field in given])
 
 
 def is_check(tool: str) -> bool:

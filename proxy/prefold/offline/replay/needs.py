@@ -13,10 +13,11 @@ from msgspec import Struct
 
 from prefold.offline.replay.outcomes import asked_by, told_by
 from prefold_policies.compact.speakers.passages import Voice, passages
-from prefold_policies.compact.tools import shell
+from prefold_policies.compact.tools import commands
 from prefold_policies.compact.tools.fields import Field, fields_of
-from prefold_policies.compact.tools.kinds import ToolKind, arguments, kind_of, plain
+from prefold_policies.compact.tools.kinds import ToolKind, arguments, is_check, kind_of, plain
 from prefold_policies.policy.compaction import ToolKinds
+from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import Digest, Item, Kind, Part, Role
 
 SHORTEST_SENTENCE = 12  # in UTF-8 bytes; "Yes." would be found anywhere
@@ -110,11 +111,11 @@ class _Work:
                 self._change(asking, paths or [path for field in fields for path in _PATCHED.findall(field.text)])
             case ToolKind.SHELL:
                 text = _command_in(fields)
-                command = shell.parsed(text)
+                command = commands.parsed(text)
                 self._change(asking, [text[start:end] for start, end in command.written])
-                if command.is_check or command.program in _PUBLISHES:
+                if any(action.check or action.name in _PUBLISHES for action in command.actions):
                     self._note(answer, command.identity, text[command.start :], result)
-            case ToolKind.OTHER if shell.parsed(call.tool).is_check:
+            case ToolKind.OTHER if is_check(call.tool):
                 self._note(answer, call.tool + call.text, call.tool if longest.strip() == "{}" else longest, result)
 
     def _adopt(self, item: Item, plan: str) -> None:
@@ -145,7 +146,7 @@ def _command_in(fields: Sequence[Field]) -> str:
 
 
 def _said(item: Item, voice: Voice) -> str:
-    return "\n".join([text for origin, text in passages(item) if origin.voice is voice])
+    return "\n".join([text for origin, text in passages(History().extended([item]), 0) if origin.voice is voice])
 
 
 def _sentences(text: str) -> list[str]:

@@ -85,7 +85,7 @@ def test_what_a_tool_or_a_document_said_is_quoted_and_is_no_constraint(turns, li
 
 def test_the_verifier_refuses_what_its_source_does_not_bear_out():
     history, workspace = read([wire.user("Hello."), *looked_up(ORDER)])
-    [true], source = extracts_of(history, 0, 3, workspace)[2].clauses, passages(history.items[2])
+    [true], source = extracts_of(history, 0, 3, workspace)[2].clauses, passages(history, 2)
     verify([true], source)
     for false in (
         replace(true, heading=Heading.CONSTRAINT),

@@ -6,10 +6,10 @@ from itertools import groupby, islice
 from msgspec import Struct
 
 from prefold_policies.compact.ledger.entries import WHOLE_PASSAGE, Heading, Place, Priority
+from prefold_policies.compact.ledger.extract import shell
 from prefold_policies.compact.ledger.extract.edits import Removed, add_code, add_new_file, add_path, read_edit
 from prefold_policies.compact.ledger.extract.source import Source
 from prefold_policies.compact.text.spans import BLOCK_CHARS, blocks, trimmed
-from prefold_policies.compact.tools import shell
 from prefold_policies.compact.tools.fields import Field, fields_of
 from prefold_policies.compact.tools.kinds import ToolKind, arguments, is_check, kind_of, plain
 from prefold_policies.prompt.item import digest_of

@@ -64,7 +64,7 @@ def extracts_of(history: History, start: int, end: int, workspace: Workspace) ->
         if history.settled[position]:
             waiting.clear()
         item = history.items[position]
-        read = partial(_read, item, position, _causes(item, waiting) if item.closes else {}, workspace)
+        read = partial(_read, history, position, _causes(item, waiting) if item.closes else {}, workspace)
         extract = workspace.memoised(("reading", history.chain[position + 1], settings), read, _bytes_held)
         for ref, call in extract.calls:
             waiting[ref].append(call)
@@ -72,8 +72,9 @@ def extracts_of(history: History, start: int, end: int, workspace: Workspace) ->
     return extracts
 
 
-def _read(item: Item, position: int, causes: dict[int, Invocation], workspace: Workspace) -> Extract:
-    found, clauses, made, outcomes = passages(item), list[Clause](), [], []
+def _read(history: History, position: int, causes: dict[int, Invocation], workspace: Workspace) -> Extract:
+    item = history.items[position]
+    found, clauses, made, outcomes = passages(history, position), list[Clause](), [], []
     for origin, text in found:
         source, part = Source(clauses, origin, text, workspace), item.parts[origin.part]
         cause = causes.get(origin.part)

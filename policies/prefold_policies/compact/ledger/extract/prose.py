@@ -12,7 +12,7 @@ from prefold_policies.compact.ledger.extract.source import Source
 from prefold_policies.compact.speakers.passages import QUOTED, Voice
 from prefold_policies.compact.text.cues import Cue, cues_in
 from prefold_policies.compact.text.spans import MAX_SENTENCE_CHARS, Span, blocks, fenced, sentences
-from prefold_policies.compact.text.terms import names_in, terms_in, words_in
+from prefold_policies.compact.text.terms import names_in, subjects_in, words_in
 from prefold_policies.compact.tools.failures import is_failure
 
 MAY_HOLD_PASTE_CHARS = 1200  # in a longer message, code and logs were pasted
@@ -128,7 +128,7 @@ def _joined_sentences(text: str, start: int, stop: int) -> Iterator[Sentence]:
 
 def _scored(author: Author, text: str, cues: int) -> tuple[float, tuple[str, ...]]:
     words = words_in(text)
-    terms = terms_in(text, words)
+    terms = subjects_in(text, words)
     return likelihood(author, features(text, words, len(terms), cues)), terms + names_in(text)
 
 

@@ -38,7 +38,7 @@ def demand_of(clauses: Sequence[Clause]) -> Demand:
     return Demand(first and first + LINE_TOKENS + 1, total and total + 2 * LINE_TOKENS, wishes)
 
 
-def allowance_for(demand: Demand, room: int, settings: LedgerSettings) -> int:
+def allowance_for(demand: Demand, room: int, settings: LedgerSettings, handover_tokens: int = 0) -> int:
     """The tokens to set aside for a ledger, out of the `room` that it shares with the recent turns.
 
     The larger a ledger is, the sooner the next fold comes. So it outgrows its usual size for what people wish, and
@@ -48,4 +48,12 @@ def allowance_for(demand: Demand, room: int, settings: LedgerSettings) -> int:
     for_people = FRAME_TOKENS + demand.first + min(SPARE_SHARE * room, usual)
     worth_paying_for = usual + max(SMALL_TALK_SHARE * room, SMALL_TALK_TOKENS) + demand.wishes
     wanted = min(max(usual, min(for_people, worth_paying_for)), FRAME_TOKENS + demand.total * 1.1)
-    return max(0, int(min(wanted, max(settings.max_share, settings.share) * room)))
+    return max(
+        0,
+        int(
+            min(
+                max(wanted, for_people + handover_tokens if handover_tokens else 0),
+                max(settings.max_share, settings.share) * room,
+            )
+        ),
+    )

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from prefold_policies.compact.ledger.entries import Entry, Heading, Priority, Status, Turns
 from prefold_policies.compact.speakers.passages import Voice
 from prefold_policies.compact.text.cues import Cue, cues_in, stated_change
-from prefold_policies.compact.text.terms import terms_in
+from prefold_policies.compact.text.terms import subjects_in
 from prefold_policies.compact.text.values import Value, values_in
 
 MAX_CHANGE_CHARS = 120
@@ -47,14 +47,14 @@ def subject_of(text: str, values: tuple[Value, ...]) -> tuple[str, ...]:
     """What a constraint is about: its terms, less those that state its values."""
     for value in values:
         text = text.replace(value.span, " ")
-    return terms_in(text)
+    return subjects_in(text)
 
 
 def _mark_superseded(new: Entry, turns: Turns, position: int) -> Entry | None:
     """The old value is the last of its kind that anybody named, and the same person gave it for the same subject."""
     if not (change := stated_change(new.clause.text)):
         return None
-    subject, named = terms_in(change[0]), values_in(change[1])
+    subject, named = subjects_in(change[0]), values_in(change[1])
     if len(named) != 1 or named[0].span != change[1] or cues_in(change[0]) & ~(Cue.BOUND | Cue.FLOOR):
         return None
     for at in range(position - 1, max(-1, position - (NEARBY if subject else 3)), -1):
@@ -77,7 +77,7 @@ def _mark_superseded(new: Entry, turns: Turns, position: int) -> Entry | None:
 
 def _is_bare_change(entry: Entry) -> bool:
     change = stated_change(entry.clause.text)
-    return bool(change and entry.needs and not terms_in(change[0]))
+    return bool(change and entry.needs and not subjects_in(change[0]))
 
 
 def _names_one_like(entry: Entry, value: Value) -> bool:

@@ -18,7 +18,8 @@ from prefold_policies.compact.text.cues import Cue
 from prefold_policies.compact.text.values import values_in
 from prefold_policies.prompt.item import Digest, DocumentRef, source_id
 
-GENERATOR_VERSION = "rules-2"  # raise it with any change to what is extracted or how it is written
+# Raise the number with any change to what a fold writes. The rest is the digest of the tests' golden ledgers.
+GENERATOR_VERSION = "rules-3-bff1c851"
 
 _KINDS = {
     Cue.BAN: "ban",

@@ -9,6 +9,7 @@ _RANK = {key: rank for rank, key in enumerate(_USUAL_KEYS)}
 _TOOL_LISTS = {"functionDeclarations", "function_declarations", "tools"}
 _DEFINITIONS = {
     *("function", "custom", "parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema"),
+    *("toolSpec", "inputSchema", "json"),
     *("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not"),
 }
 _NAMED_SCHEMAS = {"properties", "$defs", "definitions"}
@@ -29,12 +30,12 @@ def canonical_tool(value: Any) -> Any:
 
 
 def tool_sort_key(tool: Any) -> tuple[bool, str]:
-    """Deferred tools go last: they are outside the cached prefix and cannot carry a mark."""
+    """Deferred tools go last: they are outside the cached prefix and cannot carry a mark. So does a cache point."""
     if not isinstance(tool, dict):
         return False, ""
-    definition = tool.get("function") or tool.get("custom") or tool
+    definition = tool.get("function") or tool.get("custom") or tool.get("toolSpec") or tool
     name = definition.get("name") if isinstance(definition, dict) else None
-    return is_deferred(tool), str(name or tool.get("type") or min(tool, default=""))
+    return is_deferred(tool) or "cachePoint" in tool, str(name or tool.get("type") or min(tool, default=""))
 
 
 def is_deferred(tool: Any) -> bool:

@@ -52,6 +52,7 @@ class ModelProfile(Section):
     cache_seconds: int = Field(300, gt=0, description="How long an unused cache entry lasts.")
     marks_on: tuple[Api, ...] = Field((), description="The APIs on which it caches only at marks.")
     chat_mark: MarkField = Field("prompt_cache_breakpoint", description="The field of a mark on Chat Completions.")
+    marks_tools: bool = Field(True, description="On Converse, whether a mark may follow a tool, a call or a result.")
     max_marks: int = Field(4, ge=0, description="How many cache marks one request may hold.")
     binds_reasoning_on: tuple[Api, ...] = Field((), description="The APIs on which reasoning is bound to its prefix.")
     drops_past_reasoning_on: tuple[Api, ...] = Field(

@@ -8,6 +8,7 @@ from prefold.apis.common.rawjson import TooDeep, Unreadable
 from prefold.apis.common.routes import Route
 from prefold.apis.parsing.split import Split
 from prefold.apis.registry import wire_of
+from prefold.apis.routing.paths import route_for_body
 from prefold.engine.declaring import Declared, declared_in
 from prefold.engine.shaper import Shaper
 from prefold.errors import Refusal, not_enforced
@@ -38,6 +39,8 @@ class Prompt(Struct, frozen=True):
 
 
 def open_call(shaper: Shaper, policy: Policy, caller: Caller, route: Route, api: Api, body: bytes) -> Opened:
+    route = route_for_body(route, body)
+    api = route.api or api
     adapter = shaper.adapter_of(wire_of(route, api).format)
     try:
         split = adapter.split_on(route, body)

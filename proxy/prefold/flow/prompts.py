@@ -68,6 +68,7 @@ class PromptFlow:
         shaper, run = services.shaper, partial(services.threads.run, len(content))
         opened = await run(partial(open_call, shaper, policy, caller, exchange.route, exchange.api, content))
         exchange.call = call = opened.call
+        exchange.api = call.api  # the body may have told which of a cloud's APIs it is for
         exchange.caller = call.caller  # the body may have named the principal
         destination = destination_of(call, services.options.upstream_for(call.api))
         if prompt := await run(partial(read_prompt, shaper, opened, exchange.report)):

@@ -6,7 +6,7 @@ from urllib.parse import unquote_plus
 
 from yarl import URL
 
-from prefold.apis.registry import KEY_PARAMETERS
+from prefold.apis.registry import CREDENTIAL_PARAMETERS
 from prefold.request.caller import Destination
 
 _VERSIONED_BASE = re.compile(r"/v\d+\w*(/openai)?$|/deployments/[^/]+$")
@@ -19,7 +19,7 @@ def url_for(destination: Destination, raw_path: str, raw_query: str) -> URL:
         return url
     pairs = raw_query.split("&")
     if destination.held_key:
-        pairs = [pair for pair in pairs if unquote_plus(pair.partition("=")[0]) not in KEY_PARAMETERS]
+        pairs = [pair for pair in pairs if unquote_plus(pair.partition("=")[0]) not in CREDENTIAL_PARAMETERS]
     given = {pair.partition("=")[0] for pair in pairs}
     pairs += [pair for pair in url.raw_query_string.split("&") if pair and pair.partition("=")[0] not in given]
     return URL.build(

@@ -96,6 +96,12 @@ class RecallSettings(Section):
     share: float = Field(0.08, gt=0, le=0.25, description="The share of the budget that recall may use.")
 
 
+class NoteSettings(Section):
+    enabled: bool = Field(
+        True, description="Ask the model for a hand-over note shortly before a fold, and keep it in the ledger."
+    )
+
+
 class ProtectSettings(Section):
     tools: tuple[NamePattern, ...] = Field(
         (), description="Tools whose results are never trimmed or folded; `*` matches."

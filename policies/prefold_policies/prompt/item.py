@@ -60,6 +60,9 @@ class Part(Struct, frozen=True, gc=False):
     ref: str = ""  # the call id, or a fingerprint of what we cannot read
     tokens: int = 0
     failed: bool = False  # a result that the API itself marks as an error
+    withheld: bool = False  # its text may repeat a withheld document, and was left out
+    size: int = 0  # the bytes of content that has no text, such as an image
+    is_image: bool = False
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -78,6 +81,7 @@ class Item(Struct, frozen=True, gc=False):
     loads: tuple[str, ...] = ()  # names of the tools that it brings into the prompt
     loaded_tokens: int = 0  # of their definitions, which `tokens` includes
     asks: bool = False  # one of its calls asks to read earlier turns back
+    writes_note: bool = False  # one of its calls holds a hand-over note
     survival: Survival = Survival.LEAVES
     continues: bool = False  # forms one reply with an assistant item just before it
     unseen: bool = False  # stands for content that the vendor holds
@@ -93,10 +97,8 @@ class Item(Struct, frozen=True, gc=False):
     @property
     def is_notable(self) -> bool:
         """Some step has to know of it on every request."""
-        freezes = self.survival is Survival.FREEZES
-        return bool(
-            self.marks or self.documents or self.provenance or self.unseen or self.loads or self.asks or freezes
-        )
+        declares = self.marks or self.documents or self.provenance or self.unseen or self.loads
+        return bool(declares or self.asks or self.writes_note or self.survival is Survival.FREEZES)
 
     @property
     def note(self) -> Self:

@@ -22,6 +22,17 @@ class Layout(Struct, frozen=True, gc=False):
         return self.head + self.ledger + self.recent + self.tail
 
 
+class NoteCounts(Struct, frozen=True, gc=False):
+    """What hand-over notes added to this request. Sizes are in the model's tokens."""
+
+    reminders: int = 0  # 1 if the prompt ends in a new reminder
+    asked_words: int = 0  # the length of note that this reminder allows
+    written: int = 0  # notes in the newest reply
+    written_tokens: int = 0
+    is_extra_request: bool = False  # the newest reply did nothing but write a note
+    history_tokens: int = 0  # of all the calls that hold notes in the client's history
+
+
 class Shaped(Struct, frozen=True):
     system: tuple[Item, ...]
     tools: bytes
@@ -41,5 +52,6 @@ class Shaped(Struct, frozen=True):
     overflows: bool = False  # over an explicit budget, for a reason that the budget does not excuse
     volatile_in_head: bool = False  # a volatile line or block was left where it was
     reads: int = 0  # how many asks are answered for the first time
+    notes: NoteCounts = NoteCounts()
     actions: tuple[Action, ...] = ()
     warnings: tuple[Caution, ...] = ()

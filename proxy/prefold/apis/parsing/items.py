@@ -11,6 +11,7 @@ from prefold.apis.common.parts import as_dict, marks_in, unmarked
 from prefold.apis.common.rawjson import array_of, dumps, edited, elements, loads, object_of
 from prefold.apis.documents.marked_items import with_documents, without_documents
 from prefold.apis.parsing.tools import names_of, set_aside, with_loaded
+from prefold_policies.compact.notes.calls import is_note
 from prefold_policies.compact.readback.asks import ask_in
 from prefold_policies.effort import spend
 from prefold_policies.memo import Memo
@@ -127,6 +128,7 @@ class ItemReader:
             digest=digest_of(dumps((*meaning, *item.running, *filter(None, [item.provenance])))),
             tokens=sum([part.tokens for part in parts]) + FRAME_TOKENS * max(len(parts), 1),
             asks=bool(item.opens) and any(map(ask_in, parts)),
+            writes_note=bool(item.opens) and any(map(is_note, parts)),
         )
 
     def _counted_part(self, part: Part) -> Part:

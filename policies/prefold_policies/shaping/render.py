@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from prefold_policies.compact.ledger import WrittenLedger, write_ledger
 from prefold_policies.compact.recall import recall
 from prefold_policies.order.breakpoints import Slots, marked, request_ends
+from prefold_policies.policy.effective import MarkReach
 from prefold_policies.policy.settings import Mode
 from prefold_policies.prompt.item import Item, Kind, Role, digest_of, total_tokens
 from prefold_policies.prompt.lazy_items import Items
@@ -202,13 +203,14 @@ class _Rendering:
         vendor_marks_end = traits.final_mark is not None and (plan.bound or not self.tails)
         if vendor_marks_end or (ends and items[ends[0]].marks):
             ends = []  # the growing history is marked already
-        positions = [
-            *ends[:1],
-            system - 1,
-            *([head] if self.ledger else []),
-            *ends[1:],
-            *([head - 1] if self.head else []),
+        places = [
+            (MarkReach.END, ends[:1]),
+            (MarkReach.SYSTEM, [system - 1]),
+            (MarkReach.PREVIOUS, [head] if self.ledger else []),
+            (MarkReach.PREVIOUS, ends[1:]),
+            (MarkReach.PREVIOUS, [head - 1] if self.head else []),
         ]
+        positions = [at for reach, found in places if reach <= plan.policy.mark_reach for at in found]
         # Nothing is added to a frozen region, not even a mark.
         frozen = range(sum(bool(item.field) for item in self.system), system + plan.frozen if plan.frozen else 0)
         slots = Slots(profile.max_marks, plan.budget.counted(profile.cache_minimum), traits.final_mark)

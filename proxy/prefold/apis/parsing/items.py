@@ -149,6 +149,8 @@ class ItemReader:
         canonical = [tool for _, _, tool in tools]
         # Sorting could put two marked tools in an order that their lifetimes forbid.
         in_order = not listed or canonical == elements(raw) or len(set(marks)) > 1
+        # A mark that is an element of its own divides the list where the client wants it divided.
+        in_order = in_order or any(marks_in(value) and not unmarked(value) for value in values[:-1])
         shown, deferred = set_aside([unmarked(definition) for _, definition, _ in tools])
         tokens = self._count_json(shown) + FRAME_TOKENS + self.format.tool_prompt_tokens
         sizes = {name: self._count_json(definition) for name, definition in deferred.items()}

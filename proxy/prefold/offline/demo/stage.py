@@ -6,6 +6,7 @@ import secrets
 import tempfile
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -36,10 +37,8 @@ async def _demo(port: int, data_dir: Path, policy: Path, stay: bool) -> None:
     provider, narrator, token = SimulatedProvider(), Narrator(), secrets.token_hex(8)
     keys = {tenant: KEY_PREFIX + secrets.token_hex(24) for tenant in tour.TENANT_SETTINGS}
     policy.write_text(_policy(keys), "utf-8")
-    async with (
-        provider.serving() as upstream,
-        embedded(Options(data_dir, port=port, upstream=upstream, policy=policy, grace=0, admin_token=token)) as proxy,
-    ):
+    options = partial(Options, data_dir, port=port, policy=policy, grace=0, admin_token=token, prints_admin_token=True)
+    async with provider.serving() as upstream, embedded(options(upstream=upstream)) as proxy:
         narrator.heading("prefold demo: the real proxy, in front of a SIMULATED provider")
         narrator.say(f"Replies are scripted and prices are those of {LIKE}. Nothing leaves this machine.")
         for number, (title, scene) in enumerate(tour.SCENES, 1):

@@ -8,8 +8,10 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
+from prefold_policies.compact.readback.rounds import quoted_in
 from prefold_policies.effort import spend
 from prefold_policies.enforce.dependants import SYSTEM_TEXT, Quoted, dependants
+from prefold_policies.policy.compaction import ToolKinds
 from prefold_policies.prompt.conversation import Conversation
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import DocumentRef, Item, Kind, Role, digest_of
@@ -109,6 +111,27 @@ def withhold(
     chain = noted.chain.with_edits(dict.fromkeys(hidden, _HIDDEN)) if hidden else noted.chain
     cleared_history = replace(noted, items=items, chain=chain)
     return replace(conversation, system=tuple(system), history=cleared_history), max(tainted, default=-1) + 1
+
+
+class Withholding(Struct, frozen=True):
+    """A conversation without the text of its withheld documents."""
+
+    system: tuple[Item, ...]
+    history: History
+    end: int  # the number of items up to the last that depends on a withheld document
+    first: int | None  # the position of the first item that holds one; it may be `SYSTEM_TEXT`
+
+    def quotable(self, history: History, tools: ToolKinds) -> History:
+        return history
+
+
+def withhold_documents(
+    conversation: Conversation, document_status: DocumentStatus, frozen: int, workspace: Workspace
+) -> Withholding:
+    cleared, end = withhold(conversation, document_status, frozen, workspace, quoted_in(conversation.history))
+    native_ids, withheld = workspace.settings.documents.native_ids, document_status.withheld
+    holders = [at for at, note in notes_of(conversation) if not withheld.isdisjoint(declared_by(note, native_ids))]
+    return Withholding(cleared.system, cleared.history, end, min(holders, default=None))
 
 
 def check_withheld(items: Iterable[Item], withheld: frozenset[DocumentRef], native_ids: bool) -> None:

@@ -24,3 +24,8 @@ class Provenance(Struct, frozen=True, gc=False):
     citations: tuple[Citation, ...] = ()
     doubtful: bool = False  # some marker is broken, names nothing or closes nothing
     places: bytes = b""  # a digest of where all these lie in the item
+
+    @property
+    def unlocated(self) -> tuple[str, ...]:
+        """The ids of the documents that no marker in the item's parts points to."""
+        return (*self.native, *self.outside)

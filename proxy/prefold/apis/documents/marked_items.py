@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from prefold.apis.common.attachments import Attachment, Withdrawal
 from prefold.apis.common.format import PromptFormat
 from prefold.apis.common.parts import as_dict
-from prefold.apis.common.rawjson import Unreadable, array_of, dumps, elements, loads, members, object_of
+from prefold.apis.common.rawjson import Unreadable, array_of, dumps, edited, elements, loads, members, object_of
 from prefold.apis.documents.fields import DOCUMENT_FIELDS
 from prefold.errors import Refusal
 from prefold_policies.effort import spend
@@ -108,14 +108,14 @@ def without_documents(format: PromptFormat, item: Item, removal: Removal) -> tup
     withdrawn = {citations[index] for index in removal.citations}
     withdrawn.update(number for number, each in enumerate(attachments) if not removal.native.isdisjoint(_ids(each)))
     changes: dict[JsonPath, Change] = {}
-    edited: set[int | None] = set()
+    touched: set[int | None] = set()
     stuck = False
     for strings, marking in _Strings(item, value, attachments).groups:
         for at, edits in edits_for([each.text for each in strings], marking, removal.marked, removal.outdated).items():
             string = strings[at]
             if string.part:
                 changes[string.part.path] = _spelled(format, string.part, with_edits(string.text, edits))
-                edited.add(string.attachment)
+                touched.add(string.attachment)
             elif any(replacement == WITHHELD_NOTICE for _, _, replacement in edits):
                 if string.attachment is None:
                     stuck = True
@@ -126,9 +126,25 @@ def without_documents(format: PromptFormat, item: Item, removal: Removal) -> tup
         stuck |= stand_in is Withdrawal.IMPOSSIBLE
         changes[attachment.path] = stand_in if isinstance(stand_in, Withdrawal) else dumps(stand_in)
     citable = [number for number, attachment in enumerate(attachments) if attachment.citable]
-    changed = frozenset([index for index, number in enumerate(citable) if number in withdrawn or number in edited])
+    changed = frozenset([index for index, number in enumerate(citable) if number in withdrawn or number in touched])
     raw = _spliced(item.raw, changes) if changes and not stuck else item.raw
     return raw if isinstance(raw, bytes) else b"{}", changed, not stuck
+
+
+def with_arguments(raw: bytes, call: Part, text: str) -> bytes:
+    """Replaces a call's arguments where the API gives them as a JSON value, for which a part has no path."""
+    level: list[tuple[JsonPath, Any]] = [((), loads(raw))]
+    while level:
+        for path, value in level:
+            if dumps(value).decode() == call.text:
+                return edited(raw, path, lambda _: text.encode())
+        level = [((*path, key), member) for path, value in level for key, member in _containers_in(value)]
+    raise LookupError("a call's arguments are not in its item")
+
+
+def _containers_in(value: dict[str, Any] | list[Any]) -> Iterator[tuple[str | int, Any]]:
+    pairs: Iterable[tuple[str | int, Any]] = value.items() if isinstance(value, dict) else enumerate(value)
+    return ((key, member) for key, member in pairs if isinstance(member, dict | list))
 
 
 def _ids(attachment: Attachment) -> list[str]:

@@ -78,6 +78,9 @@ OneOrMore = Annotated[
 Name = Annotated[
     str, _spelled(r"[^\x00-\x1f\x7f*]{1,128}", "a name has 1 to 128 characters, with no `*` or control character")
 ]
+ModelPattern = Annotated[
+    str, _spelled(r"[^\x00-\x1f\x7f]{1,128}", "a name has 1 to 128 characters, with no control character")
+]
 KeyHash = Annotated[
     str,
     _spelled("[0-9a-fA-F]{64}", "must be a key's SHA-256 in 64 hexadecimal digits, as `prefold key new` prints it"),
@@ -148,7 +151,9 @@ class PolicyDocument(Section):
         "reject", description="`forward` lets other keys through as the tenant `default`, never with a held key."
     )
     defaults: Settings = Field(Settings(), description="The settings of every request, unless a rule says otherwise.")
-    models: dict[Name, ModelEntry] = Field({}, description="Deployment names, and models that prefold does not know.")
+    models: dict[ModelPattern, ModelEntry] = Field(
+        {}, description="Deployment names, and models that prefold does not know; `*` matches."
+    )
     rules: tuple[Rule, ...] = Field((), description="In order; a later match overrides, but guards add up.")
 
     @property

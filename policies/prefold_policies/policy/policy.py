@@ -47,15 +47,23 @@ class Policy:
         self._shares = {at: rule.match.share for at, rule in enumerate(rules) if rule.match.share is not None}
         self._trials = sum(1 << position for position in self._shares)
         # A trial closes no route: a caller can choose its side.
-        self._restricting = rule_set(rule.set.restricts and rule.match.share in (None, 1) for rule in rules)
+        binding = rule_set(rule.match.share in (None, 1) for rule in rules)
+        self._restricting = binding & rule_set(rule.set.restricts_in_any_mode for rule in rules)
+        self._budgeting = binding & rule_set(rule.set.budget.max_input_tokens for rule in rules)
+        self._setting_mode = binding & rule_set("mode" in rule.set.model_fields_set for rule in rules)
         self._guarding = rule_set(rule.set.guards for rule in rules)
         self._enforcing = rule_set(
             "mode" in rule.set.model_fields_set and rule.set.mode != Mode.OBSERVE for rule in rules
         )
-        self.restricts = document.defaults.restricts or bool(self._restricting)
+        self.restricts = bool(
+            document.defaults.restricts_in_any_mode
+            or document.defaults.budget.max_input_tokens
+            or self._restricting | self._budgeting
+        )
         self.needs_model = self.restricts or any(upstream.models for upstream in document.upstreams.values())
 
         self._entries = {_plain(name): entry for name, entry in document.models.items()}
+        self._patterns = sorted((name for name in self._entries if "*" in name), key=len)
         self._tenant = Condition([rule.match.tenant for rule in rules])
         self._principal = Condition([rule.match.principal for rule in rules])
         self._model = Condition([rule.match.model and list(map(_plain, rule.match.model)) for rule in rules])
@@ -87,23 +95,44 @@ class Policy:
 
     def may_restrict(self, tenant: str, principal: str | None) -> bool:
         """Whether this caller is restricted for any model or API: the test for a route that hides both."""
-        return self.document.defaults.restricts or bool(self._caller_rules(tenant, principal) & self._restricting)
+        defaults, rules = self.document.defaults, self._caller_rules(tenant, principal)
+        if defaults.restricts_in_any_mode or rules & self._restricting:
+            return True
+        return bool(defaults.budget.max_input_tokens or rules & self._budgeting) and not self._is_switched_off(rules)
 
     def may_guard(self, tenant: str, principal: str | None) -> bool:
         return bool(self.document.defaults.guards or self._caller_rules(tenant, principal) & self._guarding)
 
     def entry_of(self, model: str) -> ModelEntry | None:
         """What the `models` section says of this name, over what it says of the models that the name is like."""
-        entries = [self._entries[name] for name in reversed(self._names_of(model)) if name in self._entries]
+        entries = [entry for name in reversed(self._names_of(model)) if (entry := self._own_entry(name))]
         return reduce(ModelEntry.overlaid, entries) if entries else None
 
     def is_one_of(self, model: str, patterns: tuple[str, ...]) -> bool:
         return self._is_one_of(model[:MAX_MODEL_NAME], patterns)
 
+    def _is_switched_off(self, rules: RuleSet) -> bool:
+        """Whether a caller with these rules is in `policy_only` mode for every model and API."""
+        is_off = self.document.defaults.mode is Mode.POLICY_ONLY
+        for position in positions(rules & self._setting_mode):
+            rule = self.document.rules[position]
+            if rule.set.mode is not Mode.POLICY_ONLY:
+                is_off = False
+            elif rule.match.model is None and rule.match.api is None:
+                is_off = True
+        return is_off
+
+    def _own_entry(self, name: str) -> ModelEntry | None:
+        """Every entry that matches applies. A longer pattern overrides a shorter one, and the exact name both."""
+        last_part = name.rpartition("/")[2]
+        keys = [key for key in self._patterns if matches((key,), name) or matches((key,), last_part)]
+        entries = [self._entries[key] for key in (*keys, name) if key in self._entries]
+        return reduce(ModelEntry.overlaid, entries) if entries else None
+
     def _names_of(self, model: str) -> list[str]:
         """The name as given, in lower case, then the model that the `models` section says it is like, and so on."""
         names = [_plain(model)]
-        while (entry := self._entries.get(names[-1])) and entry.like and _plain(entry.like) not in names:
+        while (entry := self._own_entry(names[-1])) and entry.like and _plain(entry.like) not in names:
             names.append(_plain(entry.like))
         return names
 
@@ -139,6 +168,7 @@ class Policy:
             version=self.version,
             rules=tuple(self._rule_names[position] for position in positions(rules)),
             trials=tuple(self._rule_names[position] for position in positions(trials)),
+            sets_window=bool(entry and entry.window),
         )
 
     def _merge_settings(self, rules: RuleSet) -> Settings:

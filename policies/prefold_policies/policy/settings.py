@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field
 from prefold_policies.policy.compaction import (
     FoldSettings,
     LedgerSettings,
+    NoteSettings,
     ProtectSettings,
     RecallSettings,
     TrimSettings,
@@ -83,6 +84,13 @@ class ProviderStorageSettings(Section):
         return "forbid" in (self.store, self.server_history, self.long_cache_retention)
 
 
+class CacheSaltSettings(Section):
+    send: Literal["auto", "always", "never"] = Field(
+        "auto", description="`auto` sends `cache_salt` where the policy has `tenants` and the server takes it."
+    )
+    scope: Literal["tenant", "principal"] = Field("tenant", description="Who shares one prefix cache on the server.")
+
+
 class Guard(Section):
     tool: NamePattern = Field(description="The tool's name; `*` matches.")
     arguments: dict[str, Any] | bool = Field(description="A JSON Schema that the arguments must satisfy.")
@@ -91,7 +99,7 @@ class Guard(Section):
 class Settings(Section):
     mode: Mode = Field(
         Mode.ENFORCE,
-        description="`observe` forwards unchanged and reports; `policy_only` turns off order, trim, fold and budget.",
+        description="`observe` forwards unchanged and reports; `policy_only` keeps the rules and folds at the window.",
     )
     instructions: str = Field("", description="Text placed in the stable prefix of every prompt.")
     reference_files: tuple[str, ...] = Field(
@@ -118,21 +126,27 @@ class Settings(Section):
     trim: TrimSettings = TrimSettings()
     recall: RecallSettings = RecallSettings()
     read_back: ReadBackSettings = ReadBackSettings()
+    notes: NoteSettings = NoteSettings()
     protect: ProtectSettings = ProtectSettings()
     extraction: ExtractionSettings = ExtractionSettings()
     documents: DocumentSettings = DocumentSettings()
     response_cache: ResponseCacheSettings = ResponseCacheSettings()
+    cache_salt: CacheSaltSettings = CacheSaltSettings()
     audit: AuditSettings = AuditSettings()
     provider_storage: ProviderStorageSettings = ProviderStorageSettings()
 
     @property
     def restricts(self) -> bool:
         """Whether any of this must fail closed: a request that prefold cannot read may not be forwarded."""
+        return self.restricts_in_any_mode or bool(self.budget.max_input_tokens and self.mode is not Mode.POLICY_ONLY)
+
+    @property
+    def restricts_in_any_mode(self) -> bool:
+        """The same, without the budget, which `policy_only` turns off."""
         return bool(
             self.allowed_models is not None
             or self.guards
             or self.instructions
             or self.reference_files
-            or self.budget.max_input_tokens
             or self.provider_storage.forbids
         )

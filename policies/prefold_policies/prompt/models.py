@@ -59,6 +59,12 @@ class ModelProfile(Section):
         (), description="The APIs on which reasoning from before the last user message is ignored."
     )
     compacts_on: tuple[Api, ...] = Field((), description="The APIs on which the vendor offers compaction.")
+    system_turns_on: tuple[Api, ...] = Field(
+        (), description="The APIs on which a system message may follow a tool's result."
+    )
+    text_after_results_on: tuple[Api, ...] = Field(
+        (), description="The APIs on which user text may follow a tool's result without ending the model's reasoning."
+    )
     signs_current_turn: bool = Field(False, description="A fold avoids the turn in progress unless it has no choice.")
     price: Price | None = Field(None, description="Replaces the price in the bundled price list.")
 

@@ -18,7 +18,7 @@ every_api = pytest.mark.parametrize("api", Api)
 
 def head_of(api, body):
     """The system text, as JSON."""
-    field = {Api.RESPONSES: "instructions", Api.MESSAGES: "system", Api.GEMINI: "systemInstruction"}.get(api)
+    field = {Api.CHAT: None, Api.RESPONSES: "instructions", Api.GEMINI: "systemInstruction"}.get(api, "system")
     return json.dumps(body[field] if field else body["messages"][0], ensure_ascii=False)
 
 
@@ -115,7 +115,7 @@ def test_policy_only_keeps_every_rule_and_optimises_nothing(start_proxy, upstrea
     sent = upstream.last.json
     assert RULE in head_of(api, sent)
     assert [item for item in sent[HISTORY[api]] if item.get("role") != "system"] == body[HISTORY[api]]
-    assert sent["tools"] == body["tools"]
+    assert sent.get("toolConfig", sent)["tools"] == body.get("toolConfig", body)["tools"]
     assert reply.is_success
     assert "98765" not in reply.text
     assert proxy.post(PATHS[api], body | {"model": "o3"}).status_code == 403

@@ -5,18 +5,15 @@ import hashlib
 import hmac
 import json
 import re
-import struct
 from urllib.parse import quote
-from zlib import crc32
 
 from aiohttp import web
 
 from prefold.request.identity import hash_of, new_key
-from tests.support.replies import reply_body, reply_events
+from tests.support.replies import EVENT_STREAM, frame, reply_body, reply_events
 from tests.support.watching import bodies_in
 from tests.support.wire import check_structure
 
-EVENT_STREAM = "application/vnd.amazon.eventstream"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 AWS_KEY_ID, AWS_SECRET, AWS_REGION = "AKIDMADEUP", "made-up-secret", "eu-west-3"
 KEY = new_key()
@@ -25,16 +22,6 @@ KEY = new_key()
 def holding(url, cloud, **defaults):
     tenants = {"team": {"key_sha256": hash_of(KEY), "upstream": "cloud"}}
     return {"upstreams": {"cloud": {"url": url, "credentials": cloud}}, "tenants": tenants, "defaults": defaults}
-
-
-def frame(payload, **headers):
-    head = b""
-    for name, value in headers.items():
-        name = b":" + name.replace("_", "-").encode()
-        head += bytes([len(name)]) + name + b"\x07" + len(value).to_bytes(2) + value.encode()
-    prelude = struct.pack(">II", 16 + len(head) + len(payload), len(head))
-    message = prelude + crc32(prelude).to_bytes(4) + head + payload
-    return message + crc32(message).to_bytes(4)
 
 
 def reply_frames(**reply):

@@ -1,11 +1,14 @@
-"""Replies as each provider sends them, whole or as server-sent events."""
+"""Replies as each provider sends them, whole or as a stream of events."""
 
 import json
+import struct
+from zlib import crc32
 
 from prefold.apis.replies.usage import Usage
 from prefold_policies.prompt.conversation import Api
 
 USAGE = Usage(input=100, output=5)
+EVENT_STREAM = "application/vnd.amazon.eventstream"
 
 
 def reply_body(api, *, text="ok", calls=(), usage=USAGE, signature=None):
@@ -18,6 +21,13 @@ def reply_events(api, *, text="ok", calls=(), usage=USAGE, include_usage=True, s
     if api == Api.CHAT:
         return list(_chat_events(text, calls, usage if include_usage else None, signature))
     return list(_STREAMS[Api(api)](text, calls, usage, signature))
+
+
+SSE_APIS = [api for api in Api if api is not Api.CONVERSE]
+
+
+def stream_type(api):
+    return EVENT_STREAM if api == Api.CONVERSE else "text/event-stream"
 
 
 def sse(data, name=None, end="\n"):
@@ -277,9 +287,95 @@ def _gemini_events(text, calls, usage, signature):
     yield sse(gemini_chunk([last], "STOP", usage), end="\r\n")
 
 
-_BODIES = {Api.CHAT: _chat_body, Api.RESPONSES: _responses_body, Api.MESSAGES: _messages_body, Api.GEMINI: _gemini_body}
+# Bedrock Converse
+
+
+def frame(payload, **headers):
+    head = b""
+    for name, value in headers.items():
+        name = b":" + name.replace("_", "-").encode()
+        head += bytes([len(name)]) + name + b"\x07" + len(value).to_bytes(2) + value.encode()
+    prelude = struct.pack(">II", 16 + len(head) + len(payload), len(head))
+    message = prelude + crc32(prelude).to_bytes(4) + head + payload
+    return message + crc32(message).to_bytes(4)
+
+
+def converse_event(kind, **fields):
+    """Bedrock pads each event with `p`."""
+    payload = json.dumps(fields | {"p": "abcdef"}, ensure_ascii=False, separators=(",", ":")).encode()
+    return frame(payload, event_type=kind, content_type="application/json", message_type="event")
+
+
+def _converse_usage(usage):
+    if not usage:
+        return None
+    lifetimes = {"1h": usage.long_cache_write, "5m": usage.cache_write - usage.long_cache_write}
+    return {
+        "inputTokens": usage.input - usage.cache_read - usage.cache_write,
+        "outputTokens": usage.output,
+        "totalTokens": usage.input + usage.output,
+        "cacheReadInputTokens": usage.cache_read,
+        "cacheWriteInputTokens": usage.cache_write,
+        "cacheDetails": [{"ttl": ttl, "inputTokens": tokens} for ttl, tokens in lifetimes.items() if tokens],
+    }
+
+
+def _converse_body(text, calls, usage, signature):
+    thought = {"reasoningContent": {"reasoningText": {"text": "Let me see.", "signature": signature}}}
+    content = [thought] if signature else []
+    content += [{"text": text}] if text else []
+    content += [{"toolUse": {"toolUseId": id, "name": name, "input": json.loads(text)}} for id, name, text in calls]
+    return {
+        "output": {"message": {"role": "assistant", "content": content}},
+        "stopReason": "tool_use" if calls else "end_turn",
+        "usage": _converse_usage(usage),
+        "metrics": {"latencyMs": 1},
+    }
+
+
+def _converse_blocks(text, calls, signature):
+    """Only a call has an event that starts it."""
+    if signature:
+        yield None, [{"reasoningContent": {"text": "Let me see."}}, {"reasoningContent": {"signature": signature}}]
+    if text:
+        yield None, [{"text": word} for word in _words(text)]
+    for id, name, arguments in calls:
+        yield (
+            {"toolUse": {"toolUseId": id, "name": name}},
+            [{"toolUse": {"input": each}} for each in _pieces(arguments)],
+        )
+
+
+def _converse_events(text, calls, usage, signature):
+    yield converse_event("messageStart", role="assistant")
+    for index, (start, deltas) in enumerate(_converse_blocks(text, calls, signature)):
+        if start:
+            yield converse_event("contentBlockStart", contentBlockIndex=index, start=start)
+        for delta in deltas:
+            yield converse_event("contentBlockDelta", contentBlockIndex=index, delta=delta)
+        yield converse_event("contentBlockStop", contentBlockIndex=index)
+    yield converse_event("messageStop", stopReason="tool_use" if calls else "end_turn")
+    yield converse_event("metadata", usage=_converse_usage(usage), metrics={"latencyMs": 1})
+
+
+def event_of(api, body):
+    """Writes one of the bodies that `bodies_in` gives as an event again."""
+    if api != Api.CONVERSE:
+        return sse(body)
+    [(kind, fields)] = body.items()
+    return frame(json.dumps(fields).encode(), event_type=kind, message_type="event")
+
+
+_BODIES = {
+    Api.CHAT: _chat_body,
+    Api.RESPONSES: _responses_body,
+    Api.MESSAGES: _messages_body,
+    Api.GEMINI: _gemini_body,
+    Api.CONVERSE: _converse_body,
+}
 _STREAMS = {
     Api.RESPONSES: lambda *reply: responses_events(_responses_body(*reply)),
     Api.MESSAGES: _messages_events,
     Api.GEMINI: _gemini_events,
+    Api.CONVERSE: _converse_events,
 }

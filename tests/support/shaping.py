@@ -28,8 +28,11 @@ class Shaping:
     def send(self, api, body, document_status=ALL_FIT):
         """Sets `shaped`, `outgoing` and `conversation`, and returns the forwarded request."""
         api, report = Api(api), Report()
+        path = wire.PATHS[api]
+        if api is Api.CONVERSE and isinstance(body, dict) and "model" in body:  # it belongs in the URL
+            path, body = f"/model/{body['model']}/converse", {key: body[key] for key in body if key != "model"}
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
-        route = route_of("POST", wire.PATHS[api])
+        route = route_of("POST", path)
         opened = open_call(self.shaper, self.policy, Caller("default", ""), route, api, content)
         prompt = read_prompt(self.shaper, opened, report)
         assert prompt, report

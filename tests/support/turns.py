@@ -1,16 +1,23 @@
 """One assistant turn as each real SDK reads it, with its stream helper or without."""
 
+import io
 import json
 from dataclasses import dataclass
+from functools import cache
 
 import anthropic
+import boto3
+import botocore.awsrequest
+import botocore.config
+import botocore.exceptions
 import httpx2
 import openai
+import urllib3
 from google import genai
 
 from prefold_policies.prompt.conversation import Api
 
-SDK_ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError)
+SDK_ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError, botocore.exceptions.ClientError)
 
 
 @dataclass
@@ -29,6 +36,9 @@ def ask(api, url, *, stream, history=(), http=None):
 
 def read(api, wire, *, stream, status=200):
     """What the SDK makes of these bytes."""
+    if api == Api.CONVERSE:
+        raw = urllib3.HTTPResponse(io.BytesIO(wire), preload_content=False)
+        return _converse("http://127.0.0.1", None, stream, [], botocore.awsrequest.AWSResponse("", status, {}, raw))
     headers = {"content-type": "text/event-stream" if stream and status == 200 else "application/json"}
     transport = httpx2.MockTransport(lambda _: httpx2.Response(status, headers=headers, content=wire))
     return ask(api, "http://127.0.0.1", stream=stream, http=httpx2.Client(transport=transport))
@@ -89,4 +99,63 @@ def _gemini(url, http, stream, history):
     return Turn("".join(part.text or "" for part in parts), calls, chunks[-1].candidates[0].finish_reason, [content])
 
 
-_ASKERS = {Api.CHAT: _chat, Api.RESPONSES: _responses, Api.MESSAGES: _messages, Api.GEMINI: _gemini}
+@cache
+def _aws_session():
+    return boto3.Session()
+
+
+def bedrock_client(url, access_key=None):
+    """It looks for no credentials: it signs with `access_key`, or not at all."""
+    signing = {} if access_key else {"signature_version": botocore.UNSIGNED}
+    config = botocore.config.Config(retries={"total_max_attempts": 1}, proxies={}, **signing)
+    keys = {"aws_access_key_id": access_key, "aws_secret_access_key": "unused"} if access_key else {}
+    return _aws_session().client("bedrock-runtime", "eu-west-3", endpoint_url=url, config=config, **keys)
+
+
+def _converse(url, http, stream, history, canned=None):
+    client = bedrock_client(url)
+    client.meta.events.register("before-send", lambda **_: canned)
+    request = {
+        "modelId": "us.anthropic.claude-sonnet-5",
+        "messages": [{"role": "user", "content": [{"text": "Refund me."}]}, *history],
+    }
+    if stream:
+        content, stop = _assembled(client.converse_stream(**request)["stream"])
+    else:
+        reply = client.converse(**request)
+        content, stop = reply["output"]["message"]["content"], reply["stopReason"]
+    calls = [(call["toolUseId"], call["name"], call["input"]) for block in content if (call := block.get("toolUse"))]
+    return Turn(
+        "".join(block.get("text", "") for block in content), calls, stop, [{"role": "assistant", "content": content}]
+    )
+
+
+def _assembled(events):
+    """boto3 has no stream helper. This one goes by the order of events, as Strands does."""
+    content, stop, call, pieces = [], None, None, {}
+    for event in events:
+        match event:
+            case {"contentBlockStart": {"start": {"toolUse": call}}}:
+                pass
+            case {"contentBlockDelta": {"delta": delta}}:
+                [(kind, piece)] = delta.items()
+                for key, text in piece.items() if isinstance(piece, dict) else [("text", piece)]:
+                    pieces[key] = pieces.get(key, "") + text
+            case {"contentBlockStop": _}:
+                if call:
+                    content.append({"toolUse": call | {"input": json.loads(pieces.get("input") or "{}")}})
+                else:
+                    content.append(pieces if kind == "text" else {"reasoningContent": {"reasoningText": pieces}})
+                call, pieces = None, {}
+            case {"messageStop": {"stopReason": stop}}:
+                pass
+    return content, stop
+
+
+_ASKERS = {
+    Api.CHAT: _chat,
+    Api.RESPONSES: _responses,
+    Api.MESSAGES: _messages,
+    Api.GEMINI: _gemini,
+    Api.CONVERSE: _converse,
+}

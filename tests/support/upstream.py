@@ -10,7 +10,7 @@ from multidict import CIMultiDictProxy
 from prefold.apis.common.routes import Purpose
 from prefold.apis.routing.paths import route_of
 from tests.support.background import Background
-from tests.support.replies import reply_body, reply_events
+from tests.support.replies import reply_body, reply_events, stream_type
 
 
 @dataclass
@@ -35,10 +35,12 @@ class RecordingUpstream:
 
     `reply` holds arguments for `reply_body` and `reply_events`, or is a function from the `Received` to them.
     `handler`, if set, is an async function from the aiohttp request and the `Received` to a response.
+    The proxy's own questions about a server go to `probes`, and are answered from `pages`, by path.
     """
 
     def __init__(self, ssl_context=None):
         self.requests = []
+        self.probes, self.pages = [], {}
         self.reply = {}
         self.handler = None
         self.background = Background()
@@ -63,7 +65,7 @@ class RecordingUpstream:
             return web.json_response({"error": {"message": "The upstream cannot parse this."}}, status=400)
         if not (body.get("stream") or route.streams):
             return web.json_response(reply_body(route.api, **reply))
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        response = web.StreamResponse(headers={"Content-Type": stream_type(route.api)})
         await response.prepare(request)
         include_usage = bool((body.get("stream_options") or {}).get("include_usage"))
         for event in reply_events(route.api, include_usage=include_usage, **reply):
@@ -72,6 +74,12 @@ class RecordingUpstream:
 
     async def _handle(self, request):
         received = Received(request.method, request.raw_path, request.headers, await request.content.read())
+        if request.method == "GET" and request.headers.get("User-Agent") == "prefold":
+            self.probes.append(received)
+            page = self.pages.get(request.path)
+            return (
+                await page(request) if callable(page) else web.json_response(page, status=404 if page is None else 200)
+            )
         self.requests.append(received)
         return await (self.handler or self.answer)(request, received)
 

@@ -3,6 +3,8 @@
 import json
 from importlib import import_module
 
+from botocore.eventstream import EventStreamBuffer
+
 from prefold.apis.replies import ReplyWatcher
 from prefold_policies.policy.guards import Guards
 from prefold_policies.policy.settings import Guard
@@ -39,6 +41,10 @@ def bytewise(events):
 
 
 def bodies_in(wire):
+    """A stream's events as JSON. Those of Converse are read by AWS's own parser, into the shape that boto3 gives."""
+    if wire.startswith(b"\0"):
+        (frames := EventStreamBuffer()).add_data(wire)
+        return [{each.headers.get(":event-type", "exception"): json.loads(each.payload)} for each in frames]
     return [json.loads(line[5:]) for line in wire.splitlines() if line.startswith(b"data:") and b"[DONE]" not in line]
 
 

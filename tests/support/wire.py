@@ -10,12 +10,25 @@ PATHS = {
     Api.RESPONSES: "/v1/responses",
     Api.MESSAGES: "/v1/messages",
     Api.GEMINI: "/v1beta/models/gemini-3.1-pro:generateContent",
+    Api.CONVERSE: "/model/claude-sonnet-4-6/converse",
 }
 # Models that neither bind reasoning nor need marks, but for Claude, which always needs them.
 MODELS = {Api.CHAT: "gpt-5.4", Api.RESPONSES: "gpt-5.4", Api.MESSAGES: "claude-sonnet-4-6"}
-HISTORY = {Api.CHAT: "messages", Api.RESPONSES: "input", Api.MESSAGES: "messages", Api.GEMINI: "contents"}
+URL_MODELS = {Api.GEMINI: "gemini-3.1-pro", Api.CONVERSE: "claude-sonnet-4-6"}  # as PATHS has them
+HISTORY = {
+    Api.CHAT: "messages",
+    Api.RESPONSES: "input",
+    Api.MESSAGES: "messages",
+    Api.GEMINI: "contents",
+    Api.CONVERSE: "messages",
+}
 
 _WORDS = ("river", "module", "parcel", "signal", "orbit", "canvas", "thread", "harbor", "lantern", "matrix", "pebble")
+
+
+def streamed(path):
+    """The path that asks for a stream, where the API has one of its own."""
+    return path.replace(":generateContent", ":streamGenerateContent?alt=sse").replace("/converse", "/converse-stream")
 
 
 def user(text):
@@ -72,6 +85,10 @@ def request(api, turns, *, system=None, tools=(), **fields):
         case Api.GEMINI:
             body |= {"systemInstruction": {"parts": [{"text": system}]}} if system else {}
             listed = [{"functionDeclarations": [{"name": name, "parameters": schema} for name in tools]}]
+        case Api.CONVERSE:
+            body |= {"system": [{"text": system}]} if system else {}
+            listed = [{"toolSpec": {"name": name, "inputSchema": {"json": schema}}} for name in tools]
+            return body | ({"toolConfig": {"tools": listed}} if tools else {}) | {"messages": history} | fields
     return body | ({"tools": listed} if tools else {}) | {HISTORY[api]: history} | fields
 
 
@@ -123,18 +140,41 @@ def _gemini(turn):
     return [{"role": "model" if turn["role"] == "assistant" else "user", "parts": text + calls}]
 
 
-_WRITERS = {Api.CHAT: _chat, Api.RESPONSES: _responses, Api.MESSAGES: _messages, Api.GEMINI: _gemini}
+def _converse(turn):
+    if turn["role"] == "tool":
+        answers = [{"toolUseId": id, "content": [{"text": text}]} for id, _, text in turn["answers"]]
+        return [{"role": "user", "content": [{"toolResult": answer} for answer in answers]}]
+    signature = turn.get("signature")
+    blocks = [{"reasoningContent": {"reasoningText": {"text": "Hm.", "signature": signature}}}] if signature else []
+    blocks += [{"text": turn["text"]}] if turn["text"] else []
+    blocks += [
+        {"toolUse": {"toolUseId": id, "name": name, "input": given}} for id, name, given in turn.get("calls", ())
+    ]
+    return [{"role": turn["role"], "content": blocks}]
+
+
+_WRITERS = {
+    Api.CHAT: _chat,
+    Api.RESPONSES: _responses,
+    Api.MESSAGES: _messages,
+    Api.GEMINI: _gemini,
+    Api.CONVERSE: _converse,
+}
 
 
 def without_marks(value):
     """Less cache marks, and with a lone text block read as the string that it stands for."""
     if isinstance(value, list):
-        blocks = [without_marks(element) for element in value]
+        blocks = [without_marks(element) for element in value if not _is_cache_point(element)]
         lone = blocks[0] if len(blocks) == 1 and isinstance(blocks[0], dict) else {}
         return lone["text"] if set(lone) == {"type", "text"} else blocks
     if isinstance(value, dict):
         return {k: without_marks(v) for k, v in value.items() if k not in ("cache_control", "prompt_cache_breakpoint")}
     return value
+
+
+def _is_cache_point(element):
+    return isinstance(element, dict) and "cachePoint" in element
 
 
 def check_structure(api, body):
@@ -168,6 +208,13 @@ def _summary(api, item):
             answers = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
             assert all(block["type"] == "tool_result" for block in blocks[: len(answers)]), "results must come first"
             return item["role"], [block["id"] for block in blocks if block["type"] == "tool_use"], answers
+        case Api.CONVERSE:
+            blocks = item["content"]
+            assert all(len(block) == 1 for block in blocks), "a block has one key"
+            assert all(block["text"].strip() for block in blocks if "text" in block), "text may not be blank"
+            calls, answers = ([b[key]["toolUseId"] for b in blocks if key in b] for key in ("toolUse", "toolResult"))
+            assert all("toolResult" in block for block in blocks[: len(answers)]), "results must come first"
+            return item["role"], calls, answers
         case Api.GEMINI:
             calls, answers = (
                 [p[key].get("id") for p in item["parts"] if key in p] for key in ("functionCall", "functionResponse")

@@ -14,6 +14,7 @@ class Api(StrEnum):
     RESPONSES = "responses"
     MESSAGES = "messages"
     GEMINI = "gemini"
+    CONVERSE = "converse"
 
 
 class Tools(Struct, frozen=True, gc=False):

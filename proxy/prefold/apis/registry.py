@@ -8,6 +8,7 @@ from prefold.apis.chat.api import CHAT
 from prefold.apis.common.description import WireApi
 from prefold.apis.common.openai import AZURE_KEY_HEADER, OPENAI, is_azure
 from prefold.apis.common.routes import Route
+from prefold.apis.converse.api import CONVERSE
 from prefold.apis.gemini.api import GEMINI
 from prefold.apis.messages.api import MESSAGES
 from prefold.apis.responses.api import RESPONSES
@@ -15,8 +16,8 @@ from prefold.apis.vertex.api import VERTEX
 from prefold_policies.prompt.conversation import Api
 
 # Each API as its own vendor serves it.
-APIS = {wire.format.api: wire for wire in (CHAT, RESPONSES, MESSAGES, GEMINI)}
-WIRES = (*APIS.values(), VERTEX, BEDROCK)
+APIS = {wire.format.api: wire for wire in (CHAT, RESPONSES, MESSAGES, GEMINI, CONVERSE)}
+WIRES = (VERTEX, BEDROCK, *APIS.values())
 HOSTED = {(wire.cloud.name, wire.format.api): wire for wire in WIRES if wire.cloud}
 CLOUDS = {wire.cloud.name: wire.cloud for wire in WIRES if wire.cloud}
 VENDORS = tuple(dict.fromkeys(wire.vendor for wire in WIRES if not wire.cloud))  # those with one fixed address

@@ -37,7 +37,7 @@ def run_behind_proxy(command: Sequence[str], options: Options, log: Path | None)
 
 async def _run(command: Sequence[str], options: Options) -> int:
     base_urls = {vendor: None if options.upstream else base_url_in(os.environ, vendor) for vendor in VENDORS}
-    options = replace(options, api_upstreams={api: url for api in APIS if (url := base_urls[APIS[api].vendor])})
+    options = replace(options, api_upstreams={api: url for api in APIS if (url := base_urls.get(APIS[api].vendor))})
     async with embedded(options) as proxy:
         environment = {**os.environ, **bypassing_proxies(os.environ, LOOPBACK)}
         for vendor, base_url in base_urls.items():

@@ -109,7 +109,7 @@ def test_a_header_lowers_the_budget_and_never_raises_it(start_proxy):
 
 @pytest.mark.parametrize("api", Api)
 def test_without_a_budget_a_history_of_ten_windows_still_fits(start_proxy, api):
-    proxy = start_proxy({"models": {wire.MODELS.get(api, "gemini-3.1-pro"): {"window": 6000}}})
+    proxy = start_proxy({"models": {(wire.MODELS | wire.URL_MODELS)[api]: {"window": 6000}}})
     reply = proxy.post(wire.PATHS[api], wire.request(api, wire.agent_run(380)))
     assert int(reply.headers["Prefold-Tokens-Received"]) > 60_000
     assert int(reply.headers["Prefold-Tokens-Sent"]) <= 4800

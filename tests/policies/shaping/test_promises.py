@@ -1,4 +1,4 @@
-"""Seeded property tests of the first four promises, over all four adapters."""
+"""Seeded property tests of the first four promises, over every adapter."""
 
 import json
 import random
@@ -17,6 +17,8 @@ CASES = [
     (Api.MESSAGES, "claude-sonnet-4-6"),
     (Api.MESSAGES, "claude-opus-5-6"),
     (Api.GEMINI, None),
+    (Api.CONVERSE, "us.anthropic.claude-opus-5-6"),
+    (Api.CONVERSE, "us.amazon.nova-pro-v1:0"),
 ]
 
 
@@ -65,7 +67,7 @@ def test_a_growing_conversation_keeps_every_promise(api, model, seed):
             assert not fresh or history[-fresh:] == wire.without_marks(body)[wire.HISTORY[api]][-fresh:]
 
         recount = Shaping(mode="policy_only")  # the budget holds, by a count that shares no memo
-        recount.send(api, warm.outgoing.body)
+        recount.send(api, sent | {"model": model} if api is Api.CONVERSE else warm.outgoing.body)
         assert recount.shaped.layout.total == shaped.layout.total <= budget
     assert 2 <= folds <= 30
 

@@ -12,6 +12,7 @@ from prefold.apis.replies.usage import Usage
 from prefold_cache_keys.sqlite.records import SqliteRecords
 from prefold_cache_keys.stores import StoreUnavailable
 from prefold_policies.prompt.conversation import Api
+from tests.support import wire
 from tests.support.accounts import ask, metric
 from tests.support.background import wait_for
 from tests.support.wire import PATHS, request, user
@@ -24,13 +25,13 @@ def test_every_api_is_counted_in_one_convention(proxy, upstream):
     upstream.reply = {"usage": Usage(1000, 950, output=7)}
     for api in Api:
         proxy.post(PATHS[api], request(api, HELLO))
-        streamed = PATHS[api].replace(":generateContent", ":streamGenerateContent?alt=sse")
+        streamed = wire.streamed(PATHS[api])
         proxy.post(streamed, request(api, HELLO, **({} if api is Api.GEMINI else {"stream": True})))
         counts = [metric(proxy, f"{name}_tokens_total", api=api) for name in ("input", "cache_read", "output")]
         assert counts == [2000, 1900, 14]
-    assert metric(proxy, "requests_total", tenant="default", status="200") == 8
-    assert metric(proxy, "added_latency_seconds_count") == metric(proxy, "first_byte_seconds_count") == 8
-    assert metric(proxy, "drift_reported_tokens_total") == 8000
+    assert metric(proxy, "requests_total", tenant="default", status="200") == 2 * len(Api)
+    assert metric(proxy, "added_latency_seconds_count") == metric(proxy, "first_byte_seconds_count") == 2 * len(Api)
+    assert metric(proxy, "drift_reported_tokens_total") == 2000 * len(Api)
     assert metric(proxy, "drift_estimated_tokens_total") == metric(proxy, "sent_tokens_total") > 0
 
 

@@ -19,12 +19,15 @@ FILES = {
     Api.RESPONSES: lambda id: {"type": "input_file", "file_id": id},
     Api.MESSAGES: lambda id: PDF | {"title": id},
     Api.GEMINI: lambda id: {"fileData": {"mimeType": "application/pdf", "fileUri": id}},
+    Api.CONVERSE: lambda id: {
+        "document": {"format": "pdf", "name": "a", "source": {"s3Location": {"uri": id}}, **CITABLE}
+    },
 }
 
 
 def message(api, *blocks):
     """A user's. A string stands for a block of text."""
-    kind = {Api.GEMINI: {}, Api.RESPONSES: {"type": "input_text"}}.get(api, {"type": "text"})
+    kind = {Api.GEMINI: {}, Api.CONVERSE: {}, Api.RESPONSES: {"type": "input_text"}}.get(api, {"type": "text"})
     blocks = [kind | {"text": block} if isinstance(block, str) else block for block in blocks]
     return {"role": "user", "parts" if api is Api.GEMINI else "content": blocks}
 

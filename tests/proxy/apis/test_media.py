@@ -43,6 +43,8 @@ def attached(api, content, mime, **more):
             return {"type": "input_image", "image_url": url, **more}
         case Api.RESPONSES, False:
             return {"type": "input_file", "filename": "a", "file_data": data}
+        case Api.CONVERSE, _:
+            return {"image" if is_image else "document": {"source": {"bytes": data}}}
         case Api.MESSAGES, _:
             source = {"type": "base64", "media_type": mime, "data": data}
             return {"type": "image" if is_image else "document", "source": source}

@@ -29,7 +29,7 @@ def test_it_gives_what_the_proxy_forwards(start_proxy, upstream, policy_path, ap
     body = json.dumps(busy_request(api, **fields), indent=1).encode()
     reply = start_proxy(path, budget=3000).post(wire.PATHS[api], body)
 
-    shaped = Engine(policy=path, budget=3000).shape(body, api=api, model="gemini-3.1-pro" if api == "gemini" else None)
+    shaped = Engine(policy=path, budget=3000).shape(body, api=api, model=wire.URL_MODELS.get(api))
 
     assert shaped.body == upstream.last.body
     assert shaped.headers.get("anthropic-beta") == upstream.last.headers.get("anthropic-beta")

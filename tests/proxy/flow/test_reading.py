@@ -92,11 +92,13 @@ def images(api, data):
         Api.CHAT: {"type": "image_url", "image_url": {"url": url}},
         Api.RESPONSES: {"type": "input_image", "image_url": url},
         Api.MESSAGES: {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}},
+        Api.CONVERSE: {"image": {"format": "png", "source": {"bytes": data}}},
     }[api]
     result = {
         Api.CHAT: {"role": "tool", "tool_call_id": "c1", "content": [image]},
         Api.RESPONSES: {"type": "function_call_output", "call_id": "c1", "output": [image]},
         Api.MESSAGES: {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1", "content": [image]}]},
+        Api.CONVERSE: {"role": "user", "content": [{"toolResult": {"toolUseId": "c1", "content": [image]}}]},
     }[api]
     return [{"role": "user", "content": [image]}, call, result]
 

@@ -57,6 +57,31 @@ EXTRAS = {
         ],
         {"systemInstruction": "Help.", "labels": {"team": "hr"}},
     ),
+    Api.CONVERSE: (
+        [
+            {
+                "role": "assistant",
+                "content": [
+                    {
+                        "citationsContent": {
+                            "content": [{"text": "So"}],
+                            "citations": [{"sourceContent": [{"text": "c"}]}],
+                        }
+                    }
+                ],
+            },
+            {
+                "role": "user",
+                "content": [
+                    {"document": {"name": "n", "context": "c", "source": {"text": "t"}}},
+                    {"searchResult": {"source": "s", "content": [{"text": "t"}]}},
+                    {"guardContent": {"text": {"text": "t"}}},
+                    {"toolResult": {"toolUseId": "j", "content": [{"json": {"k": "v"}}]}},
+                ],
+            },
+        ],
+        {"additionalModelRequestFields": {"system": "s"}, "promptVariables": {"v": {"text": "t"}}},
+    ),
 }
 
 

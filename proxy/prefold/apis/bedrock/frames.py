@@ -13,6 +13,7 @@ from prefold.errors import Refusal
 _PRELUDE = struct.Struct(">III")  # the frame's length, its headers' length, and the checksum of those two
 _CHECKSUM_BYTES = 4
 _STRING = 7  # the type of a header's value
+_FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # by that type; other values begin with their length
 
 
 class _Payload(Struct):
@@ -23,7 +24,7 @@ class _Payload(Struct):
 _PAYLOAD = msgspec.json.Decoder(_Payload)
 
 
-class Frame(Event):
+class _Chunk(Event):
     def rewritten(self, body: Json) -> bytes:
         return write_chunk(body)
 
@@ -62,18 +63,52 @@ class Frames(Framing):
     def splitter(self) -> FrameSplitter:
         return FrameSplitter()
 
+    def marked_data(self, run: bytes, mark: bytes) -> Iterator[bytes]:
+        return reversed([event.data for event in self.events(run) if mark in event.data])
+
+
+class ChunkFrames(Frames):
+    """InvokeModel's stream, in which each frame wraps one of the model's own events in base64."""
+
     def events(self, run: bytes) -> Iterator[Event]:
-        start = 0
-        while start < len(run):
-            length, headers_length, _ = _PRELUDE.unpack_from(run, start)
-            raw, start = run[start : start + length], start + length
-            yield Frame(raw, "", _event_in(raw[_PRELUDE.size + headers_length : -_CHECKSUM_BYTES]))
+        return (_Chunk(raw, "", _event_in(payload)) for raw, _, payload in _frames_in(run))
 
     def holds(self, run: bytes, mark: bytes) -> bool:
         return any(mark in event.data for event in self.events(run))
 
-    def marked_data(self, run: bytes, mark: bytes) -> Iterator[bytes]:
-        return reversed([event.data for event in self.events(run) if mark in event.data])
+
+class NamedFrames(Frames):
+    """Converse's stream, in which a header names each event. An event's data is `{name: payload}`."""
+
+    def events(self, run: bytes) -> Iterator[Event]:
+        for raw, headers, payload in _frames_in(run):
+            name = _name_in(headers)
+            yield Event(raw, name, b"{%b:%b}" % (write_json(name), payload or b"{}"))
+
+
+def _frames_in(run: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
+    """Each whole frame, with its headers and its payload."""
+    start = 0
+    while start < len(run):
+        length, headers_length, _ = _PRELUDE.unpack_from(run, start)
+        raw, start = run[start : start + length], start + length
+        payload = _PRELUDE.size + headers_length
+        yield raw, raw[_PRELUDE.size : payload], raw[payload:-_CHECKSUM_BYTES]
+
+
+def _name_in(headers: bytes) -> str:
+    """The event's type, or "exception" for a frame that reports one."""
+    values: dict[bytes, bytes] = {}
+    at = 0
+    while at < len(headers):
+        kind_at = at + 1 + headers[at]
+        name, kind = headers[at + 1 : kind_at], int.from_bytes(headers[kind_at : kind_at + 1])
+        start = kind_at + (1 if kind in _FIXED_SIZES else 3)
+        at = start + _FIXED_SIZES.get(kind, int.from_bytes(headers[kind_at + 1 : start]))
+        if name in values:  # clients differ on which one counts
+            raise _damaged()
+        values[name] = headers[start:at]
+    return values.get(b":event-type", b"exception").decode(errors="replace")
 
 
 def _event_in(payload: bytes) -> bytes:
@@ -88,6 +123,11 @@ def _event_in(payload: bytes) -> bytes:
 def write_chunk(body: Json, name: str = "") -> bytes:
     headers = {":message-type": "event", ":event-type": "chunk"}
     return _frame(headers, msgspec.json.encode({"bytes": write_json(body)}))
+
+
+def write_named(body: Json) -> bytes:
+    [(name, payload)] = body.items()
+    return _frame({":message-type": "event", ":event-type": name}, write_json(payload))
 
 
 def write_exception(kind: str, message: str) -> bytes:

@@ -2,7 +2,7 @@
 
 import json
 
-from prefold.apis.bedrock.frames import Frames, write_chunk, write_exception
+from prefold.apis.bedrock.frames import ChunkFrames, write_chunk, write_exception
 from prefold.apis.messages.reply import MessagesReplies
 from prefold.apis.messages.screen import MessagesScreen
 from prefold.apis.replies.events import write_json
@@ -19,7 +19,7 @@ _EXCEPTIONS = {
 
 
 class BedrockReplies(MessagesReplies):
-    framing = Frames()
+    framing = ChunkFrames()
 
     def screen(self, checkpoint: Checkpoint) -> MessagesScreen:
         return MessagesScreen(checkpoint, write_chunk)

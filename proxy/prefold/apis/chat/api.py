@@ -13,4 +13,7 @@ CHAT = WireApi(
     usual_model="gpt-5.6",
     telltale=r'"role"\s*:\s*"(?:system|developer|tool|function)"|"(?:tools|tool_calls)"\s*:',
     model_in_url=AZURE_MODEL,
+    unshaped={
+        r"/api/(?:chat|generate)": "Ollama's own API is not shaped; its OpenAI-compatible /v1/chat/completions is."
+    },
 )

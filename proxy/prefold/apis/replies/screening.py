@@ -1,4 +1,4 @@
-"""What the four APIs' screens share: the verdict on a call, and the queue behind a held one."""
+"""What every API's screens share: the verdict on a call, and the queue behind a held one."""
 
 from collections import OrderedDict
 from collections.abc import Container, Hashable
@@ -13,6 +13,7 @@ _MAX_NAME_CHARS = 128
 _HOLDERS = frozenset(
     {"choices", "message", "delta", "tool_calls", "function_call", "function", "candidates", "parts", "functionCall"}
     | {"response", "output", "item", "content", "content_block", "incomplete_content"}
+    | {"contentBlockStart", "contentBlockDelta", "toolUse"}
 )
 
 Entry = TypeVar("Entry")

@@ -18,9 +18,9 @@ def api_of(fields: Fields, model: str) -> Api | None:
     wires = [wire for wire in APIS.values() if wire.format.history_field == name]
     if len(wires) < 2:
         return wires[0].format.api if wires else None
-    by_field = next((wire for wire in wires if not fields.keys().isdisjoint(wire.format.system_fields)), None)
+    wires = [wire for wire in wires if not fields.keys().isdisjoint(wire.format.system_fields)] or wires
     by_model = next((wire for wire in wires if wire.own_models and re.search(wire.own_models, model)), None)
-    return (by_field or _told(wires, object_of(fields)) or by_model or wires[0]).format.api
+    return (_told(wires, object_of(fields)) or by_model or wires[0]).format.api
 
 
 def body_around(history: bytes) -> bytes:

@@ -11,7 +11,8 @@ from botocore.exceptions import EventStreamError
 from prefold.apis.replies.usage import Usage
 from tests.support import wire
 from tests.support.accounts import metric
-from tests.support.clouds import BINDING_BETA, KEY, counted_in, frame, holding, reply_frames
+from tests.support.clouds import BINDING_BETA, KEY, counted_in, holding, reply_frames
+from tests.support.replies import frame
 from tests.support.watching import LOOKUP, NOTICE, REFUND_LIMIT, TOO_MUCH
 
 on_bedrock = pytest.mark.parametrize("host", ["bedrock"], indirect=True)

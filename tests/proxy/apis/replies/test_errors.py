@@ -17,6 +17,10 @@ def test_the_sdk_raises_on_our_error_reply(api, status):
         assert (error.code, error.details["error"]["details"][0]["reason"]) == (status, "our_code")
     elif api == Api.MESSAGES:
         assert error.body["error"]["details"] == {"error_code": "our_code"}
+    elif api == Api.CONVERSE:
+        assert error.response["Error"]["Code"] == {403: "AccessDeniedException", 502: "InternalServerException"}.get(
+            status, "ValidationException"
+        )
     else:
         assert error.code == "our_code"
 

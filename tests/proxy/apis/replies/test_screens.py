@@ -1,4 +1,4 @@
-"""Guards in all four APIs, as the real SDKs read the result."""
+"""Guards in every API, as the real SDKs read the result."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 
 from prefold.errors import Refusal
 from prefold_policies.prompt.conversation import Api
-from tests.support.replies import reply_body, reply_events
+from tests.support.replies import frame, reply_body, reply_events
 from tests.support.turns import SDK_ERRORS, read
 from tests.support.watching import (
     LOOKUP,
@@ -24,8 +24,14 @@ from tests.support.watching import (
 pytestmark = pytest.mark.parametrize("api", Api)
 streamed_or_not = pytest.mark.parametrize("stream", [False, True])
 
-TURN_ENDS = {Api.CHAT: "stop", Api.RESPONSES: "completed", Api.MESSAGES: "end_turn", Api.GEMINI: "STOP"}
-CALL_ENDS = TURN_ENDS | {Api.CHAT: "tool_calls", Api.MESSAGES: "tool_use"}
+TURN_ENDS = {
+    Api.CHAT: "stop",
+    Api.RESPONSES: "completed",
+    Api.MESSAGES: "end_turn",
+    Api.GEMINI: "STOP",
+    Api.CONVERSE: "end_turn",
+}
+CALL_ENDS = TURN_ENDS | {Api.CHAT: "tool_calls", Api.MESSAGES: "tool_use", Api.CONVERSE: "tool_use"}
 
 
 @streamed_or_not
@@ -86,7 +92,7 @@ def test_observing_changes_and_delays_nothing(api):
 @streamed_or_not
 @pytest.mark.parametrize("odd", ["NaN", '1,"amount":2', "[" * 70 + "]" * 70])
 def test_arguments_that_do_not_parse_are_blocked(api, stream, odd):
-    as_text = api in (Api.CHAT, Api.RESPONSES) or (api == Api.MESSAGES and stream)
+    as_text = api in (Api.CHAT, Api.RESPONSES) or (api != Api.GEMINI and stream)
     calls = [("call_1", "issue_refund", f'{{"amount":{odd if as_text else 4321}}}')]
     wire = b"".join(reply_events(api, calls=calls)) if stream else json.dumps(reply_body(api, calls=calls)).encode()
     wire, watching = wire.replace(b"4321", odd.encode()), watcher(api, REFUND_LIMIT)
@@ -113,13 +119,19 @@ def test_a_reply_that_cannot_be_read_is_refused(api, wire):
     with pytest.raises(Refusal, match="could not be checked"):
         watcher(api, REFUND_LIMIT).whole(wire)
     with pytest.raises(Refusal, match="could not be checked"):
-        watcher(api, REFUND_LIMIT).feed(b"data: " + wire + b"\n\n")
+        watcher(api, REFUND_LIMIT).feed(
+            frame(wire, event_type="contentBlockDelta") if api == Api.CONVERSE else b"data: " + wire + b"\n\n"
+        )
 
 
-@pytest.mark.parametrize("frame", [b"%s", b"data:%s", b"\xef\xbb\xbfdata: %s\n\n"])
-def test_a_whole_reply_labelled_as_a_stream_is_checked_too(api, frame):
+@pytest.mark.parametrize("wrapping", [b"%s", b"data:%s", b"\xef\xbb\xbfdata: %s\n\n"])
+def test_a_whole_reply_labelled_as_a_stream_is_checked_too(api, wrapping):
     wire = json.dumps(reply_body(api, calls=[TOO_MUCH])).encode().replace(b"issue_refund", b"issue\\u005frefund")
-    screened = relay(watcher(api, REFUND_LIMIT), [frame % wire])
+    if api == Api.CONVERSE:
+        with pytest.raises(Refusal, match="damaged"):
+            relay(watcher(api, REFUND_LIMIT), [wrapping % wire])
+        return
+    screened = relay(watcher(api, REFUND_LIMIT), [wrapping % wire])
     assert NOTICE.encode() in screened
     assert_no_trace(screened)
 

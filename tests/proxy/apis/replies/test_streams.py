@@ -12,7 +12,7 @@ from prefold.apis.replies.events import EventSplitter, events_in
 from prefold.apis.replies.usage import Usage
 from prefold.errors import Refusal
 from prefold_policies.prompt.conversation import Api
-from tests.support.replies import USAGE, chat_chunk, reply_body, reply_events, sse
+from tests.support.replies import SSE_APIS, USAGE, chat_chunk, event_of, reply_body, reply_events, sse
 from tests.support.watching import (
     LOOKUP,
     REFUND_LIMIT,
@@ -38,6 +38,8 @@ def cut(wire, points):
 
 
 def with_line_end(events, line_end):
+    if events[0].startswith(b"\0"):  # AWS's frames have no lines
+        return events
     return [event.replace(b"\r\n", b"\n").replace(b"\n", line_end) for event in events]
 
 
@@ -97,7 +99,7 @@ def test_the_splitter_never_cuts_inside_an_event(pieces, points):
 
 
 @seeded
-@given(st.sampled_from(Api), noise, cuts, st.booleans())
+@given(st.sampled_from(SSE_APIS), noise, cuts, st.booleans())
 def test_nonsense_passes_unchanged_unless_guards_are_enforced(api, pieces, points, observe):
     wire = b"".join(pieces)
     watching = watcher(api, *[REFUND_LIMIT] * observe, enforce=not observe, judge=True)
@@ -131,7 +133,7 @@ def test_one_misshapen_field_fails_only_a_guarded_reply_and_only_with_a_refusal(
     places = [place for body in bodies for place in places_in(body)]
     parent, key = places[data.draw(st.integers(0, len(places) - 1))]
     parent[key] = data.draw(st.sampled_from([None, -1, 1e308, 10**30, True, "", "?", [], [1], {}, {"a": None}]))
-    wire = b"".join(map(sse, bodies)) if stream else json.dumps(bodies[0]).encode()
+    wire = b"".join(event_of(api, body) for body in bodies) if stream else json.dumps(bodies[0]).encode()
 
     def run(watching):
         return relay(watching, [wire]) if stream else watching.whole(wire)

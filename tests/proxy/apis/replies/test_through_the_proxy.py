@@ -12,10 +12,10 @@ from structlog.testing import capture_logs
 from prefold_policies.prompt.conversation import Api
 from tests.support.background import wait_for
 from tests.support.proxy import KEY
-from tests.support.replies import reply_body, reply_events
+from tests.support.replies import reply_body, reply_events, stream_type
 from tests.support.turns import SDK_ERRORS, ask
 from tests.support.watching import LOOKUP, NOTICE, REFUND_LIMIT, SMALL, TOO_MUCH, assert_no_trace, parsed
-from tests.support.wire import PATHS, request, user
+from tests.support.wire import PATHS, request, streamed, user
 
 every_api = pytest.mark.parametrize("api", Api)
 EVENTS = {"Content-Type": "text/event-stream"}
@@ -33,6 +33,9 @@ def answers(api, calls):
         return [{"type": "function_call_output", "call_id": id, "output": "done"} for id, _, _ in calls]
     if api == Api.MESSAGES:
         results = [{"type": "tool_result", "tool_use_id": id, "content": "done"} for id, _, _ in calls]
+        return [{"role": "user", "content": results}]
+    if api == Api.CONVERSE:
+        results = [{"toolResult": {"toolUseId": id, "content": [{"text": "done"}]}} for id, _, _ in calls]
         return [{"role": "user", "content": results}]
     results = [{"function_response": {"id": id, "name": name, "response": {}}} for id, name, _ in calls]
     return [{"role": "user", "parts": results}]
@@ -73,7 +76,7 @@ def test_leaving_is_an_error_only_before_the_last_event(api, events, error, prox
     hung_up = threading.Event()
 
     async def lingering(request, received):
-        response = web.StreamResponse(headers=EVENTS)
+        response = web.StreamResponse(headers={"Content-Type": stream_type(api)})
         await response.prepare(request)
         await response.write(b"".join(reply_events(api, text="a b c")[:events]))
         try:
@@ -82,7 +85,7 @@ def test_leaving_is_an_error_only_before_the_last_event(api, events, error, prox
             hung_up.set()
 
     upstream.handler = lingering
-    path = PATHS[api].replace(":generateContent", ":streamGenerateContent?alt=sse")
+    path = streamed(PATHS[api])
     with proxy.http.stream("POST", path, json=request(api, [user("Hi")], stream=True), headers=KEY) as reply:
         next(reply.iter_raw())
     wait_for(hung_up.is_set)
@@ -96,9 +99,9 @@ def test_the_sdk_raises_on_what_guards_cannot_read_and_on_a_broken_stream(api, g
         return web.Response(text="<html>")
 
     async def broken(request, received):
-        response = web.StreamResponse(headers=EVENTS)
+        response = web.StreamResponse(headers={"Content-Type": stream_type(api)})
         await response.prepare(request)
-        await response.write(b"".join(reply_events(api, text="a b c d e")[:3]) + b'data: {"half')
+        await response.write(b"".join(reply_events(api, text="a b c d e")[:4])[:-20])
         request.transport.close()
         return response
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from prefold.errors import Refusal
 from prefold_policies.prompt.conversation import Api
-from tests.support.replies import chat_chunk, gemini_chunk, messages_event, reply_body, reply_events, sse
+from tests.support.replies import chat_chunk, event_of, gemini_chunk, messages_event, reply_body, reply_events, sse
 from tests.support.turns import read
 from tests.support.watching import (
     LOOKUP,
@@ -39,7 +39,12 @@ def sent_before_the_stop(api, events):
 
 @pytest.mark.parametrize(("api", "other"), [*permutations(Api, 2)])
 def test_a_reply_in_another_apis_shape_is_stopped(api, other):
-    assert_no_trace(sent_before_the_stop(api, reply_events(other, text="", calls=[TOO_MUCH])))
+    events = reply_events(other, text="", calls=[TOO_MUCH])
+    if Api.CONVERSE in (api, other):  # in this API's framing, or nothing would be read at all
+        events = [
+            event_of(api, {"event": body} if api is Api.CONVERSE else body) for body in bodies_in(b"".join(events))
+        ]
+    assert_no_trace(sent_before_the_stop(api, events))
     with pytest.raises(Refusal, match="could not be checked"):
         watcher(api, REFUND_LIMIT).whole(json.dumps(reply_body(other, calls=[TOO_MUCH])).encode())
 

@@ -10,12 +10,12 @@ from typer.testing import CliRunner
 
 from prefold.cli import app
 from prefold.config.policy_file import load_policy
-from prefold.offline.replay.files import files_under
-from prefold.offline.replay.formats.recording import Recording
-from prefold.offline.replay.formats.records import found_in
-from prefold.offline.replay.formats.values import JsonValue
+from prefold.offline.replay.logs.files import files_under
+from prefold.offline.replay.logs.records import entries_in
+from prefold.offline.replay.logs.values import JsonValue
+from prefold.offline.replay.play.parsing import LogParser
+from prefold.offline.replay.recording import Recording
 from prefold.offline.replay.run import Replay
-from prefold.offline.replay.scripts import Scripts
 
 START = 1_790_000_000
 
@@ -28,9 +28,9 @@ def replay(*arguments):
     return json.loads(invoke(*arguments, "--json").stdout)
 
 
-def results_of(data, budget=None):
+def results_of(data, budget=None, parser=None):
     """Unlike the command, it has results even if nothing could be played."""
-    played = Replay(Scripts(load_policy(None, budget=budget), "default"), Progress(disable=True))
+    played = Replay(parser or LogParser(load_policy(None, budget=budget), "default"), Progress(disable=True))
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(data)
         played.run(files_under([Path(file.name)]))
@@ -38,7 +38,7 @@ def results_of(data, budget=None):
 
 
 def recordings(values):
-    found = found_in(JsonValue(line, json.dumps(value).encode()) for line, value in enumerate(values, 1))
+    found = entries_in(JsonValue(line, json.dumps(value).encode()) for line, value in enumerate(values, 1))
     return [each for each in found if isinstance(each, Recording)]
 
 

@@ -10,7 +10,7 @@ import typer
 from prefold.cli.serve import flag
 from prefold.errors import StartupError
 
-REPORT_WIDTH = 200  # whatever the terminal's, or long figures would be cut to fit it
+REPORT_WIDTH = 200  # It ignores the terminal's width, to which long figures would be cut.
 
 
 def replay(
@@ -42,17 +42,17 @@ def replay(
     from rich.progress import Progress
 
     from prefold.config.policy_file import load_policy
-    from prefold.offline.replay.files import files_under
+    from prefold.offline.replay.logs.files import files_under
+    from prefold.offline.replay.play.parsing import LogParser
+    from prefold.offline.replay.report.table import show
     from prefold.offline.replay.run import Replay
-    from prefold.offline.replay.scripts import Scripts
-    from prefold.offline.replay.table import show
 
     loaded = load_policy(policy, budget=budget)
     if tenant not in (tenants := loaded.document.tenant_names):
         raise StartupError(f"--tenant must be one of the policy's: {', '.join(sorted(tenants))}")
     errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
     with Progress(console=errors, transient=True, disable=not sys.stderr.isatty()) as progress:
-        played = Replay(Scripts(loaded, tenant, model, turns), progress)
+        played = Replay(LogParser(loaded, tenant, model, turns), progress)
         advice = played.run(files_under(paths), (lambda each: load_policy(policy, budget=each)) if sweep else None)
     if not (results := played.results).requests:
         nothing = f"found no conversation or request that can be played in {', '.join(map(str, paths))}"

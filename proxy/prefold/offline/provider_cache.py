@@ -13,27 +13,27 @@ from prefold_policies.prompt.item import Item, Kind, Role
 from prefold_policies.prompt.models import MARK_SECONDS, ModelProfile
 from prefold_policies.prompt.tokens import FRAME_TOKENS
 
-GENERATION = 150_000  # entries; one that goes unused for two generations is forgotten
+GENERATION = 150_000  # An entry is forgotten once about twice this many others have been set aside after it.
 
 _TOKENS = attrgetter("tokens")
 
 
-class Occasion(Struct, frozen=True):
-    """What is known of a real request. By default the cache is ideal: it needs no marks, and time stands still."""
+class CacheConditions(Struct, frozen=True):
+    """What is known of a real request. By default the cache is ideal: it needs no marks and never expires."""
 
     time: float = 0
     needs_marks: bool = False
     final_mark: str | None = None
-    warm: int = 0  # so many tokens are there in any case
+    warm: int = 0  # This many of the first tokens are cached in any case.
     drops_past_reasoning: bool = False
-    reasoning: Mapping[str, int] = {}  # by its `ref`, the tokens that signed reasoning has beyond our estimate
+    reasoning: Mapping[str, int] = {}  # The tokens that signed reasoning has beyond our estimate, by its `ref`.
 
 
 class _Prefix(Struct, frozen=True, gc=False):
     fingerprint: int
     tokens: int
-    marked: int = 0  # its length at its last mark
-    lifetime: str = ""  # of that mark
+    marked: int = 0  # Its length at its last mark.
+    lifetime: str = ""  # The lifetime that this mark asks for.
 
 
 class _Entry(Struct, frozen=True, gc=False):
@@ -43,12 +43,12 @@ class _Entry(Struct, frozen=True, gc=False):
 
 
 class _LastPrompt:
-    """Its prefixes, of which the next prompt mostly shares all but a few."""
+    """Keeps the last prompt's prefixes, since the next prompt usually shares nearly all of them."""
 
     def __init__(self) -> None:
-        self.prefixes: list[_Prefix] = []  # that end in its tools, and in each item
+        self.prefixes: list[_Prefix] = []  # One ends after the tools, and one after each item.
         self._items: list[Item] = []
-        self._turn_start = 0  # the provider ignores reasoning before this item
+        self._turn_start = 0  # The provider ignores reasoning before this item.
 
     def keep_shared(self, root: _Prefix, items: list[Item], *, drops_past_reasoning: bool) -> None:
         shared = next(compress(count(), map(is_not, items, self._items)), min(len(items), len(self._items)))
@@ -90,25 +90,30 @@ class ProviderCache:
         self._last = _LastPrompt()
         self._entries: list[_Entry] = []
         self._time = self._expiry = 0.0
-        self._young: dict[int, tuple[float, float]] = {}  # the other entries, and from when until when they live
+        self._young: dict[int, tuple[float, float]] = {}  # The other entries, with their first and last times.
         self._old: dict[int, tuple[float, float]] = {}
 
     def send(
-        self, model: str, profile: ModelProfile, tools: Tools, items: Sequence[Item], occasion: Occasion | None = None
+        self,
+        model: str,
+        profile: ModelProfile,
+        tools: Tools,
+        items: Sequence[Item],
+        conditions: CacheConditions | None = None,
     ) -> Usage:
-        """`items` begin with the system text."""
-        occasion = occasion or Occasion()
+        """Returns the usage that a provider would report. `items` begin with the system text."""
+        conditions = conditions or CacheConditions()
         root = _Prefix(hash((model, tools.raw)), tools.tokens, tools.tokens * bool(tools.marks), *tools.marks[-1:])
-        written = self._follow(root, list(items), occasion)
+        written = self._follow(root, list(items), conditions)
         end = self._last.prefixes[-1]
         cached, lifetime = end.marked, end.lifetime
-        if occasion.final_mark is not None or not occasion.needs_marks:
-            cached, lifetime = end.tokens, occasion.final_mark or lifetime
+        if conditions.final_mark is not None or not conditions.needs_marks:
+            cached, lifetime = end.tokens, conditions.final_mark or lifetime
             if not self._entries or self._entries[-1].tokens < cached:
                 written.add(cached)
-                self._entries.append(_Entry(end.fingerprint, cached, occasion.time))
+                self._entries.append(_Entry(end.fingerprint, cached, conditions.time))
         seconds = MARK_SECONDS.get(lifetime, profile.cache_seconds)
-        self._time, self._expiry = occasion.time, occasion.time + seconds
+        self._time, self._expiry = conditions.time, conditions.time + seconds
         reachable = (
             self._entries[at].tokens for at in reversed(range(bisect_right(self._entries, cached, key=_TOKENS)))
         )
@@ -116,25 +121,25 @@ class ProviderCache:
         total, cached, held = (round(tokens * profile.token_factor) for tokens in (end.tokens, cached, held))
         if cached < profile.cache_minimum:
             return Usage(input=total)
-        read = max(held if held >= profile.cache_minimum else 0, min(occasion.warm, cached))
+        read = max(held if held >= profile.cache_minimum else 0, min(conditions.warm, cached))
         write = cached - read if profile.marks_on else 0
         long_write = write if seconds > profile.cache_seconds else 0
         return Usage(input=total, cache_read=read, cache_write=write, long_cache_write=long_write)
 
-    def _follow(self, root: _Prefix, items: list[Item], occasion: Occasion) -> set[int]:
+    def _follow(self, root: _Prefix, items: list[Item], conditions: CacheConditions) -> set[int]:
         """Makes this the last prompt. Returns the lengths of the entries that were not there before."""
-        if not self._time <= occasion.time <= self._expiry:
+        if not self._time <= conditions.time <= self._expiry:
             self._last = _LastPrompt()
-        self._last.keep_shared(root, items, drops_past_reasoning=occasion.drops_past_reasoning)
+        self._last.keep_shared(root, items, drops_past_reasoning=conditions.drops_past_reasoning)
         self._set_aside(longer_than=self._last.prefixes[-1].tokens if self._last.prefixes else -1)
         written = set()
-        for prefix in self._last.extend(root, occasion.reasoning):
+        for prefix in self._last.extend(root, conditions.reasoning):
             since, until = self._young.get(prefix.fingerprint) or self._old.get(prefix.fingerprint, (0, -1))
-            if since <= occasion.time <= until:
+            if since <= conditions.time <= until:
                 self._entries.append(_Entry(prefix.fingerprint, prefix.tokens, since))
-            elif prefix.marked == prefix.tokens or not occasion.needs_marks:
+            elif prefix.marked == prefix.tokens or not conditions.needs_marks:
                 written.add(prefix.tokens)
-                self._entries.append(_Entry(prefix.fingerprint, prefix.tokens, occasion.time))
+                self._entries.append(_Entry(prefix.fingerprint, prefix.tokens, conditions.time))
         return written
 
     def _set_aside(self, longer_than: int) -> None:

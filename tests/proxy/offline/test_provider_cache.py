@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefold.offline.provider_cache import Occasion, ProviderCache
+from prefold.offline.provider_cache import CacheConditions, ProviderCache
 from prefold_policies.prompt.conversation import Api, Tools
 from prefold_policies.prompt.item import Item, Kind, Part, Role
 from prefold_policies.prompt.models import ModelProfile
@@ -15,9 +15,9 @@ ITEMS = {
 }
 
 
-def send(cache, letters, **occasion):
+def send(cache, letters, **conditions):
     """Each letter is an item of 100 tokens, and a capital is marked."""
-    return cache.send("m", PROFILE, Tools(), [ITEMS[letter] for letter in letters], Occasion(**occasion))
+    return cache.send("m", PROFILE, Tools(), [ITEMS[letter] for letter in letters], CacheConditions(**conditions))
 
 
 @given(st.lists(st.tuples(st.text("abAB", min_size=1, max_size=4), st.integers(0, 12)), max_size=12), st.booleans())

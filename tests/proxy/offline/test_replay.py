@@ -30,7 +30,7 @@ def log(tmp_path):
 
 def test_prefold_costs_less_than_a_window_and_keeps_more_than_dropping_half(log):
     report = replay(log(samples.agent_run(3, files=16).body()), "--budget", 7000)
-    direct, window, half, ours = report["strategies"].values()
+    direct, window, half, ours, _ = report["strategies"].values()
     assert report["folds"] > 0
     assert ours["cost_vs_direct"] < direct["cost_vs_direct"] == 1 < window["cost_vs_direct"]
     assert direct["stated_values_kept"] == direct["reused_names_kept"] == 1

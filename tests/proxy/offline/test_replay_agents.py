@@ -3,10 +3,9 @@ import gzip
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from prefold.errors import StartupError
+from prefold.offline.replay.recording import Compaction
 from prefold_policies.prompt.conversation import Api
 from tests.support.logs import START, ClaudeLog, CodexLog, invoke, recordings, replay, results_of, save, tool_use
 from tests.support.wire import HISTORY, prose
@@ -52,8 +51,8 @@ def test_claude_codes_lines_are_gathered_into_replies_and_parallel_results():
     log.reply("Done.", read=20_000, written=50)
     [recording] = recordings(log.lines)
     assert outline(recording) == ["Go. Today.", "Reading. a b", "b a Hurry.", "Done."]
-    assert [(sent.end, sent.usage.input) for sent in recording.sent] == [(1, 20_000), (3, 20_050)]
-    assert (recording.api, recording.sent[0].time) == (Api.MESSAGES, START + 2)
+    assert [(sent.end, sent.usage.input) for sent in recording.requests] == [(1, 20_000), (3, 20_050)]
+    assert (recording.api, recording.requests[0].time) == (Api.MESSAGES, START + 2)
 
 
 def test_a_folder_of_claude_codes_sessions_counts_each_request_once(tmp_path):
@@ -135,7 +134,7 @@ def test_codexs_usage_finds_its_request_wherever_a_version_logs_it(order):
             getattr(log, step)(1000 + number if step == "usage" else f"c{number}")
         log.usage(1000 + number)
     [recording] = recordings(log.lines)
-    assert [(sent.end, sent.usage.input) for sent in recording.sent] == [(2, 1000), (4, 1001), (6, 1002)]
+    assert [(sent.end, sent.usage.input) for sent in recording.requests] == [(2, 1000), (4, 1001), (6, 1002)]
     assert (recording.api, recording.model) == (Api.RESPONSES, "gpt-5.4")
 
 
@@ -150,11 +149,9 @@ def test_codexs_rollbacks_and_compactions_rewrite_the_history():
     log.exchange("four?", "four.", 1003)
     log.line("compacted", message="", replacement_history=[{"role": "user", "content": "Kept."}])
     log.exchange("five?", "five.", 1004)
-    assert list(map(outline, recordings(log.lines)))[1:] == [
-        ["one?", "one.", "three?", "three."],
-        ["one?", "three?", "Summary.", "four?", "four."],
-        ["Kept.", "five?", "five."],
-    ]
+    _, after = recordings(log.lines)
+    assert " ".join(outline(after)) == "one? one. three? three. one? three? Summary. four? four. Kept. five? five."
+    assert after.compactions == (Compaction(4, 7), Compaction(9, 10))
 
 
 def test_instructions_that_codex_sends_as_items_are_not_sent_twice():
@@ -234,7 +231,7 @@ def opencode_session(provider, model):
         message(4, "user", text("More.")),
         message(5, "assistant", text("Half"), error={"name": "APIError"}),
         message(6, "assistant", text("No.")),
-        message(7, "user", {"type": "compaction"}),
+        message(7, "user", {"type": "compaction", "auto": False}),
         message(8, "assistant", text("Summary."), summary=True),
         message(9, "user", text("Again.")),
         message(10, "assistant", text("Yes.")),
@@ -254,7 +251,7 @@ def opencode_session(provider, model):
 def test_opencode_is_played_in_its_providers_api_with_its_pruning_and_compaction(provider, model, api, tmp_path):
     session = opencode_session(provider, model)
     whole, pruned, compacted = found = recordings([session])
-    assert [[sent.id for sent in each.sent] for each in found] == [["m2", "m3"], ["m6"], ["m10"]]
+    assert [[sent.id for sent in each.requests] for each in found] == [["m2", "m3"], ["m6"], ["m10"]]
     assert {each.api for each in found} == {api}
     assert b"Long." in whole.body and b"Long." not in pruned.body and b"Half" not in pruned.body
     assert b"Summary." in compacted.body and b"Go." not in compacted.body
@@ -268,26 +265,3 @@ def test_opencodes_database_is_answered_with_the_command_that_exports_it(tmp_pat
     assert "opencode export" in problem.reason
     with pytest.raises(StartupError, match="no conversation"):
         invoke(tmp_path)
-
-
-def _samples():
-    claude, codex = chat(ClaudeLog(), "one"), CodexLog()
-    claude.reply(tool_use("a"))
-    claude.result("a", "one")
-    codex.exchange("one?", "one.", 1000)
-    codex.line("event_msg", type="thread_rolled_back", num_turns=1)
-    codex.exchange("two?", "two.", 1001)
-    return [chat(claude, "two").lines, codex.lines, [opencode_session("openai", "gpt-5.4")]]
-
-
-@given(st.sampled_from(_samples()), st.sampled_from([None, -1, 10**30, "", "x", [], [1], {}]), st.randoms())
-def test_a_wrong_value_anywhere_in_a_session_is_played_or_reported(lines, wrong, chooser):
-    holder = lines = copy.deepcopy(lines)
-    while True:
-        key = chooser.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
-        if not (holder[key] and isinstance(holder[key], dict | list)) or chooser.random() < 0.1:
-            break
-        holder = holder[key]
-    holder[key] = wrong
-    results = results_of("\n".join(map(json.dumps, lines)).encode())
-    assert results.requests or results.skipped or results.ignored_files

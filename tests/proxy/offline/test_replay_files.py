@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefold.offline.replay.formats import records, values
-from prefold.offline.replay.formats.recording import Recording
+from prefold.offline.replay.logs import records, values
+from prefold.offline.replay.recording import Recording
 from prefold_policies.prompt.conversation import Api
 from tests.support.logs import results_of
 from tests.support.wire import HISTORY, agent_run, request
@@ -17,13 +17,13 @@ LINES = [json.dumps(body, ensure_ascii=False) for body in BODIES]
 JSONL = "\n".join(LINES) + "\n"
 
 
-def found_in(data):
+def entries_in(data):
     file = io.BufferedReader(io.BytesIO(data if isinstance(data, bytes) else data.encode()))
-    return list(records.found_in(values.values_in(file)))
+    return list(records.entries_in(values.values_in(file)))
 
 
 def outline(data):
-    return [(found.line, "ok" if isinstance(found, Recording) else found.reason) for found in found_in(data)]
+    return [(found.line, "ok" if isinstance(found, Recording) else found.reason) for found in entries_in(data)]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def outline(data):
     ids=lambda _: "form",
 )
 def test_every_way_of_saving_a_log_gives_the_same_records(data):
-    assert [json.loads(record.body) for record in found_in(data)] == BODIES
+    assert [json.loads(record.body) for record in entries_in(data)] == BODIES
 
 
 @pytest.mark.parametrize("api", Api)
@@ -66,14 +66,14 @@ def test_every_way_of_saving_a_log_gives_the_same_records(data):
 )
 def test_the_api_is_told_from_the_body(api, logged):
     body = request(api, agent_run(2))
-    [record] = found_in(json.dumps(logged(body, body[HISTORY[api]])))
+    [record] = entries_in(json.dumps(logged(body, body[HISTORY[api]])))
     assert record.api is api
     assert json.loads(record.body)[HISTORY[api]] == body[HISTORY[api]]
 
 
 def test_a_logged_url_names_the_api_and_the_model():
     gemini = {"url": "http://upstream/v1beta/models/gemini-9:generateContent?key=k", "body": {"contents": []}}
-    found = found_in(json.dumps([gemini, {"path": "/v1/messages", "body": BODIES[0]}]))
+    found = entries_in(json.dumps([gemini, {"path": "/v1/messages", "body": BODIES[0]}]))
     assert [(record.api, record.model) for record in found] == [(Api.GEMINI, "gemini-9"), (Api.MESSAGES, "m")]
 
 
@@ -123,7 +123,7 @@ def test_half_an_emoji_is_no_fault():
 def test_numbers_that_only_python_writes_do_not_cost_a_record(indent):
     body = {"messages": [{"role": "user", "content": 'Why "NaN" or \\ Infinity?'}]}
     limits = {"max_budget": float("inf"), "floor": float("-inf"), "cost": float("nan")}
-    [record] = found_in(json.dumps(body | limits, indent=indent))
+    [record] = entries_in(json.dumps(body | limits, indent=indent))
     assert json.loads(record.body) == body | dict.fromkeys(limits)
 
 

@@ -88,7 +88,7 @@ def test_an_export_is_played_in_time_order_and_once_however_it_was_saved(record,
     bodies = [request(Api.CHAT, agent_run(rounds, words=600), system="Hi.", tools=["read"]) for rounds in range(2, 6)]
     rows = [record(body, number) for number, body in enumerate(bodies)]
     [first] = recordings(rows[:1])
-    assert (json.loads(first.body), first.sent[0].usage, first.sent[0].time) == (bodies[0], RECORDED, START)
+    assert (json.loads(first.body), first.requests[0].usage, first.requests[0].time) == (bodies[0], RECORDED, START)
     report = replay(save(tmp_path / "a.jsonl", rows))
     assert report["strategies"] == replay(save(tmp_path / "bodies.jsonl", bodies))["strategies"]
     assert (report["conversations"], report["recorded"]["requests"]) == (1, 4)
@@ -176,6 +176,7 @@ def test_a_client_that_set_no_marks_is_billed_uncached_and_gains_from_ours(tmp_p
     [
         (spend_row, {"metadata": ""}),
         (spend_row, {"metadata": '{"usage_obj'}),
+        (payload, {"prompt_tokens": 100}),
         (generation, {"usageDetails": None, "usage": {"input": 2310, "output": 5, "total": 2315}}),
     ],
 )
@@ -183,4 +184,46 @@ def test_a_total_with_no_details_is_not_taken_for_a_client_that_caches_nothing(r
     bodies = [request(Api.MESSAGES, agent_run(rounds, words=600), system="Hi.", tools=["a"]) for rounds in range(2, 9)]
     report = replay(save(tmp_path / "a.jsonl", [record(body, number, **fields) for number, body in enumerate(bodies)]))
     assert (report["recorded"], report["strategies"]["prefold"]["cost_vs_direct"]) == (None, 1)
-    assert report["notes"] == ["Requests whose usage is missing or has no details, played with an ideal cache: 7."]
+    [note] = report["notes"]
+    assert "played with an ideal cache: 7." in note
+
+
+@pytest.mark.parametrize("record", [payload, spend_row, generation])
+@pytest.mark.parametrize("time", [True, False, -1, 10**30, [START], {}])
+def test_a_record_whose_time_is_no_time_is_named_and_the_rest_is_played(record, time, tmp_path):
+    report = replay(save(tmp_path / "a.jsonl", [record(BODY, 1), record(BODY, 2, startTime=time), record(BODY, 3)]))
+    [problem] = report["problems"]
+    assert (problem["line"], report["requests"]) == (2, 2) and "`startTime`" in problem["reason"]
+
+
+@pytest.mark.parametrize("undivided", [{}, {"input_cache_creation": 0}, {"input_cache_creation": 300}])
+@pytest.mark.parametrize("total", [{}, {"total": 2315}])
+@pytest.mark.parametrize(
+    "name", ["input_ephemeral_{}_input_tokens", "ephemeral_{}_input_tokens", "input_cache_creation_{}"]
+)
+def test_cache_writes_that_langfuse_lists_by_lifetime_are_counted_once(undivided, total, name):
+    details = {"input": 10, "input_cache_read": 2000, name.format("5m"): 100, name.format("1h"): 200, "output": 5}
+    [recording] = recordings([generation(BODY, usageDetails=details | undivided | total)])
+    assert recording.requests[0].usage == Usage(input=2310, cache_read=2000, cache_write=300, long_cache_write=200)
+
+
+@pytest.mark.parametrize(
+    "placeholder",
+    [
+        "@@@langfuseMedia:type=application/pdf|id=x1|source=base64_data_uri@@@",
+        "data:application/pdf;base64,[base64_data truncated: 1.75MB]",
+        f"data:application/pdf;base64,{'JVBE' * 100}... (litellm_truncated skipped 900000 chars) ...AAAA",
+    ],
+    ids=["Langfuse", "LiteLLM", "LiteLLM's spend log"],
+)
+def test_a_file_that_an_export_left_out_is_sized_from_the_usage_and_remarked(placeholder, tmp_path):
+    file = {"role": "user", "content": [{"type": "file", "file": {"file_data": placeholder}}]}
+    body = request(Api.CHAT, agent_run(1), system="Hi.", tools=["read"])
+    body["messages"].append(file)
+    longer = body | {"messages": [*body["messages"], {"role": "assistant", "content": "Read."}, body["messages"][1]]}
+    rows = [generation(each, number, usageDetails={"input": 50_000}) for number, each in enumerate((body, longer))]
+    report = replay(save(tmp_path / "a.jsonl", rows))
+    assert report["strategies"]["direct"]["input_tokens"] == pytest.approx(100_000, abs=100)
+    assert report["conversations"] == 1 and "left out a file" in report["notes"][0]
+    unmetered = replay(save(tmp_path / "b.jsonl", [generation(body, usageDetails=None)]))
+    assert "cost is too low" in unmetered["notes"][-1]

@@ -3,11 +3,11 @@ import json
 import pytest
 
 from prefold.config.policy_file import load_policy
-from prefold.offline.replay.formats.recording import Recording
-from prefold.offline.replay.formats.spelling import SPELLERS, Spoken, ToolUse
-from prefold.offline.replay.handover import NeedsTally
-from prefold.offline.replay.needs import needs_of
-from prefold.offline.replay.scripts import Scripts
+from prefold.offline.replay.formats.spelling import SPELLERS, ToolUse, Turn
+from prefold.offline.replay.play.parsing import LogParser
+from prefold.offline.replay.recording import Recording
+from prefold.offline.replay.retention.matching import NeedsTally
+from prefold.offline.replay.retention.needs import needs_of
 from prefold_policies.policy.compaction import ToolKinds
 from prefold_policies.prompt.conversation import Api
 from tests.support.logs import invoke, replay, save
@@ -19,11 +19,11 @@ REPORT = "The client now retries by itself."
 
 
 def said(text):
-    return Spoken("user", text)
+    return Turn("user", text)
 
 
 def used(tool, result="Done.", **arguments):
-    return Spoken("assistant", "", (ToolUse(f"{tool}{len(result)}", tool, arguments, result),))
+    return Turn("assistant", "", (ToolUse(f"{tool}{len(result)}", tool, arguments, result),))
 
 
 def body_of(turns, api=Api.CHAT):
@@ -32,7 +32,7 @@ def body_of(turns, api=Api.CHAT):
 
 def items_of(turns, api=Api.CHAT):
     recording = Recording(1, api, "", json.dumps(body_of(turns, api)).encode())
-    return Scripts(load_policy(None), "default").of(recording).items
+    return LogParser(load_policy(None), "default").parse(recording).items
 
 
 def needs_in(*turns, api=Api.CHAT):
@@ -48,12 +48,12 @@ WORK = [
     used("ExitPlanMode", plan=PLAN),
     used("Edit", file_path="/shop/src/client.py", old_string="tries = 1", new_string="tries = 3"),
     used("Bash", "collected 3 items\n3 passed in 0.2s", command="pytest tests/client 2>&1 | tail -5"),
-    Spoken("assistant", REPORT),
+    Turn("assistant", REPORT),
     said(f"Thanks. {RULE}"),
 ]
 
 
-@pytest.mark.parametrize("api", Api)
+@pytest.mark.parametrize("api", SPELLERS)
 def test_each_kind_of_need_is_found_in_every_api(api):
     assert [(need.kind, need.text) for need in needs_in(*WORK, api=api)] == [
         ("typed", RULE),
@@ -69,7 +69,7 @@ def test_each_kind_of_need_is_found_in_every_api(api):
     [
         ([used("ExitPlanMode", plan="Rewrite all of it in one go."), WORK[0]], PLAN.splitlines()),
         ([used("ExitPlanMode", PLAN)], PLAN.splitlines()),
-        ([Spoken("assistant", f"Here it is.\n<proposed_plan>\n{PLAN}\n</proposed_plan>")], PLAN.splitlines()),
+        ([Turn("assistant", f"Here it is.\n<proposed_plan>\n{PLAN}\n</proposed_plan>")], PLAN.splitlines()),
         ([used("TodoWrite", todos=[{"content": task, "status": "pending"}]) for task in ("Old", "New")], ["New"]),
         ([*(used("TaskCreate", subject=task) for task in "AB"), used("TaskUpdate", taskId="1")], ["A", "B"]),
         (
@@ -127,14 +127,14 @@ def test_a_command_counts_only_with_its_last_outcome(prompt, share):
 def session(tmp_path):
     """The plan comes early, and a long run of reading follows it."""
     reading = [used("Read", prose(300, number), file_path=f"{number}.py") for number in range(40)]
-    return save(tmp_path / "a.jsonl", [body_of([said("Go."), reading[0], *WORK, *reading, Spoken("assistant", "Ok.")])])
+    return save(tmp_path / "a.jsonl", [body_of([said("Go."), reading[0], *WORK, *reading, Turn("assistant", "Ok.")])])
 
 
 def test_a_replay_shows_which_row_lost_the_plan(session):
-    direct, _, half, ours = replay(session, "--budget", 5000)["strategies"].values()
+    direct, _, half, ours, _ = replay(session, "--budget", 5000)["strategies"].values()
     assert direct["needs_kept_by_kind"] == ours["needs_kept_by_kind"] == dict.fromkeys(half["needs_kept_by_kind"], 1)
     assert half["needs_kept"] == half["needs_kept_by_kind"]["plan"] == 0
-    assert "to-do list" in invoke(session, "--budget", 5000).stdout
+    assert "to-dos" in invoke(session, "--budget", 5000).stdout
 
 
 def test_a_ledger_with_no_room_does_not_score_as_if_it_had(session, policy_path):

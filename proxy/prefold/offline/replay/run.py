@@ -1,4 +1,4 @@
-"""A replay from end to end: read the files, choose a sweep's budgets, and play."""
+"""Runs a replay from end to end: reads the files, chooses a sweep's budgets, and plays."""
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
@@ -8,26 +8,26 @@ from rich.progress import Progress
 
 from prefold.apis.common.rawjson import Unreadable
 from prefold.errors import Refusal, StartupError
-from prefold.offline.replay.files import LogFile, Logs
-from prefold.offline.replay.formats.recording import Recording, Remark
-from prefold.offline.replay.player import Player
-from prefold.offline.replay.results import BadRecord, Results
-from prefold.offline.replay.scripts import Scripts
-from prefold.offline.replay.spool import Spool
-from prefold.offline.replay.sweep import Advice, Sizes, advise
-from prefold.offline.replay.table import printable
+from prefold.offline.replay.logs.files import LogFile, Logs
+from prefold.offline.replay.logs.spool import Spool
+from prefold.offline.replay.play.parsing import LogParser
+from prefold.offline.replay.play.player import Player
+from prefold.offline.replay.recording import Recording, Remark
+from prefold.offline.replay.report.results import BadRecord, Results
+from prefold.offline.replay.report.sweep import Advice, Sizes, advise
+from prefold.offline.replay.report.table import printable
 from prefold_policies.policy.policy import Policy
 
 MAX_SHOWN_PROBLEMS = 100
 
 
 class Replay:
-    def __init__(self, scripts: Scripts, progress: Progress) -> None:
+    def __init__(self, parser: LogParser, progress: Progress) -> None:
         self.results = Results()
-        self._scripts, self._progress = scripts, progress
+        self._parser, self._progress = parser, progress
 
     def run(self, files: Sequence[LogFile], policy_at: Callable[[int], Policy] | None = None) -> Advice | None:
-        """It is a sweep if `policy_at` gives the policy for a budget."""
+        """For a sweep, `policy_at` gives the policy with a given budget."""
         try:
             with closing(Spool()) as spool:
                 self._read(files, spool)
@@ -60,20 +60,20 @@ class Replay:
         self._progress.remove_task(task)
 
     def _budgets(self, spool: Spool) -> list[int]:
-        sizes, scripts = Sizes(), self._scripts
+        sizes, parser = Sizes(), self._parser
         for _, recording in self._shown(spool, "Choosing budgets"):
-            with suppress(Unreadable, Refusal):  # it is reported when it is played
-                script = scripts.of(recording)
-                sizes.add(script, scripts.token_factor(script.whole.model, recording.api))
+            with suppress(Unreadable, Refusal):  # It is reported when it is played.
+                log = parser.parse(recording)
+                sizes.add(log, parser.token_factor(log.whole.model, recording.api))
         return sizes.budgets()
 
     def _play(self, spool: Spool, sweep: dict[int, Policy]) -> None:
-        def show() -> None:  # one long session may be all that there is
+        def show() -> None:  # The bar alone would not move during one long session.
             self._progress.update(
                 self._progress.task_ids[0], description=f"Replaying {self.results.requests:,} requests"
             )
 
-        player = Player(self._scripts, self.results, sweep, show)
+        player = Player(self._parser, self.results, sweep, show)
         for file, recording in self._shown(spool, "Replaying"):
             try:
                 player.play(recording)

@@ -1,1 +1,1 @@
-"""Reads logs. Each format has one reader, and every reader gives `Recording`s."""
+"""One reader for each program that writes logs."""

@@ -1,4 +1,4 @@
-"""A request's body or a list of messages, perhaps inside a logger's own wrapper."""
+"""Reads a request's body or a list of messages, perhaps inside a logger's own wrapper."""
 
 from prefold.apis.common.format import Fields
 from prefold.apis.common.parts import as_text
@@ -6,7 +6,7 @@ from prefold.apis.common.rawjson import Unreadable, members
 from prefold.apis.common.routes import Purpose
 from prefold.apis.routing.paths import route_of
 from prefold.apis.routing.sniffing import HISTORY_FIELDS, api_of, body_around
-from prefold.offline.replay.formats.recording import NotALog, Recording
+from prefold.offline.replay.recording import NotALog, Recording
 
 MAX_WRAPPERS = 4
 
@@ -15,7 +15,7 @@ _URLS = ("url", "path", "endpoint")
 
 
 def holds_request(fields: Fields) -> bool:
-    """Claude Code logs a request's settings under `params`, with no history."""
+    """A wrapper alone is not enough, since Claude Code logs a request's settings under `params` with no history."""
     wrapped = _wrapped(fields) or b""
     return _has_history(fields) or any(f'"{name}"'.encode() in wrapped for name in HISTORY_FIELDS)
 
@@ -34,7 +34,7 @@ def recording_of(line: int, raw: bytes) -> Recording:
             break
         fields = Fields(members(raw))
         route = route_of("POST", as_text(fields.value(*_URLS)).partition("?")[0])
-        api, model = route.api or api, route.model or as_text(fields.value("model")).strip() or model
+        api, model = route.api or api, route.model or as_text(fields.value("model", "modelId")).strip() or model
         if route.purpose is Purpose.COUNT:
             raise Unreadable("this request only counts tokens")
         if not _has_history(fields) and (wrapped := _wrapped(fields)):
@@ -57,7 +57,7 @@ def _has_history(fields: Fields) -> bool:
 def _wrapped(fields: Fields) -> bytes | None:
     for name in _WRAPPERS:
         raw = fields.get(name, b"")
-        if raw.startswith(b'"'):  # many loggers keep the body as a string
+        if raw.startswith(b'"'):  # Many loggers keep the body as a string.
             raw = as_text(fields.value(name)).strip().encode()
         if raw.startswith((b"{", b"[")):
             return raw

@@ -6,13 +6,13 @@ from prefold.apis.common.format import Fields
 from prefold.apis.common.parts import as_dict, as_list, as_text
 from prefold.apis.common.rawjson import Unreadable
 from prefold.apis.replies.usage import Usage
-from prefold.offline.replay.formats.gateways import FAILED, NOT_A_REPLY, body_from, logged_request
-from prefold.offline.replay.formats.recording import Found, Json, Reader, Remark, Sent, count, seconds, unquoted
+from prefold.offline.replay.formats.gateways import FAILED, NOT_A_REPLY, body_from, logged_request, start_time
+from prefold.offline.replay.recording import Entry, Json, LoggedRequest, Reader, Remark, count, unquoted
 from prefold_policies.prompt.conversation import Api
 
 SOURCE = "LiteLLM"
 
-# By `call_type`. With None the body tells.
+# The API of each `call_type`. Where it is None, the body shows which it is.
 _APIS = {
     **dict.fromkeys(("completion", "acompletion")),
     **dict.fromkeys(("responses", "aresponses"), Api.RESPONSES),
@@ -26,18 +26,21 @@ class LiteLlm(Reader):
     def knows(self, fields: Fields) -> bool:
         return fields.keys() >= {"call_type", "startTime"}
 
-    def read(self, line: int, value: Json) -> Iterator[Found]:
+    def read(self, line: int, value: Json) -> Iterator[Entry]:
         if value.get("status") == "failure":
             yield FAILED
-        elif (call_type := as_text(value["call_type"])) not in _APIS:
+        elif not isinstance(call_type := value["call_type"], str):
+            raise Unreadable("`call_type` must be text")
+        elif call_type not in _APIS:
             yield NOT_A_REPLY
         elif str(value.get("cache_hit")).lower() == "true":
             yield _OWN_CACHE
         else:
-            request_id, time = as_text(value.get("request_id") or value.get("id")), seconds(value["startTime"])
+            request_id = as_text(value.get("request_id") or value.get("id"))
+            time, model = start_time(value["startTime"], "startTime"), as_text(value.get("model"))
             # Some servers give every reply the same id.
-            sent = Sent(None, as_text(value.get("model")), request_id and f"{request_id}@{time}", time, _usage(value))
-            yield from logged_request(line, SOURCE, _body(value, _APIS[call_type]), sent, _APIS[call_type])
+            logged = LoggedRequest(None, model, request_id and f"{request_id}@{time}", time, _usage(value))
+            yield from logged_request(line, SOURCE, _body(value, _APIS[call_type]), logged, _APIS[call_type])
 
 
 def _body(value: Json, api: Api | None) -> Json:
@@ -47,13 +50,13 @@ def _body(value: Json, api: Api | None) -> Json:
     if not (messages := unquoted(value.get("messages"))):
         raise Unreadable("this row holds no prompt; turn on LiteLLM's `store_prompts_in_spend_logs`")
     parameters = as_dict(unquoted(value.get("model_parameters")))
-    if any(as_dict(first).get("role") == "system" for first in as_list(messages)[:1]):  # it is logged in both
+    if any(as_dict(first).get("role") == "system" for first in as_list(messages)[:1]):  # It is logged twice.
         parameters = parameters | {"system": None, "instructions": None}
     return body_from(messages, parameters, api)
 
 
 def _usage(value: Json) -> Usage | None:
-    """None for `prompt_tokens` alone: it would pass for a client that caches nothing, and promise a false saving."""
+    """Ignores a bare `prompt_tokens`, which would look like a client that caches nothing and inflate the saving."""
     metadata = as_dict(unquoted(value.get("metadata")))
     counts = as_dict(metadata.get("usage_object") or metadata.get("additional_usage_values"))
     counts = counts or as_dict(as_dict(unquoted(value.get("response"))).get("usage"))

@@ -1,5 +1,6 @@
 """What `opencode export` writes: one session, whose messages have parts and whose replies have usage."""
 
+import copy
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -10,8 +11,8 @@ from prefold.apis.common.parts import as_dict, as_list, as_text
 from prefold.apis.common.rawjson import dumps
 from prefold.apis.registry import APIS
 from prefold.apis.replies.usage import Usage
-from prefold.offline.replay.formats.recording import Found, Json, Reader, Recording, Sent, count, seconds
-from prefold.offline.replay.formats.spelling import SPELLERS, Spoken, ToolUse, marked_system
+from prefold.offline.replay.formats.spelling import SPELLERS, ToolUse, Turn, marked_system
+from prefold.offline.replay.recording import Compaction, Entry, Json, LoggedRequest, Reader, Recording, count, seconds
 from prefold_policies.prompt.conversation import Api
 
 SOURCE = "opencode"
@@ -31,6 +32,7 @@ class _Message:
         self.id, self.model = as_text(self.info.get("id")), as_text(self.info.get("modelID"))
         self.time = seconds(as_dict(self.info.get("time")).get("created"))
         self.is_reply = self.info.get("role") == "assistant"
+        self.is_request = self.is_reply  # It is false for a summary, and for a copy that a compaction kept.
         self.is_summary = self.is_reply and self.info.get("summary") is True
 
     @property
@@ -41,23 +43,23 @@ class _Message:
     def parts_of(self, part_type: str) -> list[Json]:
         return [part for part in map(as_dict, self.parts) if part.get("type") == part_type and not part.get("ignored")]
 
-    def sent(self, end: int) -> Sent:
+    def request(self, end: int) -> LoggedRequest:
         tokens = as_dict(self.info.get("tokens"))
         read, written = (count(as_dict(tokens.get("cache")).get(name)) for name in ("read", "write"))
         total, output = count(tokens.get("input")) + read + written, count(tokens.get("output"))
-        output = max(output, count(tokens.get("total")) - total)  # only some versions count reasoning in `output`
+        output = max(output, count(tokens.get("total")) - total)  # Some versions leave reasoning out of `output`.
         usage = Usage(input=total, cache_read=read, cache_write=written, output=output)
         mark = "" if "claude" in self.model else None
-        return Sent(end, self.model, self.id, self.time, usage if usage.input else None, mark)
+        return LoggedRequest(end, self.model, self.id, self.time, usage if usage.input else None, mark)
 
-    def spoken(self, now: float) -> Spoken:
+    def turn(self, now: float) -> Turn:
         text, reasoning = (
             [as_text(part.get("text")) for part in self.parts_of(kind)] for kind in ("text", "reasoning")
         )
         text += ["Summarise."] * len(self.parts_of("compaction"))
         uses = tuple(_use(part, now) for part in self.parts_of("tool"))
         role = "assistant" if self.is_reply else "user"
-        return Spoken(role, "\n".join(text), uses, "\n".join(reasoning), self.id if reasoning else "")
+        return Turn(role, "\n".join(text), uses, "\n".join(reasoning), self.id if reasoning else "")
 
 
 class Opencode(Reader):
@@ -66,20 +68,20 @@ class Opencode(Reader):
             return False
         return all(as_dict(first).keys() >= {"info", "parts"} for first in fields.value("messages")[:1])
 
-    def read(self, line: int, value: Json) -> Iterator[Found]:
+    def read(self, line: int, value: Json) -> Iterator[Entry]:
         session = as_text(as_dict(value["info"]).get("id")) or SOURCE
         messages = [message for message in map(_Message, value["messages"]) if _was_kept(message)]
-        for history, first_new in _stretches(messages):
+        for history, compactions in _histories(messages):
             prunings = sorted(filter(None, (_pruned_at(part) for each in history for part in each.parts_of("tool"))))
             replies = [
                 ((each.api, bisect_right(prunings, each.time or 0)), at)
                 for at, each in enumerate(history)
-                if each.is_reply and at >= first_new
+                if each.is_request
             ]
             # Another API, or the clearing of old results, rewrites the whole history.
             for _, run in groupby(replies, key=lambda reply: reply[0]):
                 positions = [at for _, at in run]
-                yield _recording(line, session, history[: positions[-1] + 1], positions[0])
+                yield _recording(line, session, history[: positions[-1] + 1], positions[0], compactions)
 
 
 def _was_kept(message: _Message) -> bool:
@@ -89,20 +91,28 @@ def _was_kept(message: _Message) -> bool:
     return has_content and (not error or error.get("name") == "MessageAbortedError")
 
 
-def _stretches(messages: list[_Message]) -> Iterator[tuple[list[_Message], int]]:
-    """The history between two compactions, and how many of its messages it took over."""
+def _histories(messages: list[_Message]) -> Iterator[tuple[list[_Message], list[Compaction]]]:
+    """Splits the session where the user asked for a compaction. Each part comes with its automatic ones."""
     history: list[_Message] = []
-    taken_over = 0
+    compactions: list[Compaction] = []
     for message in messages:
-        if message.is_summary:
-            yield history, taken_over
-            tails = [part.get("tail_start_id") for each in history[-1:] for part in each.parts_of("compaction")]
-            start = next((at for at, each in enumerate(history) if each.id in tails), len(history))
-            history = [*history[-1:], message, *history[start:-1]]
-            taken_over = len(history)
-        else:
+        if not message.is_summary:
             history.append(message)
-    yield history, taken_over
+            continue
+        asking = [history.pop()] if history and history[-1].parts_of("compaction") else []
+        part = asking[0].parts_of("compaction")[0] if asking else {}
+        current = history[compactions[-1].start if compactions else 0 :]
+        tail = next((at for at, each in enumerate(current) if each.id == part.get("tail_start_id")), len(current))
+        kept = list(map(copy.copy, [*asking, message, *current[tail:]]))
+        for each in kept:
+            each.is_request = False
+        if part.get("auto") is False:
+            yield history, compactions
+            history, compactions = kept, []
+        else:
+            compactions.append(Compaction(len(history), len(history) + len(kept)))
+            history += kept
+    yield history, compactions
 
 
 def _pruned_at(part: Json) -> float | None:
@@ -115,14 +125,19 @@ def _use(part: Json, now: float) -> ToolUse:
     return ToolUse(as_text(part.get("callID")), as_text(part.get("tool")), as_dict(state.get("input")), result)
 
 
-def _recording(line: int, session: str, history: list[_Message], first: int) -> Recording:
+def _recording(
+    line: int, session: str, history: list[_Message], first: int, compactions: list[Compaction]
+) -> Recording:
+    """`first` and `compactions` count opencode's messages, each of which may become several of the API's."""
     api, last = history[-1].api, history[-1]
     items: list[Json] = []
-    sent = []
+    starts, requests = [], []
     for at, message in enumerate(history):
-        if message.is_reply and at >= first and items:
-            sent.append(message.sent(len(items)))
-        items += SPELLERS[api](message.spoken(last.time or 0))
+        starts.append(len(items))
+        if message.is_request and at >= first and items:
+            requests.append(message.request(len(items)))
+        items += SPELLERS[api](message.turn(last.time or 0))
     head = {"system": marked_system()} if api is Api.MESSAGES else {}
     body = dumps({**head, APIS[api].format.history_field: items})
-    return Recording(line, api, last.model, body, tuple(sent), SOURCE, session)
+    spans = [Compaction(starts[each.start], starts[each.end]) for each in compactions if each.end < len(history)]
+    return Recording(line, api, last.model, body, tuple(requests), SOURCE, session, compactions=tuple(spans))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from prefold.apis.common.rawjson import dumps
-from prefold.offline.replay.formats.recording import Json
+from prefold.offline.replay.recording import Json
 from prefold_policies.prompt.conversation import Api
 
 
@@ -16,14 +16,14 @@ class ToolUse(Struct, frozen=True):
     result: str
 
 
-class Spoken(Struct, frozen=True):
+class Turn(Struct, frozen=True):
     """A user's message, or a reply with the results of its calls."""
 
     role: str
     text: str
     uses: tuple[ToolUse, ...] = ()
     reasoning: str = ""
-    signature: str = ""  # empty if there was no reasoning, even hidden
+    signature: str = ""  # It is empty if there was no reasoning, not even hidden.
 
 
 def marked_system() -> list[Json]:
@@ -31,7 +31,7 @@ def marked_system() -> list[Json]:
     return [{"type": "text", "text": "...", "cache_control": {"type": "ephemeral"}}] * 2
 
 
-def _chat(turn: Spoken) -> Iterator[Json]:
+def _chat(turn: Turn) -> Iterator[Json]:
     calls = [
         {"id": use.id, "type": "function", "function": {"name": use.name, "arguments": dumps(use.arguments).decode()}}
         for use in turn.uses
@@ -41,7 +41,7 @@ def _chat(turn: Spoken) -> Iterator[Json]:
         yield {"role": "tool", "tool_call_id": use.id, "content": use.result}
 
 
-def _responses(turn: Spoken) -> Iterator[Json]:
+def _responses(turn: Turn) -> Iterator[Json]:
     if turn.signature:
         yield {"type": "reasoning", "id": turn.signature, "summary": [{"type": "summary_text", "text": turn.reasoning}]}
     if turn.text:
@@ -52,7 +52,7 @@ def _responses(turn: Spoken) -> Iterator[Json]:
         yield {"type": "function_call_output", "call_id": use.id, "output": use.result}
 
 
-def _messages(turn: Spoken) -> Iterator[Json]:
+def _messages(turn: Turn) -> Iterator[Json]:
     thinking = {"type": "thinking", "thinking": turn.reasoning, "signature": turn.signature}
     blocks: list[Json] = [thinking] if turn.signature else []
     blocks += [{"type": "text", "text": turn.text}] if turn.text else []
@@ -62,7 +62,7 @@ def _messages(turn: Spoken) -> Iterator[Json]:
         yield {"role": "user", "content": results}
 
 
-def _gemini(turn: Spoken) -> Iterator[Json]:
+def _gemini(turn: Turn) -> Iterator[Json]:
     parts: list[Json] = [{"text": turn.text}] if turn.text else []
     parts += [{"functionCall": {"name": use.name, "args": use.arguments}} for use in turn.uses]
     yield {"role": "user" if turn.role == "user" else "model", "parts": parts}
@@ -70,7 +70,7 @@ def _gemini(turn: Spoken) -> Iterator[Json]:
         yield {"role": "user", "parts": results}
 
 
-SPELLERS: dict[Api, Callable[[Spoken], Iterator[Json]]] = {
+SPELLERS: dict[Api, Callable[[Turn], Iterator[Json]]] = {
     Api.CHAT: _chat,
     Api.RESPONSES: _responses,
     Api.MESSAGES: _messages,

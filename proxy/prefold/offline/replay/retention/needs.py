@@ -1,4 +1,4 @@
-"""What an agent needs from its history in order to carry on, told without labels and without a model.
+"""Lists what an agent needs from its history in order to carry on, with no labels and no model.
 
 It shares the ledger's knowledge of who speaks and of what a tool is for, and none of its choices.
 """
@@ -11,7 +11,7 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from prefold.offline.replay.outcomes import asked_by, told_by
+from prefold.offline.replay.retention.outcomes import command_words, outcome_lines
 from prefold_policies.compact.speakers.passages import Voice, passages
 from prefold_policies.compact.tools import commands
 from prefold_policies.compact.tools.fields import Field, fields_of
@@ -20,8 +20,8 @@ from prefold_policies.policy.compaction import ToolKinds
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import Digest, Item, Kind, Part, Role
 
-SHORTEST_SENTENCE = 12  # in UTF-8 bytes; "Yes." would be found anywhere
-EDGE_SENTENCES = 20  # at either end of what a person sent. More than these is a paste
+SHORTEST_SENTENCE = 12  # In UTF-8 bytes. A shorter one, such as "Yes.", would be found anywhere.
+EDGE_SENTENCES = 20  # Only this many at each end of a message count, since the rest is probably pasted.
 
 _CODE = re.compile(r"^ *```.*?(?:^ *```|\Z)", re.DOTALL | re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[。！？])|\n")
@@ -41,14 +41,14 @@ class NeedKind(StrEnum):
 
 class Need(Struct, frozen=True, gc=False):
     kind: NeedKind
-    source: Digest  # of the item that holds it
+    source: Digest  # The item that holds it.
     text: str
-    then: tuple[str, ...] = ()  # one of which must follow it closely
+    then: tuple[str, ...] = ()  # One of these must follow it closely.
     weight: float = 1
 
 
 def needs_of(items: Sequence[Item], own: ToolKinds) -> list[Need]:
-    """Only what is still current at the end of this history."""
+    """Lists only what is still current at the end of this history."""
     work = _Work(own)
     for item in items:
         work.follow(item)
@@ -78,7 +78,7 @@ class _Work:
 
     def __init__(self, own: ToolKinds) -> None:
         self._own = own
-        self._waiting: defaultdict[str, list[tuple[Item, Part]]] = defaultdict(list)  # an id may be empty or reused
+        self._waiting: defaultdict[str, list[tuple[Item, Part]]] = defaultdict(list)  # An id may be empty or reused.
         self._plan: list[Need] = []
         self._todos: list[Need] = []
         self._files: dict[str, Need] = {}
@@ -100,7 +100,7 @@ class _Work:
         fields = fields_of(call.text) or [Field(0, "", call.text)]
         longest = max([field.text for field in fields], key=len)
         match kind_of(call.tool, fields, self._own):
-            case ToolKind.PLAN if longest.strip() == "{}":  # some clients give the plan only with its approval
+            case ToolKind.PLAN if longest.strip() == "{}":  # Some clients give the plan only in the result.
                 self._adopt(answer, "" if result.failed else result.text)
             case ToolKind.PLAN:
                 self._adopt(asking, longest)
@@ -131,8 +131,8 @@ class _Work:
 
     def _note(self, answer: Item, identity: str, asked: str, result: Part) -> None:
         self._outcomes.pop(identity, None)
-        if (told := told_by(result.text)) is not None:
-            self._outcomes[identity] = Need(NeedKind.OUTCOMES, answer.digest, asked_by(asked), told)
+        if (told := outcome_lines(result.text)) is not None:
+            self._outcomes[identity] = Need(NeedKind.OUTCOMES, answer.digest, command_words(asked), told)
 
     def _change(self, item: Item, paths: Sequence[str]) -> None:
         """A file goes by its name and its folder's, since a path may be absolute in one place and not in another."""
@@ -159,5 +159,5 @@ def _needs(kind: NeedKind, item: Item, texts: Iterable[str]) -> list[Need]:
 
 
 def _as_one(pieces: Sequence[Need]) -> list[Need]:
-    """Together they count as one, however long the text."""
+    """Weights the pieces of one text so that together they count as one need."""
     return [Need(piece.kind, piece.source, piece.text, weight=1 / len(pieces)) for piece in pieces]

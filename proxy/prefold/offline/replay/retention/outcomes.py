@@ -4,7 +4,7 @@ import re
 
 from prefold_policies.compact.tools.fields import fields_of
 
-ASKED_WORDS, TOLD_WORDS = 8, 12
+COMMAND_WORDS, OUTCOME_WORDS = 8, 12
 MOST_LINES = 3
 
 _OUTPUT_HANDLING = re.compile(r"(?<=\S) (?:2>&1|\| (?:head|tail)\b)")
@@ -14,13 +14,13 @@ _FAILURE = re.compile(r"\b(?:FAIL|ERROR|panic:|fatal:|[1-9]\d* (?:fail|error|iss
 _SUCCESS = re.compile(r"\b(?:pass(?:ed|ing)?|ok|success\w*|0 issues|files? changed)\b", re.IGNORECASE)
 
 
-def asked_by(command: str) -> str:
-    """Its first words, up to where it says what to do with the output."""
-    return " ".join(_OUTPUT_HANDLING.split(command, maxsplit=1)[0].split()[:ASKED_WORDS])
+def command_words(command: str) -> str:
+    """Returns the command's first words, up to where it says what to do with the output."""
+    return " ".join(_OUTPUT_HANDLING.split(command, maxsplit=1)[0].split()[:COMMAND_WORDS])
 
 
-def told_by(result: str) -> tuple[str, ...] | None:
-    """Lines of which any one tells how it ended: failures if there are any. None while it is still running."""
+def outcome_lines(result: str) -> tuple[str, ...] | None:
+    """Returns lines that each show how the command ended, failures first, or None if it is still running."""
     if _RUNNING.search(result, 0, 1000):
         return None
     fields = fields_of(result) if result.startswith("{") else []
@@ -30,4 +30,4 @@ def told_by(result: str) -> tuple[str, ...] | None:
         telling = failures[:MOST_LINES] + failures[-MOST_LINES:]
     else:
         telling = list(filter(_SUCCESS.search, lines))[-MOST_LINES:] + lines[-1:]
-    return tuple(" ".join(line.split()[:TOLD_WORDS]) for line in telling)
+    return tuple(" ".join(line.split()[:OUTCOME_WORDS]) for line in telling)

@@ -16,7 +16,7 @@ from msgspec import Struct
 from prefold.apis.common.parts import as_text
 from prefold.apis.common.rawjson import MAX_DEPTH, dumps
 from prefold.config.options import MIB
-from prefold.offline.replay.formats.recording import Skipped
+from prefold.offline.replay.recording import Skipped
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -25,7 +25,7 @@ else:
 
 MAX_VALUE_MIB = 512
 GZIP_MAGIC = b"\x1f\x8b"
-ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # Codex compresses its older sessions
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # Codex compresses its older sessions.
 
 _DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError)
 _DAMAGED = "the compressed data is damaged or cut short, so reading stops"
@@ -38,7 +38,7 @@ class JsonValue(Struct, frozen=True):
 
 
 def values_in(file: io.BufferedReader) -> Iterator[JsonValue | Skipped]:
-    pending: list[bytes] = []  # the lines of a value that has not ended yet
+    pending: list[bytes] = []  # The lines of a value that has not ended yet.
     start = number = size = 0
     ending = None
     try:
@@ -64,7 +64,7 @@ def values_in(file: io.BufferedReader) -> Iterator[JsonValue | Skipped]:
 
 
 def rows_in(file: io.BufferedReader) -> Iterator[JsonValue | Skipped]:
-    """Each row of a CSV file, as an object of strings."""
+    """Gives each row of a CSV file as an object of strings."""
     csv.field_size_limit(MAX_VALUE_MIB * MIB)
     rows = csv.DictReader((line.decode() for line in _lines(file)), restkey="", strict=True)
     try:
@@ -88,11 +88,11 @@ def _lines(file: io.BufferedReader) -> Iterator[bytes]:
         for line in iter(partial(text.readline, MAX_VALUE_MIB * MIB + 1), ""):
             yield line.encode(errors="surrogateescape")
     finally:
-        text.detach()  # the file is the caller's to close
+        text.detach()  # The caller closes the file.
 
 
 def _as_json(raw: bytes) -> bytes | None:
-    """None unless it is JSON. Half an emoji passes, as in the proxy. Python's NaN and Infinity become null."""
+    """Returns None unless it is JSON. A lone surrogate passes, as in the proxy. NaN and Infinity become null."""
     try:
         msgspec.json.decode(raw, type=msgspec.Raw)
     except (ValueError, RecursionError):

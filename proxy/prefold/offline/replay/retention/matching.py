@@ -1,4 +1,4 @@
-"""How much of what an agent needs a prompt still holds."""
+"""Searches a prompt for each of an agent's needs, and counts those that are there."""
 
 import re
 from collections import defaultdict
@@ -7,10 +7,10 @@ from statistics import fmean
 
 from msgspec import Struct, field
 
-from prefold.offline.replay.needs import Need, NeedKind
+from prefold.offline.replay.retention.needs import Need, NeedKind
 from prefold_policies.prompt.item import Item
 
-NEAR_CHARS = 1000  # further from its command, "3 passed" may be another's
+NEAR_CHARS = 1000  # Further from its command than this, "3 passed" may belong to another.
 
 _LETTER = re.compile(r"\\+u([0-9a-fA-F]{4})")
 _BREAK = re.compile(r"\\+[nrt]")
@@ -21,10 +21,11 @@ class NeedsTally(Struct):
     wanted: defaultdict[NeedKind, float] = field(default_factory=lambda: defaultdict(float))
     kept: defaultdict[NeedKind, float] = field(default_factory=lambda: defaultdict(float))
 
-    def add(self, needs: Sequence[Need], prompt: Sequence[Item]) -> None:
-        sent = {item.digest for item in prompt}
+    def add(self, needs: Sequence[Need], prompt: Sequence[Item] | None) -> None:
+        """`prompt` is None if nothing was left out of it."""
+        sent = {need.source for need in needs} if prompt is None else {item.digest for item in prompt}
         is_whole = all(need.source in sent for need in needs)
-        words = "" if is_whole else _words("\n".join([item.text for item in prompt]))
+        words = "" if is_whole else _words("\n".join([item.text for item in prompt or ()]))
         for need in needs:
             self.wanted[need.kind] += need.weight
             self.kept[need.kind] += need.weight * (need.source in sent or _holds(words, need))
@@ -51,6 +52,6 @@ def _holds(words: str, need: Need) -> bool:
 
 
 def _words(text: str) -> str:
-    """Between single spaces, so that layout, quotation marks and JSON's escapes make no difference."""
+    """Puts the words between single spaces, so that layout, quotation marks and JSON's escapes make no difference."""
     unescaped = _BREAK.sub(" ", _LETTER.sub(lambda escape: chr(int(escape[1], 16)), text))
     return f" {' '.join(_WORD.findall(unescaped))} "

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from prefold.offline.replay.formats.recording import Recording, Sent
+from prefold.offline.replay.recording import LoggedRequest, Recording
 
 _DECODER = msgspec.msgpack.Decoder(Recording)
 
@@ -27,29 +27,29 @@ class Spool:
             CREATE TABLE seen (id TEXT PRIMARY KEY) WITHOUT ROWID;
             """
         )
-        self.size = 0  # of all the bodies, in bytes
+        self.size = 0  # The bytes in all the bodies.
 
     def add(self, file: str, recording: Recording) -> None:
         if self._files[-1:] != [file]:
             self._files.append(file)
         self.size += len(recording.body)
         row = (
-            recording.sent[0].time if recording.sent else None,
+            recording.requests[0].time if recording.requests else None,
             len(self._files) - 1,
             msgspec.msgpack.encode(recording),
         )
         self._database.execute("INSERT INTO recordings VALUES (?, ?, ?)", row)
 
     def __iter__(self) -> Iterator[tuple[str, Recording]]:
-        """Each with its file: the oldest first, or else as they were added."""
+        """Gives each recording with its file's name, oldest first. Those with no time keep their order."""
         self._database.execute("DELETE FROM seen")
         for file, packed in self._database.execute("SELECT file, recording FROM recordings ORDER BY time, rowid"):
             recording = _DECODER.decode(packed)
-            yield self._files[file], replace(recording, sent=tuple(map(self._checked, recording.sent)))
+            yield self._files[file], replace(recording, requests=tuple(map(self._checked, recording.requests)))
 
     def close(self) -> None:
         self._database.close()
 
-    def _checked(self, sent: Sent) -> Sent:
-        is_new = not sent.id or self._database.execute("INSERT OR IGNORE INTO seen VALUES (?)", (sent.id,)).rowcount
-        return replace(sent, is_repeat=not is_new)
+    def _checked(self, logged: LoggedRequest) -> LoggedRequest:
+        is_new = not logged.id or self._database.execute("INSERT OR IGNORE INTO seen VALUES (?)", (logged.id,)).rowcount
+        return replace(logged, is_repeat=not is_new)

@@ -1,4 +1,4 @@
-"""A replay's results, for a person."""
+"""Prints a replay's results for a person to read."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -6,28 +6,29 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from prefold.offline.replay.needs import NeedKind
-from prefold.offline.replay.results import Contender, Results, Row
-from prefold.offline.replay.sweep import Advice
+from prefold.offline.replay.report.evidence import MEASURES, findings
+from prefold.offline.replay.report.results import DIRECT, LARGE_ERROR, PREFOLD, Results, Row, Strategy
+from prefold.offline.replay.report.sweep import Advice
 from prefold.offline.wording import counted, dollars, percent
 
 MAX_NAMED = 3
-LARGE_ERROR = 0.25
 
 _NAMES = {
-    Contender.DIRECT: "direct",
-    Contender.WINDOW: "sliding window",
-    Contender.HALF: "drop half",
-    Contender.PREFOLD: "prefold",
+    Strategy.DIRECT: "direct",
+    Strategy.WINDOW: "sliding window",
+    Strategy.HALF: "drop half",
+    Strategy.PREFOLD: "prefold",
+    Strategy.SUMMARISE: "client summarises",
 }
-_HEADINGS = ("input\ncost", "vs.\ndirect", "input\ntokens", "\ncached", "needs\nkept", "over\nbudget", "\nfolds")
-_NEEDS = {
-    NeedKind.TYPED: "typed\nsentences",
-    NeedKind.PLAN: "plan and\nto-do list",
-    NeedKind.FILES: "changed\nfiles",
-    NeedKind.OUTCOMES: "outcomes\nof checks",
-    NeedKind.REPORT: "last\nreport",
-}
+_HEADINGS = (
+    "input\ncost",
+    "vs.\ndirect",
+    "input\ntokens",
+    "\ncached",
+    "over\nbudget",
+    "\nfolds",
+    "conversations\nthat fold",
+)
 
 
 def show(results: Results, advice: Advice | None, console: Console) -> None:
@@ -35,25 +36,32 @@ def show(results: Results, advice: Advice | None, console: Console) -> None:
         console.print(text, style=style, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
     say(_overview(results))
-    rows: list[Row] = [Contender.DIRECT, Contender.PREFOLD, *advice.budgets] if advice else list(Contender)
-    chosen = advice.budget if advice else Contender.PREFOLD
+    rows, chosen = [Row(strategy) for strategy in Strategy], PREFOLD
+    if advice:
+        swept = [Row(each, budget) for each in (Strategy.PREFOLD, Strategy.SUMMARISE) for budget in advice.budgets]
+        rows, chosen = [DIRECT, PREFOLD, *swept], Row(Strategy.PREFOLD, advice.budget or 0)
     console.print(_costs(results, rows, chosen))
-    if results.scores[Contender.DIRECT].needs.wanted:
-        say("Needs kept: of what an agent needs in order to carry on, the share that its long prompts still hold.")
-        console.print(_needs(results, rows[1:], chosen))
+    if results.scores[DIRECT].needs.wanted:
+        say("What the shortened prompts still hold. Needs kept is the mean of the next five columns.")
+        console.print(_kept(results, [row for row in rows[1:] if row.is_judged], chosen))
     say("Costs are estimates, at list prices, with a simulated provider cache.", "dim")
     for line in _notes(results):
         say(line)
     if results.skipped:
         say(f"Skipped {counted(results.skipped, 'bad record')}.", "yellow")
     if advice and advice.budget:
-        say(f"\nRecommended budget: {advice.budget:,} tokens. {advice.reason}", "bold")
-        say(f"In the policy:\n  {advice.policy_line}")
-        say("Or, to try it first on a tenth of all conversations:")
-        say(f"  {advice.trial_line}")
+        say(f"\n{'Budget to try' if advice.doubts else 'Recommended budget'}: {advice.budget:,} tokens.", "bold")
+        say("\n".join(advice.sentences))
+        say(f"\n{advice.caution}" if advice.doubts else "", "bold")
+        say(f"To try it on a tenth of all conversations, put this in the policy:\n  {advice.trial_line}")
+        if not advice.doubts:
+            say(f"Then, for all of them:\n  {advice.policy_line}")
     elif advice:
-        say(f"\nNo budget is recommended. {advice.reason}", "bold")
-    elif not results.folds:
+        say(f"\nNo budget is recommended. {' '.join(advice.sentences)}", "bold")
+    elif results.scores[PREFOLD].folds:
+        say("\nWith prefold:", "bold")
+        say("\n".join(findings(results, PREFOLD)))
+    else:
         say("Nothing grew long enough to fold. Set a lower --budget, or let --sweep find one.")
 
 
@@ -79,31 +87,27 @@ def _table(headings: Iterable[str]) -> Table:
 
 
 def _name(row: Row) -> str:
-    return _NAMES[row] if isinstance(row, Contender) else f"  at {row:,}"
+    return _NAMES[row.strategy] + (f" at {row.budget:,}" if row.budget else "")
 
 
-def _needs(results: Results, rows: Sequence[Row], chosen: Row | None) -> Table:
-    table = _table(_NEEDS.values())
+def _kept(results: Results, rows: Sequence[Row], chosen: Row) -> Table:
+    table = _table("\n".join(name.rsplit(" ", 1)) for name in ("needs kept", *MEASURES.values()))
     for row in rows:
-        shares = results.scores[row].needs.by_kind()
-        table.add_row(_name(row), *(percent(shares[kind]) for kind in _NEEDS), style="bold" * (row == chosen))
+        kept = results.kept_by_measure(row)
+        shares = [results.scores[row].needs.overall(), *(kept[measure] for measure in MEASURES)]
+        table.add_row(_name(row), *map(percent, shares), style="bold" * (row == chosen))
     return table
 
 
-def _costs(results: Results, rows: Sequence[Row], chosen: Row | None) -> Table:
+def _costs(results: Results, rows: Sequence[Row], chosen: Row) -> Table:
     table = _table(_HEADINGS)
     if results.recorded.requests == results.requests:
         table.add_row("recorded", *_bill_cells(results.recorded.figures(results.simulated)))
     for row in rows:
-        figures, folds = results.figures(row), results.scores[row].folds
-        table.add_row(
-            _name(row),
-            *_bill_cells(figures),
-            percent(figures["needs_kept"]),
-            f"{figures['over_budget']:,}",
-            f"{folds:,}" if folds else "",
-            style="bold" * (row == chosen),
-        )
+        score = results.scores[row]
+        folds = [f"{score.folds:,}", f"{len(score.folds_in):,}"] if score.folds else []
+        cells = [*_bill_cells(results.figures(row)), f"{score.over_budget:,}", *folds]
+        table.add_row(_name(row), *cells, style="bold" * (row == chosen))
     return table
 
 
@@ -127,6 +131,11 @@ def _notes(results: Results) -> Iterator[str]:
         if abs(error) > LARGE_ERROR:
             often, shown = ("more", "less") if error < 0 else ("less", "more")
             yield f"So these are rough: the real cache missed {often} often, or the logs hold {shown} than was sent."
+    if compactions := results.scores[DIRECT].extra_calls:
+        yield (
+            f"Going direct includes {counted(compactions, 'compaction')} of the clients' own, and the cost of each "
+            "summary. Under a lower budget they do not happen."
+        )
     yield from results.all_notes
     if ignored := results.ignored_files:
         yield f"Found no requests in {counted(len(ignored), 'file')}: {_some(ignored)}."

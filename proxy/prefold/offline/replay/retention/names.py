@@ -1,4 +1,4 @@
-"""What a prompt should still hold, told without labels and without a model."""
+"""Finds the values that the user stated and the names that the agent reused, and looks for them in a prompt."""
 
 import re
 from collections.abc import Iterable, Sequence, Set
@@ -10,7 +10,7 @@ from prefold_policies.prompt.item import Item, Kind
 MEMO_BYTES = 128 * 2**20
 WORD_BYTES = 100
 
-_ESCAPE = re.compile(r"\\(?:[nrt]|u[0-9a-f]{4})")  # JSON's, in a call's arguments or a result
+_ESCAPE = re.compile(r"\\(?:[nrt]|u[0-9a-f]{4})")  # Calls and results hold JSON's escapes.
 _WORD = re.compile(r"\w+(?:(?:[.-]|(?<=\d)[,:](?=\d))\w+)*", re.ASCII)
 # An underscore, a digit beside a letter, a capital inside, a file's extension, or a long number.
 _IDENTIFIER = re.compile(r"\w_|_\w|[A-Za-z]-?\d|\d[A-Za-z]|[a-z][A-Z]|\w\.[a-z]{1,4}$|^\d{5}")
@@ -18,7 +18,7 @@ _PROPER_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}\b")
 
 
 class Words:
-    """Each item's whole words, found once."""
+    """Splits each item into words once, and remembers them."""
 
     def __init__(self) -> None:
         self._memo = Memo(MEMO_BYTES)
@@ -52,7 +52,7 @@ class Words:
 
 
 class LastMentions:
-    """Where one growing history last held each word."""
+    """Tracks where each word last occurred in one growing history."""
 
     def __init__(self, words: Words) -> None:
         self._words = words

@@ -10,13 +10,13 @@ from prefold.offline.replay.formats.codex import Codex
 from prefold.offline.replay.formats.langfuse import Langfuse
 from prefold.offline.replay.formats.litellm import LiteLlm
 from prefold.offline.replay.formats.opencode import Opencode
-from prefold.offline.replay.formats.recording import Foreign, Found, Json, NotALog, Reader, Skipped
-from prefold.offline.replay.formats.values import JsonValue
+from prefold.offline.replay.logs.values import JsonValue
+from prefold.offline.replay.recording import Entry, Json, NotALog, Reader, Skipped, Unrelated
 
 
-def found_in(
+def entries_in(
     values: Iterable[JsonValue | Skipped], lines_of: Callable[[str], Iterable[Json]] = lambda _: ()
-) -> Iterator[Found]:
+) -> Iterator[Entry]:
     """`lines_of` reads another log, by the id that ends its name."""
     readers = (Langfuse(), LiteLlm(), Opencode(), Codex(lines_of), ClaudeCode())
     for value in values:
@@ -25,7 +25,7 @@ def found_in(
         yield from reader.finish()
 
 
-def found_in_table(rows: Iterable[JsonValue | Skipped]) -> Iterator[Found]:
+def entries_in_table(rows: Iterable[JsonValue | Skipped]) -> Iterator[Entry]:
     readers = (Langfuse(), LiteLlm())
     for row in rows:
         if isinstance(row, Skipped):
@@ -33,13 +33,13 @@ def found_in_table(rows: Iterable[JsonValue | Skipped]) -> Iterator[Found]:
         elif _reader_of(_fields(row.raw), readers):
             yield from _read(row, readers, may_list=False)
         else:
-            yield Foreign(
+            yield Unrelated(
                 1, "a table must be CSV from LiteLLM or Langfuse, with the commas and the header that it came with"
             )
             return
 
 
-def _read(value: JsonValue, readers: Sequence[Reader], *, may_list: bool) -> Iterator[Found]:
+def _read(value: JsonValue, readers: Sequence[Reader], *, may_list: bool) -> Iterator[Entry]:
     try:
         fields = _fields(value.raw)
         if reader := _reader_of(fields, readers):
@@ -50,7 +50,7 @@ def _read(value: JsonValue, readers: Sequence[Reader], *, may_list: bool) -> Ite
         else:
             yield recording_of(value.line, value.raw)
     except NotALog as error:
-        yield Foreign(value.line, str(error))
+        yield Unrelated(value.line, str(error))
     except Unreadable as error:
         yield Skipped(value.line, str(error))
 

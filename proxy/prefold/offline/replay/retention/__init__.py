@@ -1,0 +1,1 @@
+"""Measures what a shortened prompt still holds, with no labels and no model."""

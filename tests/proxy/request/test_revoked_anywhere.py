@@ -183,7 +183,7 @@ def test_a_fault_of_ours_lets_nothing_through(proxy, upstream, monkeypatch, step
 
 
 def test_the_last_check_refuses_what_withholding_missed(proxy, upstream, monkeypatch):
-    monkeypatch.setattr("prefold_policies.shaping.planning.withhold", lambda conversation, *_: (conversation, 0))
+    monkeypatch.setattr("prefold_policies.enforce.withhold._Removals.of", lambda *_: None)
     check_rule(reply := revoking(proxy).post(CHAT, request("chat", [user(marked())])), upstream)
     assert reply.status_code == 403
 

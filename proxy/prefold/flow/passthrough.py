@@ -51,6 +51,7 @@ async def pass_through(
         call = await services.threads.run(len(head), partial(_with_principal, call, head))
     exchange.call, exchange.caller = call, call.caller
     destination, report = destination_of(call, services.options.upstream_for(call.api)), exchange.report
+    exchange.upstream_url = destination.base_url
     admit(call, report)
     if unreadable and call.effective.settings.allowed_models is not None:
         report.refuse(call, Refusal(400, "unreadable_body", f"prefold cannot tell the body's model: {unreadable}."))

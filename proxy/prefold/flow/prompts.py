@@ -71,6 +71,7 @@ class PromptFlow:
         exchange.api = call.api  # the body may have told which of a cloud's APIs it is for
         exchange.caller = call.caller  # the body may have named the principal
         destination = destination_of(call, services.options.upstream_for(call.api))
+        exchange.upstream_url = destination.base_url
         if prompt := await run(partial(read_prompt, shaper, opened, exchange.report)):
             exchange.call = call = prompt.call
             exchange.conversation, exchange.tokens_received = prompt.conversation, prompt.tokens

@@ -52,10 +52,12 @@ class Exchange(Struct):
     route: Route
     api: Api  # for a route that belongs to no one API, the vendor's main one
     traceparent: str | None = None
+    tracestate: str = ""
 
     caller: Caller | None = None
     refused_keys: tuple[str, ...] = ()  # with no caller: the ids of its keys, which no tenant has
     call: Call | None = None
+    upstream_url: str = ""  # the base URL that the call was bound for; its query may hold a key
     body_bytes: int = 0
     conversation: Conversation | None = None  # as the client sent it
     tokens_received: int | None = None  # our estimates, in the model's tokens

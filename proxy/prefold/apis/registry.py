@@ -48,6 +48,11 @@ def cloud_at(base_url: str) -> str:
     return next((cloud.name for cloud in CLOUDS.values() if re.search(cloud.addresses, base_url)), "")
 
 
+def cloud_serving(route: Route, base_url: str) -> str:
+    """The name of the cloud that answers a call, if any. Vertex AI also serves Gemini's and OpenAI's own routes."""
+    return route.cloud or cloud_at(base_url) or cloud_at(route.path)
+
+
 def key_header_for(route: Route, api: Api, base_url: str) -> str:
     vendor = wire_of(route, api).vendor
     return AZURE_KEY_HEADER if vendor is OPENAI and is_azure(base_url, route.path) else vendor.key_header

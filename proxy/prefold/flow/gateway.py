@@ -89,4 +89,5 @@ def _open(request: web.Request) -> Exchange:
         route=route,
         api=route.api or likely_api(route, request.headers, request.query),
         traceparent=traceparent[0] if traceparent else None,
+        tracestate=request.headers.get("tracestate", "") if traceparent else "",
     )

@@ -39,7 +39,7 @@ def test_the_bundled_extract_prices_as_genai_prices_does():
     [
         "Claude-Opus-5-5",
         "anthropic/claude-opus-5.5",
-        "us.anthropic.claude-opus-5-5-v1:0",
+        "global.anthropic.claude-opus-5-5-v1:0",
         "claude-opus-5-5@20261001",
         "claude-opus-5-5@default",
         "us-gov.anthropic.claude-opus-5-5",
@@ -48,6 +48,26 @@ def test_the_bundled_extract_prices_as_genai_prices_does():
 )
 def test_a_routed_name_costs_what_the_bare_one_does(name):
     assert tariff_of(name, NOW) == tariff_of("claude-opus-5-5", NOW) is not None
+
+
+@pytest.mark.parametrize(
+    ("name", "cloud", "dollars"),
+    [
+        ("claude-mythos-5", "", 10),
+        ("claude-mythos-5-1@default", "google", 10),
+        ("claude-mythos-5-2", "", 8),
+        ("claude-opus-5.6", "", 4),
+        ("gemini-2.5-pro", "", 0.75),  # the Gemini API answers with Flash
+        ("gemini-2.5-pro", "google", 1.25),
+        ("google/gemini-2.5-pro", "google", 1.25),
+        ("vertex_ai/gemini-2.5-pro", "", 1.25),
+        ("us.anthropic.claude-opus-5-6-v1:0", "aws", 4.4),  # a regional profile costs a tenth more
+        ("global.anthropic.claude-mythos-5", "aws", 10),
+        ("arn:aws:bedrock:eu-west-3:123456789012:inference-profile/eu.amazon.nova-pro-v1:0", "aws", 0.8),
+    ],
+)
+def test_a_model_costs_what_its_host_charges(name, cloud, dollars):
+    assert tariff_of(name, NOW, cloud=cloud).tiers[0].input == dollars
 
 
 @pytest.mark.parametrize("name", ["", "our-own-model", "gpt-made-up", "ft:gpt-5.4:acme::9AbC", "\ud800"])

@@ -18,6 +18,12 @@ LONG_WRITE_FACTOR = 2  # of the input price, where a policy sets a price for cac
 
 _SATURDAY = 5
 _FINE_TUNED = re.compile(r"^ft:|\.ft-")  # dearer than the model that it was made from
+_ON_VERTEX = ("vertex_ai/", "google-vertex/")  # how gateways and agents name a model there
+# Models that the list lacks, and that their vendor prices as it does another.
+_SAME_PRICE = {
+    re.compile(r"claude-opus-5[-.]6"): "claude-opus-5-5",
+    re.compile(r"claude-mythos-5"): "claude-fable-5",
+}
 
 
 class Rates(Struct, frozen=True, array_like=True, gc=False):
@@ -86,38 +92,51 @@ class _Listing(Struct, frozen=True):
     family: str  # tried first, so that only one vendor's patterns are ever compiled
     periods: tuple[Tariff, ...]  # the last that applies wins
     services: dict[str, tuple[Tariff, ...]] = {}  # in their place, at another speed or service tier
+    cloud: str = ""  # the only host at which these prices hold
 
 
-def tariff_of(model: str, time: float, override: Price | None = None, service: str = "") -> Tariff | None:
-    """None if the price is unknown."""
-    step = int(time) // PERIOD_STEP
+def tariff_of(
+    model: str, time: float, override: Price | None = None, service: str = "", cloud: str = ""
+) -> Tariff | None:
+    """Returns None if the price is unknown. `cloud` names the host, which may charge its own price for a name."""
+    step, cloud = int(time) // PERIOD_STEP, "google" if model.startswith(_ON_VERTEX) else cloud
     if override is None:
-        return _listed(model, step, service)
+        return _listed(model, step, service, cloud)
     read = override.input if override.cache_read is None else override.cache_read
     write = long_write = override.input
     if override.cache_write is not None:
         write, long_write = override.cache_write, max(override.cache_write, override.input * LONG_WRITE_FACTOR)
-    factor = _service_factor(model, step, service) if service else 1
+    factor = _service_factor(model, step, service, cloud) if service else 1
     fresh, output = override.input * factor, override.output * factor
     return Tariff((Rates(fresh, output, read * factor, write * factor, long_write * factor),))
 
 
-def _service_factor(model: str, step: int, service: str) -> float:
+def _service_factor(model: str, step: int, service: str, cloud: str) -> float:
     """A policy's price is for the standard service. Another one changes it as it does the listed price."""
-    standard, other = _listed(model, step, ""), _listed(model, step, service)
+    standard, other = _listed(model, step, "", cloud), _listed(model, step, service, cloud)
     return other.tiers[0].input / standard.tiers[0].input if standard and other and standard.tiers[0].input else 1
 
 
 @lru_cache(maxsize=1024)
-def _listed(model: str, step: int, service: str) -> Tariff | None:
-    given = model.lower()
-    for name in [given] if _FINE_TUNED.search(given) else dict.fromkeys([given, bare_name(given)]):
+def _listed(model: str, step: int, service: str, cloud: str) -> Tariff | None:
+    if not (listing := _listing_for(model.lower(), cloud)):
+        return None
+    periods = listing.services.get(service, listing.periods)
+    in_force = [period for period in periods if period.applies(step * PERIOD_STEP)]
+    return (in_force or periods[:1])[-1]
+
+
+def _listing_for(model: str, cloud: str) -> _Listing | None:
+    """A host's own price for its name of the model comes first, and then the vendor's."""
+    names = [model]
+    if not _FINE_TUNED.search(model):
+        names += [twin.sub(listed, model) for twin, listed in _SAME_PRICE.items()]
+        names += [*map(bare_name, names)]
+    for name in dict.fromkeys(names):
         for family, listings in _families().items():
             for listing in listings if re.search(family, name) else ():
-                if re.search(listing.names, name):
-                    periods = listing.services.get(service, listing.periods)
-                    in_force = [period for period in periods if period.applies(step * PERIOD_STEP)]
-                    return (in_force or periods[:1])[-1]
+                if listing.cloud in ("", cloud) and re.search(listing.names, name):
+                    return listing
     return None
 
 

@@ -39,7 +39,7 @@ class Cloud:
     name: str  # as an upstream's `credentials` spells it
     routes: str  # matches the end of each of its routes, whether prefold shapes that route or not
     model_in_url: str  # its one group is the model
-    addresses: str  # is found in the URLs that serve those routes
+    addresses: str  # is found in the host or the path of a URL that it serves
     url_for: Callable[[str], str]  # gives the base URL for a path when no upstream is set, or raises a Refusal
     signature_scheme: str | None = None  # how an `Authorization` header that signs the whole request begins
 

@@ -34,7 +34,7 @@ VERTEX = WireApi(
         "google",
         routes=r":(?:stream)?rawPredict",
         model_in_url=r"/(?:models|endpoints)/(?!count-tokens:)([^/]+):\w+$",  # a count names its model in the body
-        addresses=r"aiplatform\.(?:[\w-]+\.)*googleapis\.com",
+        addresses=r"aiplatform\.(?:[\w-]+\.)*googleapis\.com|/projects/[^/]+/locations/|/publishers/google/",
         url_for=_url_for,
     ),
 )

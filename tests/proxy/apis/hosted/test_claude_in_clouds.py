@@ -48,7 +48,8 @@ def test_a_long_run_is_folded_marked_unbound_and_priced(start_proxy, upstream, h
     assert (sent.json.get("anthropic_beta"), sent.headers.get("anthropic-beta")) == betas
     assert sent.headers["Authorization"] == "Bearer cloud-token"
     assert metric(proxy, "cache_read_tokens_total") == 2000
-    assert metric(proxy, "cost_usd_total") == pytest.approx((1000 * 4 + 2000 * 0.2 + 50 * 20) / 1e6)
+    premium = 1.1 if host.name == "bedrock" else 1  # for a regional profile
+    assert metric(proxy, "cost_usd_total") == pytest.approx(premium * (1000 * 4 + 2000 * 0.2 + 50 * 20) / 1e6)
 
 
 def test_a_short_request_goes_on_byte_for_byte(start_proxy, upstream, host):

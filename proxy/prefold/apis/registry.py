@@ -30,6 +30,13 @@ CREDENTIAL_PARAMETERS = KEY_PARAMETERS.union(*(wire.vendor.account_parameters fo
 SIGNATURE_SCHEMES = tuple(cloud.signature_scheme for cloud in CLOUDS.values() if cloud.signature_scheme)
 
 
+def api_named(name: str) -> Api:
+    try:
+        return Api(name)
+    except ValueError:
+        raise ValueError(f"api must be one of {', '.join(Api)}, not {name!r}") from None
+
+
 def wire_of(route: Route, api: Api) -> WireApi:
     """A cloud's route that prefold does not shape gets one of that cloud's APIs, whose errors its clients can read."""
     if not route.cloud:

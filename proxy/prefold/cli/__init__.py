@@ -12,6 +12,7 @@ from prefold.cli.purge import purge
 from prefold.cli.replay import replay
 from prefold.cli.run import run
 from prefold.cli.serve import serve
+from prefold.cli.tools import tools
 from prefold.errors import StartupError
 
 app = typer.Typer(
@@ -29,6 +30,7 @@ app.add_typer(policy.app, name="policy")
 app.add_typer(key.app, name="key")
 app.add_typer(invalidate.app, name="invalidate")
 app.command()(purge)
+app.command()(tools)
 
 
 def _print_version(wanted: bool) -> None:

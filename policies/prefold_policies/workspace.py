@@ -25,11 +25,13 @@ class Editor(Hashable, Protocol):
 
     def user_message(self, text: str) -> Item: ...
 
-    def joined(self, first: Item, second: Item) -> tuple[Item, ...]:
-        """Two neighbouring user messages: as one, if this API's servers may insist that speakers alternate."""
+    def system_message(self, text: str) -> Item: ...
 
-    def with_tail(self, item: Item, text: str) -> tuple[Item, ...]:
-        """A user message or tool result, followed by text that lasts for one request."""
+    def joined(self, first: Item, second: Item) -> tuple[Item, ...]:
+        """Two neighbouring user messages: as one, because a server may insist that speakers alternate."""
+
+    def with_tail(self, item: Item, text: str, *, lasting: bool = False) -> tuple[Item, ...]:
+        """A user message or tool result, followed by our text. Unless it is `lasting`, the next request omits it."""
 
     def with_preamble(self, system: tuple[Item, ...], text: str) -> tuple[Item, ...]: ...
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from prefold_policies.prompt.history import History
+from prefold_policies.prompt.history import Bulk, History
 from prefold_policies.prompt.item import Item, total_tokens
 
 
@@ -39,6 +39,8 @@ class Traits(Struct, frozen=True, gc=False):
     compaction_minimum: int | None = None  # the lowest size at which the vendor would compact this request
     ignores_compacted: bool = False  # the vendor reads nothing that precedes its compaction item
     system_precedes_reply: bool = False  # only an assistant's turn may follow a system message in the history
+    # The only tools that the reply may call, if the request forces a choice. Empty forbids all, and "*" demands any.
+    forced_tools: tuple[str, ...] | None = None
     final_mark: str | None = None  # the lifetime of the mark that the vendor itself puts at the prompt's end
 
 
@@ -61,6 +63,11 @@ class Conversation(Struct, frozen=True, gc=False):
         """The lifetime of each cache mark that the client set."""
         items = (*self.system, *self.history.notes)
         return [*self.tools.marks, *(mark for item in items for mark in item.marks)]
+
+    def head_bulk(self, items: int) -> Bulk:
+        """Of the tools, the system text and the first `items` of the history."""
+        size = len(self.tools.canonical) + sum([item.size for item in self.system])
+        return Bulk(size, sum([item.images for item in self.system])) + self.history.bulk(0, items)
 
     @property
     def tokens(self) -> int:

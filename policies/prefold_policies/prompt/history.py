@@ -18,6 +18,22 @@ _NO_CALLS: frozenset[str] = frozenset()
 _ROLES = {ord(role[0]): role for role in Role}
 
 
+class Bulk(Struct, frozen=True, gc=False):
+    """The two things beside tokens that a server may limit in a request."""
+
+    size: int = 0  # in bytes
+    images: int = 0
+
+    def __add__(self, other: "Bulk") -> "Bulk":
+        return Bulk(self.size + other.size, self.images + other.images)
+
+    def __sub__(self, other: "Bulk") -> "Bulk":
+        return Bulk(self.size - other.size, self.images - other.images)
+
+    def fits(self, limit: "Bulk") -> bool:
+        return self.size <= limit.size and self.images <= limit.images
+
+
 class Chain(Struct, frozen=True, gc=False):
     """`chain[n]` is a digest of the first n items."""
 
@@ -53,6 +69,8 @@ class History(Struct, frozen=True, gc=False):
     items: Items = Items()
     chain: Chain = Chain()
     ends: "array[int]" = array("I", [0])  # tokens
+    byte_ends: "array[int]" = array("I", [0])  # like `ends`, for each item's `size` as the client sent it
+    images: "array[int]" = array("i")  # the position of each image
     roles: bytes = b""  # the initial of each item's; see `role`
     settled: bytes = b"\1"  # true where every tool call has its answer
     waiting: frozenset[str] = _NO_CALLS
@@ -66,7 +84,7 @@ class History(Struct, frozen=True, gc=False):
         link, end = self.chain.links[-DIGEST_BYTES:], self.ends[-1]
         waiting, held, speaker = self.waiting, self.held, self.role(-1) if self.roles else None
         links, ends, settled, user_turns = [self.chain.links], self.ends[:], [], self.user_turns[:]
-        notes = {}
+        notes, byte_ends, images = {}, self.byte_ends[:], self.images[:]
         for position, item in enumerate(items, len(self.items)):
             if waiting or held or item.opens or item.holds:
                 waiting, held = _open_calls(item, speaker, waiting, held)
@@ -76,11 +94,15 @@ class History(Struct, frozen=True, gc=False):
                 notes[position] = item.note
             links.append(link := digest_of(link + item.digest))
             ends.append(end := end + item.tokens)
+            byte_ends.append(byte_ends[-1] + item.size)
+            images.extend([position] * item.images)
             settled.append(not (waiting or held))
         return type(self)(
             self.items + items,
             Chain(b"".join(links), self.chain.edited, self.chain.edits),
             ends,
+            byte_ends,
+            images,
             self.roles + "".join([item.role[0] for item in items]).encode(),
             self.settled + bytes(settled),
             waiting,
@@ -119,6 +141,15 @@ class History(Struct, frozen=True, gc=False):
 
     def tokens(self, start: int = 0, end: int = -1) -> int:
         return self.ends[end] - self.ends[start]
+
+    def bulk(self, start: int, end: int) -> Bulk:
+        images = bisect_left(self.images, end) - bisect_left(self.images, start)
+        return Bulk(self.byte_ends[end] - self.byte_ends[start], images)
+
+    def ends_request(self, length: int) -> bool:
+        """True if the model was asked to reply to the first `length` items, or is being asked now."""
+        is_followed_by_reply = length == len(self.roles) or self.role(length) is Role.ASSISTANT
+        return is_followed_by_reply and bool(self.settled[length]) and self.role(length - 1) is not Role.ASSISTANT
 
 
 def _open_calls(

@@ -73,6 +73,8 @@ class Item(Struct, frozen=True, gc=False):
     parts: tuple[Part, ...]
     digest: Digest = NO_DIGEST  # of the content: JSON spelling and cache marks do not change it
     tokens: int = 0
+    size: int = 0  # about how many bytes it takes; like the digest, this ignores spelling and cache marks
+    images: int = 0
     opens: tuple[str, ...] = ()  # ids of the tool calls that it makes
     holds: tuple[str, ...] = ()  # ids of calls that the vendor runs, which may stay open over many rounds
     closes: tuple[str, ...] = ()  # ids of the tool calls that it answers

@@ -10,12 +10,13 @@ from prefold.apis.common.parts import (
     as_dict,
     as_list,
     as_text,
+    forced_tools,
     marks_in,
     opaque_part,
     text_part,
     with_cache_control,
 )
-from prefold.apis.common.rawjson import array_of, dumps, loads, members, object_of, with_members
+from prefold.apis.common.rawjson import array_of, loads, members, object_of, with_members
 from prefold.apis.common.routes import Route
 from prefold_policies.prompt.conversation import Api, Traits
 from prefold_policies.prompt.item import Item, JsonPath, Kind, Part, Role, Survival
@@ -58,6 +59,7 @@ class ChatFormat(OpenAIFormat):
             output_limit=as_count(fields.value("max_completion_tokens", "max_tokens")),
             reasons=fields.value(*_REASONING_SETTINGS) not in _REASONING_OFF,
             drops_stale_reasoning=False,
+            forced_tools=forced_tools(fields.value("tool_choice", "function_call")),
             final_mark=self.final_mark(fields),
         )
 
@@ -75,7 +77,7 @@ class ChatFormat(OpenAIFormat):
 
     def with_preamble(self, first: Item | None, text: str) -> list[tuple[bytes, str]]:
         """One message, since some chat templates allow only one system message."""
-        ours = dumps({"role": "system", "content": text})
+        ours = self.system_message(text)
         return [(raw, "") for raw in (self.joined(ours, first.raw) if first else [ours])]
 
     def with_mark(self, item: Item, lifetime: str) -> bytes | None:

@@ -139,6 +139,9 @@ class PromptFormat(ABC):
     def user_message(self, text: str) -> bytes:
         return dumps({"role": "user", "content": text})
 
+    def system_message(self, text: str) -> bytes:
+        return dumps({"role": "system", "content": text})
+
     def joined(self, first: bytes, second: bytes) -> list[bytes]:
         one, other = members(first), members(second)
         content = self.joined_content(one.get("content", b"null"), other.get("content", b"null"))
@@ -149,15 +152,15 @@ class PromptFormat(ABC):
             return concatenated(first, second)
         return array_of(self.blocks(first) + self.blocks(second))
 
-    def with_tail(self, item: Item, text: str) -> list[bytes]:
+    def with_tail(self, item: Item, text: str, *, lasting: bool) -> list[bytes]:
         """It joins a tool's result too: as a user's message it would end the turn, and its reasoning with it."""
         joins = item.role in (Role.USER, Role.TOOL)
         return [self.with_text_added(item.raw, text)] if joins else [item.raw, self.user_message(text)]
 
-    def with_text_added(self, raw: bytes, text: str) -> bytes:
-        """At the end of an object's `content`."""
+    def with_text_added(self, raw: bytes, text: str, key: str = "content") -> bytes:
+        """Appends the text to the string or the blocks under an object's `key`."""
         values = members(raw)
-        return object_of(values | {"content": self.joined_content(values.get("content", b"null"), dumps(text))})
+        return object_of(values | {key: self.joined_content(values.get(key, b"null"), dumps(text))})
 
     @abstractmethod
     def with_preamble(self, first: Item | None, text: str) -> list[tuple[bytes, str]]:

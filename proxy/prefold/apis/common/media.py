@@ -47,17 +47,18 @@ _STREAM_START = re.compile(rb"stream\r?\n")
 class Media(Part, frozen=True, gc=False):
     """An opaque part that is not yet sized for a model. Its `tokens` are the model's own."""
 
-    is_image: bool = False
     content: str = ""  # of a text file. It is counted, and never quoted.
 
     def sized(self, counting: Counting, tokenizer: Tokenizer) -> Part:
         tokens = min(self.tokens, counting.max_image_tokens) if self.is_image else self.tokens
         tokens = int(tokens / counting.token_factor) + tokenizer.count(self.content)
-        return Part(Kind.OPAQUE, ref=f"{self.ref} {tokens}", tokens=tokens, failed=self.failed)  # cuts depend on it
+        ref = f"{self.ref} {tokens}"  # cuts depend on the count, so the digest has to cover it
+        return Part(Kind.OPAQUE, ref=ref, tokens=tokens, failed=self.failed, size=self.size, is_image=self.is_image)
 
 
 def media_part(block: Any, tokens: int, *, is_image: bool = False, content: str = "") -> Media:
-    return Media(Kind.OPAQUE, ref=opaque_part(block, 0).ref, tokens=tokens, is_image=is_image, content=content)
+    opaque = opaque_part(block, 0)
+    return Media(Kind.OPAQUE, ref=opaque.ref, tokens=tokens, size=opaque.size, is_image=is_image, content=content)
 
 
 def image_part(block: Any, data: Any, patch: int, most: int | None = None) -> Media:

@@ -45,6 +45,7 @@ def opaque_part(value: Any, tokens: int | None = None, kind: Kind = Kind.OPAQUE)
         kind,
         ref=digest_of(spelled).hex(),
         tokens=sum(map(_estimate, _strings(value))) if tokens is None else tokens,
+        size=len(spelled),
     )
 
 
@@ -62,6 +63,18 @@ def marks_in(*blocks: Any) -> tuple[str, ...]:
     """The lifetime of each cache mark on these blocks."""
     marks = [block.get(key) for block in blocks if isinstance(block, dict) for key in MARK_KEYS]
     return tuple([as_text(mark.get("ttl")) for mark in marks if isinstance(mark, dict)])
+
+
+def forced_tools(choice: Any) -> tuple[str, ...] | None:
+    """Reads a `tool_choice`, in OpenAI's forms or Anthropic's, as `Traits.forced_tools`."""
+    fields = as_dict(choice)
+    kind = as_text(choice) or as_text(fields.get("type"))
+    if not choice or kind == "auto":
+        return None
+    if kind == "none":
+        return ()
+    tools = map(as_dict, as_list((as_dict(fields.get("allowed_tools")) or fields).get("tools")) or [fields])
+    return tuple([as_text(as_dict(tool.get("function") or tool).get("name")) or "*" for tool in tools])
 
 
 def _strings(value: Any) -> Iterator[str]:

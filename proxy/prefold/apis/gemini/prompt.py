@@ -70,6 +70,7 @@ class GeminiFormat(PromptFormat):
             output_limit=as_count(config.get("maxOutputTokens") or config.get("max_output_tokens")),
             reasons=True,
             server_held=bool(fields.value("cachedContent", "cached_content")),
+            forced_tools=_forced_tools(as_dict(fields.value("toolConfig", "tool_config"))),
         )
 
     def amend(self, draft: Draft) -> None:
@@ -107,7 +108,7 @@ class GeminiFormat(PromptFormat):
     def joined(self, first: bytes, second: bytes) -> list[bytes]:
         return [with_members(first, {"parts": array_of(_raw_parts(first) + _raw_parts(second))})]
 
-    def with_tail(self, item: Item, text: str) -> list[bytes]:
+    def with_tail(self, item: Item, text: str, *, lasting: bool) -> list[bytes]:
         """Beside a tool's result, user text would end the model's turn. So there it joins the result."""
         for part in reversed(item.parts):
             if part.kind is Kind.RESULT and part.path:
@@ -122,6 +123,12 @@ class GeminiFormat(PromptFormat):
             theirs = object_of({"parts": object_of({"text": theirs})})
         system = with_members(theirs, {"parts": array_of([dumps({"text": text}), *_raw_parts(theirs)])})
         return [(object_of({name: system}), name)]
+
+
+def _forced_tools(tool_config: dict[str, Any]) -> tuple[str, ...] | None:
+    config = as_dict(tool_config.get("functionCallingConfig") or tool_config.get("function_calling_config"))
+    names = parts.as_list(config.get("allowedFunctionNames") or config.get("allowed_function_names"))
+    return tuple(map(as_text, names)) or {"NONE": (), "ANY": ("*",)}.get(as_text(config.get("mode")).upper())
 
 
 def _raw_parts(content: bytes) -> list[bytes]:

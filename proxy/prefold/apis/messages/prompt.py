@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from prefold.apis.common.format import Draft, Fields, PromptFormat, forbidden
-from prefold.apis.common.parts import as_count, as_dict, as_list, as_text, marks_in, with_cache_control
+from prefold.apis.common.parts import as_count, as_dict, as_list, as_text, forced_tools, marks_in, with_cache_control
 from prefold.apis.common.rawjson import (
     array_of,
     concatenated,
@@ -61,6 +61,7 @@ class MessagesFormat(PromptFormat):
             compaction_minimum=COMPACTION_MINIMUM,
             ignores_compacted=True,
             system_precedes_reply=True,
+            forced_tools=forced_tools(fields.value("tool_choice")),
             final_mark=next(iter(marks_in({"cache_control": fields.value("cache_control")})), None),
         )
 
@@ -86,10 +87,13 @@ class MessagesFormat(PromptFormat):
         """Always as blocks, since a cache entry ends where a block does."""
         return array_of(self.blocks(first) + self.blocks(second))
 
-    def with_tail(self, item: Item, text: str) -> list[bytes]:
-        """Text after a result ends the model's turn on some servers, so it joins the result unless that is marked."""
+    def with_tail(self, item: Item, text: str, *, lasting: bool) -> list[bytes]:
+        """Text after a result ends the model's turn on some servers, so it joins the result.
+
+        Text for one request only stays out of a marked result, or it would be cached with that result.
+        """
         blocks = self.blocks(members(item.raw).get("content", b"null"))
-        if blocks and not item.marks and _is_plain_result(as_dict(loads(blocks[-1]))):
+        if blocks and (lasting or not item.marks) and _is_plain_result(as_dict(loads(blocks[-1]))):
             return [edited(item.raw, ("content", len(blocks) - 1), lambda result: self.with_text_added(result, text))]
         return self.joined(item.raw, self.user_message(text))
 

@@ -79,6 +79,9 @@ class ItemReader:
     def user_message(self, text: str) -> Item:
         return self._read(self.format.user_message(text))
 
+    def system_message(self, text: str) -> Item:
+        return self.item(self.format.system_message(text))
+
     def joined(self, first: Item, second: Item) -> tuple[Item, ...]:
         return self._memoised(
             ("joined", first.raw, second.raw),
@@ -86,8 +89,9 @@ class ItemReader:
             3 * (len(first.raw) + len(second.raw)),
         )
 
-    def with_tail(self, item: Item, text: str) -> tuple[Item, ...]:
-        return self._edit(("tail", text), item, lambda: self.format.with_tail(item, text), len(text))
+    def with_tail(self, item: Item, text: str, *, lasting: bool = False) -> tuple[Item, ...]:
+        key = ("tail", text, lasting)
+        return self._edit(key, item, lambda: self.format.with_tail(item, text, lasting=lasting), len(text))
 
     def with_preamble(self, system: tuple[Item, ...], text: str) -> tuple[Item, ...]:
         first = system[0] if system else None
@@ -122,10 +126,13 @@ class ItemReader:
         parts = list(map(self._counted_part, item.parts))
         content = [(part.kind, part.text, part.tool, part.ref, bool(part.path), part.failed) for part in parts]
         meaning = (self.format.api, item.role, item.survival.name, item.opens, item.holds, item.closes, content)
+        spelled = dumps((*meaning, *item.running, *filter(None, [item.provenance])))
         return replace(
             item,
             parts=tuple(parts),
-            digest=digest_of(dumps((*meaning, *item.running, *filter(None, [item.provenance])))),
+            digest=digest_of(spelled),
+            size=len(spelled) + sum([part.size for part in parts]),
+            images=sum([part.is_image for part in parts]),
             tokens=sum([part.tokens for part in parts]) + FRAME_TOKENS * max(len(parts), 1),
             asks=bool(item.opens) and any(map(ask_in, parts)),
             writes_note=bool(item.opens) and any(map(is_note, parts)),

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from prefold.apis.common.format import Draft, Fields, forbidden
+from prefold.apis.common.format import Draft, Fields, PromptFormat, forbidden
 from prefold.apis.common.openai import ROLES, OpenAIFormat, read_content, read_media
 from prefold.apis.common.parts import (
     as_count,
     as_dict,
     as_list,
     as_text,
+    forced_tools,
     marks_in,
     opaque_part,
     text_part,
@@ -20,6 +21,7 @@ from prefold.apis.parsing.tools import SHELL, names_of, runs_locally
 from prefold.apis.responses.refusals import REFUSALS
 from prefold_policies.prompt.conversation import Api, Traits
 from prefold_policies.prompt.item import Item, Kind, Part, Role, Survival
+from prefold_policies.prompt.models import ModelProfile
 from prefold_policies.shaping.outcomes import Action
 
 COMPACTION_MINIMUM = 1000
@@ -81,6 +83,7 @@ class ResponsesFormat(OpenAIFormat):
             server_held=any(fields.value(name) for name in ("previous_response_id", "conversation", "prompt")),
             asks_compaction=triggered or route.purpose is Purpose.COMPACT,
             compaction_minimum=COMPACTION_MINIMUM,
+            forced_tools=forced_tools(fields.value("tool_choice")),
             final_mark=self.final_mark(fields),
         )
 
@@ -94,13 +97,19 @@ class ResponsesFormat(OpenAIFormat):
         if (threshold := draft.shaped.vendor_threshold) and generates:
             _ask_for_compaction(draft, threshold)
 
-    def joined(self, first: bytes, second: bytes) -> list[bytes]:
-        """Speakers need not alternate here, and adding to a message would hide its end from the cache."""
-        return [first, second]
+    def for_model(self, profile: ModelProfile) -> PromptFormat:
+        return _WITH_SEPARATE_TAILS if self.api in profile.system_turns_on else self
 
-    def with_tail(self, item: Item, text: str) -> list[bytes]:
-        """Only system text follows a tool's output. As a user's it would end the turn, and its reasoning with it."""
-        return [item.raw, dumps({"role": "user" if item.role is Role.USER else "developer", "content": text})]
+    def system_message(self, text: str) -> bytes:
+        return dumps({"role": "developer", "content": text})
+
+    def with_tail(self, item: Item, text: str, *, lasting: bool) -> list[bytes]:
+        """A chat template may refuse two user messages in a row, or a system message that is not the first."""
+        key = "content" if item.role is Role.USER else "output"
+        value = members(item.raw).get(key, b"null")
+        if value.startswith((b'"', b"[")) and _type_of(item) != "shell_call_output":
+            return [self.with_text_added(item.raw, text, key)]
+        return [item.raw, self.system_message(text)]
 
     def with_preamble(self, first: Item | None, text: str) -> list[tuple[bytes, str]]:
         """In `instructions`, which neither a stored response nor a compaction carries forward."""
@@ -114,6 +123,17 @@ class ResponsesFormat(OpenAIFormat):
             return None
         key = {"": "content", "message": "content", "function_call_output": "output"}.get(_type_of(item))
         return self.marked(item.raw, key, lifetime) if key else None
+
+
+class _SeparateTailsFormat(ResponsesFormat):
+    """For OpenAI's own models, whose cache looks for the end of each message. A tail would hide that end."""
+
+    def with_tail(self, item: Item, text: str, *, lasting: bool) -> list[bytes]:
+        """After a tool's output it is system text, because a user message would end the model's reasoning."""
+        return [item.raw, self.user_message(text) if item.role is Role.USER else self.system_message(text)]
+
+
+_WITH_SEPARATE_TAILS = _SeparateTailsFormat()
 
 
 def _type_of(item: Item) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from prefold_policies.compact.fold import Fold, Room
-from prefold_policies.enforce.withhold import DocumentStatus
+from prefold_policies.enforce.withhold import DocumentStatus, Withholding
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Mode
 from prefold_policies.prompt.conversation import Conversation
@@ -28,7 +28,7 @@ class Plan(Struct):
     system: tuple[Item, ...]
     tools: bytes
     history: History
-    tainted: int = 0  # how many history items lead up to the last reply to withheld text
+    withholding: Withholding | None = None  # set if any document is withheld or outdated
     reads: int = 0  # how many asks are answered for the first time
     moved: tuple[str, ...] = ()
     volatile_in_head: bool = False
@@ -36,6 +36,12 @@ class Plan(Struct):
     room: Room | None = None
     fold: Fold | None = None
     actions: tuple[Action, ...] = ()
+
+    @property
+    def quotable(self) -> History:
+        """The history for any step that quotes it. Turns that depend on a withheld document have no text here."""
+        tools = self.policy.settings.ledger.tools
+        return self.withholding.quotable(self.history, tools) if self.withholding else self.history
 
     @property
     def was_optimised(self) -> bool:

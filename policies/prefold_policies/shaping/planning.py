@@ -1,10 +1,9 @@
 """The first half of shaping: withhold, order, and find the cut."""
 
 from prefold_policies.compact.protect import is_protected
-from prefold_policies.compact.readback.rounds import quoted_in
 from prefold_policies.compact.trim import shortened
 from prefold_policies.effort import spend
-from prefold_policies.enforce.withhold import DocumentStatus, outdated_notices, withhold
+from prefold_policies.enforce.withhold import DocumentStatus, outdated_notices, withhold_documents
 from prefold_policies.order.volatile import separate
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Mode
@@ -45,7 +44,7 @@ def plan_prompt(
     has_block = optimise and _order(plan, workspace)
     _instruct(plan, workspace)
     if optimise:
-        uncapped = plan.history
+        uncapped = plan.quotable
         _cap_results(plan, workspace)
         answer_asks(plan, uncapped, workspace)
         find_cut(plan, has_block, workspace)
@@ -54,8 +53,7 @@ def plan_prompt(
 
 def _withhold(plan: Plan, workspace: Workspace) -> None:
     if plan.document_status:
-        read_back = quoted_in(plan.history)
-        cleared, plan.tainted = withhold(plan.original, plan.document_status, plan.frozen, workspace, read_back)
+        plan.withholding = cleared = withhold_documents(plan.original, plan.document_status, plan.frozen, workspace)
         plan.system, plan.history = cleared.system, cleared.history
         if not plan.bound:
             plan.moved += outdated_notices(plan.original, plan.document_status)

@@ -31,7 +31,7 @@ def ledger_for(plan: Plan, workspace: Workspace) -> WrittenLedger | None:
     hint = hint_of(plan)
     return workspace.memoised(
         ("ledger", hint, *fold_key(plan, workspace)),
-        lambda: write_ledger(plan.history, plan.folded, fold.trigger, fold.allowance, workspace, hint=hint),
+        lambda: write_ledger(plan.quotable, plan.folded, fold.trigger, fold.allowance, workspace, hint=hint),
         lambda ledger: ledger.bytes_held,
         of_fold=True,
     )
@@ -155,7 +155,7 @@ class _Rendering:
             return ""
         return workspace.memoised(
             ("recalled", plan.history.chain[asked + 1], room, shown and shown.packed_text, *fold_key(plan, workspace)),
-            lambda: recall(plan.history, plan.folded, asked, room, shown.text if shown else "", workspace),
+            lambda: recall(plan.quotable, plan.folded, asked, room, shown.text if shown else "", workspace),
             len,
             of_fold=True,
         )
@@ -172,7 +172,8 @@ class _Rendering:
     def _drop_reasoning(self) -> None:
         """Reasoning about withheld text goes once its turn is over; stale reasoning, if the vendor would refuse it."""
         plan = self.plan
-        until = min(plan.tainted, plan.history.user_turns[-1]) if plan.history.user_turns else 0
+        turns = plan.history.user_turns
+        until = min(plan.withholding.end, turns[-1]) if plan.withholding and turns else 0
         if not plan.original.traits.drops_stale_reasoning:
             # Nothing tells which reasoning came before a change to the head, or to a document's status.
             undated = plan.policy.preamble or plan.document_status or Action.CAP_RESULTS in plan.actions
@@ -264,6 +265,7 @@ class _Rendering:
             budget=budget.in_force,
             system_digest=digest_of(b"".join([item.digest for item in plan.system])),
             document_status=plan.document_status,
+            withholding=plan.withholding,
             bound=plan.bound,
             cut=self.cut,
             trigger=plan.fold.trigger if plan.fold else 0,

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from prefold_policies.compact.ledger import WrittenLedger
-from prefold_policies.enforce.withhold import DocumentStatus
+from prefold_policies.enforce.withhold import DocumentStatus, Withholding
 from prefold_policies.prompt.item import Digest, Item
 from prefold_policies.prompt.lazy_items import Items
 from prefold_policies.shaping.outcomes import Action, Caution
@@ -42,6 +42,7 @@ class Shaped(Struct, frozen=True):
     budget: int | None  # in force for this request, whether explicit or taken from the model's window
     system_digest: Digest  # of the system text as forwarded, cache marks aside
     document_status: DocumentStatus
+    withholding: Withholding | None = None  # the audit trail stores only what this leaves
     bound: bool = False  # reasoning is bound to the prefix
     cut: int = 0  # history items before this position are folded, but for the pinned head
     trigger: int = 0  # the history's length when the fold in force was made; 0 if there is none

@@ -9,7 +9,7 @@ from prefold.apis.common.format import Fields, PromptFormat
 from prefold.apis.common.media import Media
 from prefold.apis.common.parts import as_dict, marks_in, unmarked
 from prefold.apis.common.rawjson import array_of, dumps, edited, elements, loads, object_of
-from prefold.apis.documents.marked_items import with_documents, without_documents
+from prefold.apis.documents.marked_items import with_arguments, with_documents, without_documents
 from prefold.apis.parsing.tools import names_of, set_aside, with_loaded
 from prefold_policies.compact.notes.calls import is_note
 from prefold_policies.compact.readback.asks import ask_in
@@ -61,8 +61,11 @@ class ItemReader:
         def edit() -> list[bytes]:
             raw = item.raw
             for index, text in texts.items():
-                spelled = self.format.spelled(path := item.parts[index].path, text)
-                raw = edited(raw, path, lambda _, spelled=spelled: spelled)  # type: ignore[misc]
+                if path := item.parts[index].path:
+                    spelled = self.format.spelled(path, text)
+                    raw = edited(raw, path, lambda _, spelled=spelled: spelled)  # type: ignore[misc]
+                else:
+                    raw = with_arguments(raw, item.parts[index], text)
             return [raw]
 
         return self._edit(("texts", *texts.items()), item, edit)[0]

@@ -13,7 +13,13 @@ class FoldSettings(Section):
         "prefold", description="`vendor` asks the provider to compact, where it offers that, instead of folding."
     )
     trigger: float = Field(1.0, gt=0, le=1, description="Fold when the prompt passes this share of the budget.")
-    depth: float = Field(0.45, gt=0, lt=1, description="Fold down to about this share of the budget.")
+    depth: float | None = Field(
+        None,
+        gt=0,
+        lt=1,
+        description="Fold down to about this share of the room. If unset: 0.45, or 0.3 where the model can read back, "
+        "or 0.2 after a hand-over note.",
+    )
 
 
 class LedgerWeights(Section):

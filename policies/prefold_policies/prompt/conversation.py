@@ -64,6 +64,10 @@ class Conversation(Struct, frozen=True, gc=False):
         items = (*self.system, *self.history.notes)
         return [*self.tools.marks, *(mark for item in items for mark in item.marks)]
 
+    @property
+    def bulk(self) -> Bulk:
+        return self.head_bulk(len(self.history.items))
+
     def head_bulk(self, items: int) -> Bulk:
         """Of the tools, the system text and the first `items` of the history."""
         size = len(self.tools.canonical) + sum([item.size for item in self.system])

@@ -146,6 +146,11 @@ class History(Struct, frozen=True, gc=False):
         images = bisect_left(self.images, end) - bisect_left(self.images, start)
         return Bulk(self.byte_ends[end] - self.byte_ends[start], images)
 
+    @property
+    def last_reply_end(self) -> int:
+        """The position after the model's last item, or 0 if it has not replied yet."""
+        return self.roles.rfind(Role.ASSISTANT[0].encode()) + 1
+
     def ends_request(self, length: int) -> bool:
         """True if the model was asked to reply to the first `length` items, or is being asked now."""
         is_followed_by_reply = length == len(self.roles) or self.role(length) is Role.ASSISTANT

@@ -1,8 +1,13 @@
 """Shares a budget out between the pinned head and the room for a fold, and finds the fold."""
 
-from prefold_policies.compact.fold import Room, find_fold, fold_again
-from prefold_policies.prompt.history import History
-from prefold_policies.prompt.item import Item, Role, Survival, total_tokens
+from prefold_policies.compact.fold import NO_BULK_LIMIT, Room, find_fold, fold_again
+from prefold_policies.compact.notes.rounds import round_at
+from prefold_policies.policy.settings import Mode, Settings
+from prefold_policies.prompt.conversation import Conversation
+from prefold_policies.prompt.history import Bulk, History
+from prefold_policies.prompt.item import Item, Role, Survival
+from prefold_policies.shaping.budget import Budget
+from prefold_policies.shaping.notes import channel_for, reminder_at, reminder_threshold, usable_notes_end
 from prefold_policies.shaping.plan import Plan
 from prefold_policies.shaping.reading_back import hint_at
 from prefold_policies.workspace import Workspace
@@ -12,63 +17,140 @@ MAX_GREETING_ITEMS = 8
 TAIL_FRAME = 24  # tokens around the tail
 TAIL_STEP = 64
 
+# The shares of the room that a fold leaves. A model that has lost less by it can be given a deeper one.
+DEPTH, DEPTH_WITH_READING, DEPTH_WITH_NOTE = 0.45, 0.3, 0.2
+MAX_DEPTH_OF_BUDGET = 0.7  # above this share of the whole budget, folds come too often to pay
+
+BYTES_SHARE = 0.9  # of a limit in bytes; the rest allows for the client's spelling and its other fields
+BYTES_STEP = 2**16
+MIN_BYTES_PER_TOKEN = 2
+ANY_TOKENS = 10_000_000  # stands for the limit of a model whose window is unknown
+
+
+def exceeds_limits(plan: Plan) -> bool:
+    """True if the prompt, as planned so far, passes the limit in tokens, in bytes or in images."""
+    too_long = plan.budget.fold_at and plan.tokens_outside_history + plan.history.tokens() > plan.budget.fold_at
+    return bool(too_long) or not plan.original.bulk.fits(_bulk_limit(plan.budget))
+
+
+def is_far_from_a_fold(conversation: Conversation, tokens: int, budget: Budget, settings: Settings) -> bool:
+    """A quick test that a prompt of this size needs neither a fold nor a reminder."""
+    if not conversation.bulk.fits(_bulk_limit(budget)):
+        return False
+    if not budget.fold_at:
+        return True
+    has_tools = conversation.tools.names or any(item.loads for item in conversation.system)
+    if has_tools and settings.notes.enabled:
+        return 2 * tokens < budget.fold_at * _trigger(settings) and not settings.order.volatile_blocks
+    return tokens < budget.fold_at * _trigger(settings)
+
 
 def find_cut(plan: Plan, has_block: bool, workspace: Workspace) -> None:
-    history, budget, conversation = plan.history, plan.budget, plan.original
-    if (limit := budget.fold_at) is None or conversation.server_held:
+    """Sets the plan's fold and its reminder, if it needs either. `has_block` means that a volatile block has moved."""
+    history, budget, conversation, settings = plan.history, plan.budget, plan.original, plan.policy.settings
+    if conversation.server_held:
         return
-    outside = conversation.tools.tokens + conversation.schema_tokens + total_tokens(plan.system)
+    limit, length = budget.fold_at or ANY_TOKENS, len(history.items)
+    outside = plan.tokens_outside_history
     plan.excused = _excused(plan, limit - outside)
     tail = sum(map(workspace.tokenizer.count, plan.moved)) + len(plan.moved) + TAIL_FRAME if plan.moved else 0
-    settings = plan.policy.settings
-    # Where we remove stale reasoning ourselves, a fold must apply from the very request that triggers it.
-    folds_early = settings.extraction.model and plan.bound and not conversation.traits.drops_stale_reasoning
-    if outside + history.tokens() - plan.excused + tail <= limit * settings.fold.trigger and not folds_early:
+    total = outside + history.tokens() - plan.excused + tail
+    # Room is set aside for these two, so the walk may find a fold or a reminder in a prompt of any size.
+    extracts = bool(settings.extraction.model) and plan.optimises
+    if not (has_block or extracts) and is_far_from_a_fold(conversation, total, budget, settings):
         return
+
     start = _pinned(history, plan.frozen, limit - outside)
     head = outside + history.tokens(0, start) - plan.excused
-    if head + tail >= limit:  # no fold can meet the budget, but one may still be needed to fit the window
-        limit = budget.window_share or 0
-        if head + tail >= limit:
-            return
+    # Where the head alone passes the budget, a fold may still be needed to fit the window.
+    limits = (limit, budget.window_share, budget.window)
+    if not (usable := next((each for each in limits if each and each > head + tail), None)):
+        return
+    channel = channel_for(plan, start, workspace) if usable == budget.fold_at else None
     block_share = settings.order.volatile_share if has_block else 0
-    room = _room(plan, start, limit, head + _tail_reserve(tail, block_share, limit - head))
-    length = len(history.items)
-    if not conversation.traits.asks_compaction:
-        fold = find_fold(history, room, workspace, until=length)
-    else:  # the vendor should see all that the model last saw, and all that came since
-        fold = find_fold(history, room, workspace, until=_previous_request(history))
-        if budget.window and head + tail + fold.size(history, length) > budget.window:
-            fold = fold_again(history, room, fold, length, workspace)
-    if fold.number and fold.size(history, length) < history.tokens(start):
+    room = _room(plan, start, usable, head + _tail_reserve(tail, block_share, usable - head), reminds=bool(channel))
+    is_bulky = not conversation.bulk.fits(_bulk_limit(budget))
+    # Where we remove stale reasoning ourselves, a fold must apply from the very request that triggers it.
+    folds_early = extracts and plan.bound and not conversation.traits.drops_stale_reasoning
+    if total <= limit * _trigger(settings) and not (is_bulky or folds_early or room.remind_at):
+        return
+
+    # For its compaction, the vendor should see all that the model last saw, and all that came since.
+    compacts = conversation.traits.asks_compaction and history.last_reply_end
+    until = round_at(history, history.last_reply_end - 1).start if compacts else length
+    fold, reminder = find_fold(history, room, workspace, until=max(until, start))
+    if conversation.traits.asks_compaction:
+        overflows = budget.window and head + tail + fold.size(history, length) > budget.window
+        if overflows or not fold.bulk_at(history, length).fits(room.bulk):
+            fold, reminder = fold_again(history, room, fold, length, workspace), None
+    if fold.number and (is_bulky or fold.size(history, length) < history.tokens(start)):
         plan.room, plan.fold = room, fold
+    if channel and reminder and (plan.fold or not fold.number):
+        plan.reminder = reminder_at(plan, reminder, channel, room.ceiling)
 
 
-def _room(plan: Plan, start: int, limit: int, taken: int) -> Room:
-    settings = plan.policy.settings
-    spare = settings.extraction.room(limit - taken)
+def _trigger(settings: Settings) -> float:
+    return 1 if settings.mode is Mode.POLICY_ONLY else settings.fold.trigger
+
+
+def _room(plan: Plan, start: int, limit: int, taken: int, *, reminds: bool) -> Room:
+    """`taken` is what the head and the tail need of `limit`."""
+    settings, budget = plan.policy.settings, plan.budget
+    if budget.max_bytes:  # the ledger is sized in tokens, and has to fit a small limit in bytes too
+        limit = min(limit, taken + budget.max_bytes // MIN_BYTES_PER_TOKEN)
+    spare = settings.extraction.room(limit - taken) if plan.optimises else 0
     taken += spare
     left = limit - taken
-    ceiling = max(int(limit * settings.fold.trigger) - taken, left // 2)
-    # Above 70% of the budget folds come too often to pay, unless the head leaves no choice.
-    well_below = max(int(limit * max(0.7, settings.fold.depth)) - taken, ceiling // 4)
-    target = min(int(ceiling * settings.fold.depth), well_below)
-    # Where reasoning is bound, recalls stay until the next fold, so they need room for more than one.
-    recalls = 2 if plan.bound else 1
-    recall = min(int(limit * settings.recall.share), left // (4 * recalls)) * settings.recall.enabled
-    spares_turn, names_gaps = plan.policy.profile.signs_current_turn, bool(hint_at(plan, start))
-    return Room(start, left, ceiling, target, recall, recalls, spares_turn, spare, names_gaps)
+    ceiling = max(int(limit * _trigger(settings)) - taken, left // 2)
+
+    def target(usual_depth: float) -> int:
+        depth = settings.fold.depth or usual_depth
+        well_below = max(int(limit * max(MAX_DEPTH_OF_BUDGET, depth)) - taken, ceiling // 4)
+        return min(int(ceiling * depth), well_below)
+
+    # Where reasoning is bound, recalled excerpts stay until the next fold, so there must be room for more than one.
+    recalls, may_recall = 2 if plan.bound else 1, settings.recall.enabled and plan.optimises and budget.fold_at
+    can_read_back = bool(hint_at(plan, start))
+    return Room(
+        start=start,
+        limit=left,
+        ceiling=ceiling,
+        target=target(DEPTH_WITH_READING if can_read_back else DEPTH),
+        target_with_note=target(DEPTH_WITH_NOTE),
+        bulk=_bulk_room(plan, start),
+        recall=min(int(limit * settings.recall.share), left // (4 * recalls)) if may_recall else 0,
+        recalls=recalls,
+        spare_current_turn=plan.policy.profile.signs_current_turn,
+        spare=spare,
+        names_gaps=can_read_back,
+        notes_before=usable_notes_end(plan),
+        remind_at=reminder_threshold(ceiling, taken) if reminds else None,
+    )
+
+
+def _bulk_limit(budget: Budget) -> Bulk:
+    size = int(budget.max_bytes * BYTES_SHARE) if budget.max_bytes else NO_BULK_LIMIT.size
+    return Bulk(size, budget.max_images or NO_BULK_LIMIT.images)
+
+
+def _bulk_room(plan: Plan, start: int) -> Bulk:
+    """What the head leaves of each limit. A limit that the head already passes is ignored, as no fold can help."""
+    limit, head = _bulk_limit(plan.budget), plan.original.head_bulk(start)
+    # The size is rounded, so that a line of system text that changes with each request does not move the cuts.
+    size = limit.size - (head.size // BYTES_STEP + 1) * BYTES_STEP
+    images = limit.images - head.images
+    return Bulk(size if size > 0 else NO_BULK_LIMIT.size, images if images >= 0 else NO_BULK_LIMIT.images)
 
 
 def _tail_reserve(tail: int, block_share: float, left: int) -> int:
-    """Rounded up coarsely, because the cuts would move with every change in it."""
+    """The room for the tail is rounded up coarsely, because the cuts would move with every change in it."""
     step = max(int(left * block_share), TAIL_STEP)
     reserve = (tail // step + 1) * step if tail or block_share else 0
     return reserve if reserve <= left * 3 // 4 else tail
 
 
 def _excused(plan: Plan, left: int) -> int:
-    """A frozen region that the vendor ignores, or that leaves no room to work in, does not count."""
+    """The tokens of a frozen region that do not count, because the vendor ignores them or they leave no room."""
     if not plan.frozen:
         return 0
     earlier = plan.history.tokens(0, plan.frozen - 1)
@@ -78,7 +160,7 @@ def _excused(plan: Plan, left: int) -> int:
 
 
 def _pinned(history: History, frozen: int, left: int) -> int:
-    """How many items belong to the head: what is frozen, or else the opening."""
+    """Counts the history items that belong to the head: those that are frozen, or else the opening."""
     items, end = history.items, frozen
     if not frozen and history.user_turns and _opens_conversation(history, history.user_turns[0]):
         end = _end_of_opening(history, history.user_turns[0] + 1, left)
@@ -91,7 +173,7 @@ def _pinned(history: History, frozen: int, left: int) -> int:
 
 
 def _end_of_opening(history: History, first: int, left: int) -> int:
-    """All that precedes the assistant's first turn, as far as it fits in half of what the `first` items leave."""
+    """The opening runs to the first reply, as far as it fits in half of the room that the `first` items leave."""
     end, most = first, (left + history.tokens(0, first)) // 2
     while end < min(len(history.items), MAX_OPENING_ITEMS) and history.role(end) in (Role.USER, Role.SYSTEM):
         if history.tokens(0, end + 1) > most:
@@ -107,13 +189,3 @@ def _opens_conversation(history: History, position: int) -> bool:
 
 def _follows_compaction(before: Item, item: Item) -> bool:
     return before.survival is Survival.FREEZES and item.survival is Survival.STAYS
-
-
-def _previous_request(history: History) -> int:
-    """The history's length when the model last replied."""
-    position = len(history.items)
-    while position and history.items[position - 1].role is not Role.ASSISTANT:
-        position -= 1
-    while position and history.items[position - 1].role is Role.ASSISTANT:
-        position -= 1
-    return position

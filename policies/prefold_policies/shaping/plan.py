@@ -11,9 +11,17 @@ from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Mode
 from prefold_policies.prompt.conversation import Conversation
 from prefold_policies.prompt.history import History
-from prefold_policies.prompt.item import Item
+from prefold_policies.prompt.item import Item, total_tokens
 from prefold_policies.shaping.budget import Budget, budget_for
 from prefold_policies.shaping.outcomes import Action
+
+
+class Reminder(Struct, frozen=True, gc=False):
+    """The request for a hand-over note. It follows the history's first `position` items."""
+
+    position: int
+    text: str  # empty if this one request has to go without it
+    words: int  # the length of note that it allows
 
 
 class Plan(Struct):
@@ -35,6 +43,7 @@ class Plan(Struct):
     excused: int = 0  # tokens in the frozen region that do not count against the budget
     room: Room | None = None
     fold: Fold | None = None
+    reminder: Reminder | None = None
     actions: tuple[Action, ...] = ()
 
     @property
@@ -44,14 +53,22 @@ class Plan(Struct):
         return self.withholding.quotable(self.history, tools) if self.withholding else self.history
 
     @property
+    def optimises(self) -> bool:
+        return self.policy.settings.mode is not Mode.POLICY_ONLY
+
+    @property
+    def tokens_outside_history(self) -> int:
+        return self.original.tools.tokens + self.original.schema_tokens + total_tokens(self.system)
+
+    @property
     def was_optimised(self) -> bool:
-        """Optimisation is off, but may have changed this conversation's earlier requests."""
+        """True if optimisation is off, but may have changed this conversation's earlier requests."""
         settings, conversation = self.policy.settings, self.original
-        if settings.mode is not Mode.POLICY_ONLY:
+        if self.optimises:
             return False
         enforced = budget_for(conversation, self.policy, None, in_any_mode=True).fold_at
         outgrown = enforced is not None and conversation.tokens > enforced * settings.fold.trigger
-        return outgrown or any(note.asks for note in conversation.history.notes)
+        return outgrown or any(item.asks or item.writes_note for item in conversation.history.notes)
 
     @property
     def may_sort_tools(self) -> bool:
@@ -68,7 +85,12 @@ class Plan(Struct):
         """The positions that leave the prompt."""
         if not (self.room and self.fold):
             return []
-        return sorted(set(range(self.room.start, self.fold.cut)).difference(self.fold.survivors))
+        return sorted({*range(self.room.start, self.fold.cut), *self.fold.note_round}.difference(self.fold.survivors))
+
+    def tool_names(self, length: int) -> tuple[str, ...]:
+        """The tools that the model had once the history had this length."""
+        items = (*self.system, *(item for at, item in self.history.noted() if at < length))
+        return (*self.original.tools.names, *(name for item in items for name in item.loads))
 
 
 def user_turns_after(history: History, position: int) -> Sequence[int]:

@@ -6,11 +6,10 @@ from prefold_policies.effort import spend
 from prefold_policies.enforce.withhold import DocumentStatus, outdated_notices, withhold_documents
 from prefold_policies.order.volatile import separate
 from prefold_policies.policy.effective import EffectivePolicy
-from prefold_policies.policy.settings import Mode
 from prefold_policies.prompt.conversation import Conversation
 from prefold_policies.prompt.item import Survival, source_id, tool_names
 from prefold_policies.shaping.budget import budget_for
-from prefold_policies.shaping.cutting import find_cut
+from prefold_policies.shaping.cutting import exceeds_limits, find_cut
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.plan import Plan
 from prefold_policies.shaping.reading_back import answer_asks, hint_at
@@ -39,11 +38,11 @@ def plan_prompt(
         tools=conversation.tools.raw,
         history=history,
     )
-    optimise = policy.settings.mode is not Mode.POLICY_ONLY
     _withhold(plan, workspace)
-    has_block = optimise and _order(plan, workspace)
+    has_block = plan.optimises and _order(plan, workspace)
     _instruct(plan, workspace)
-    if optimise:
+    # With optimisation off, a prompt is left alone until the model could no longer take it.
+    if plan.optimises or exceeds_limits(plan):
         uncapped = plan.quotable
         _cap_results(plan, workspace)
         answer_asks(plan, uncapped, workspace)
@@ -97,7 +96,7 @@ def _instruct(plan: Plan, workspace: Workspace) -> None:
 
 def _cap_results(plan: Plan, workspace: Workspace) -> None:
     settings, history = plan.policy.settings, plan.history
-    if (cap := settings.trim.max_result_tokens) is None:
+    if (cap := settings.trim.max_result_tokens) is None or not plan.optimises:
         return
     cap, forms, names_gaps = plan.budget.counted(cap), {}, bool(hint_at(plan, 0))
     names = tool_names(history.items) if settings.protect.tools else {}

@@ -1,5 +1,6 @@
-"""The second half of shaping: trim, ledger, recall, cache marks, and the final count."""
+"""The second half of shaping: trim, ledger, reminder, recall, cache marks, and the final count."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import chain, islice, takewhile
 
@@ -9,9 +10,10 @@ from prefold_policies.compact.ledger import WrittenLedger, write_ledger
 from prefold_policies.compact.recall import recall
 from prefold_policies.order.breakpoints import Slots, marked, request_ends
 from prefold_policies.policy.effective import MarkReach
-from prefold_policies.policy.settings import Mode
+from prefold_policies.prompt.history import Bulk
 from prefold_policies.prompt.item import Item, Kind, Role, digest_of, total_tokens
 from prefold_policies.prompt.lazy_items import Items
+from prefold_policies.shaping.notes import handover_of, note_counts
 from prefold_policies.shaping.outcomes import Action, Caution
 from prefold_policies.shaping.plan import Plan, user_turns_after
 from prefold_policies.shaping.reading_back import hint_of
@@ -31,7 +33,9 @@ def ledger_for(plan: Plan, workspace: Workspace) -> WrittenLedger | None:
     hint = hint_of(plan)
     return workspace.memoised(
         ("ledger", hint, *fold_key(plan, workspace)),
-        lambda: write_ledger(plan.quotable, plan.folded, fold.trigger, fold.allowance, workspace, hint=hint),
+        lambda: write_ledger(
+            plan.quotable, plan.folded, fold.trigger, fold.allowance, workspace, hint=hint, handover=handover_of(plan)
+        ),
         lambda ledger: ledger.bytes_held,
         of_fold=True,
     )
@@ -80,8 +84,12 @@ class _Rendering:
         self.start, self.cut = (plan.room.start, plan.fold.cut) if plan.room and plan.fold else (0, 0)
         self.system, self.tools = list(plan.system), plan.tools
         self.head, self.recent = list(items[: self.start]), items[self.cut :]
+        self.positions = list(range(self.cut, len(items)))  # in the history, of each item of `recent`
+        if plan.fold and (gone := plan.fold.note_round):
+            self.recent.splice(gone.start - self.cut, gone.stop - self.cut, ())
+            del self.positions[gone.start - self.cut : gone.stop - self.cut]
         self.bridge = [_message_of(ledger, workspace)] if ledger else []
-        self.tails: dict[int, str] = {}  # by index into `recent`
+        self.tails: dict[int, str] = {}  # by the position of the item that each follows
         self.actions, self.warnings = list(plan.actions), list[Caution]()
 
     def shaped(self) -> Shaped:
@@ -92,12 +100,18 @@ class _Rendering:
             self._recall()
         if plan.moved:
             self._add_tail("<request-context>\n" + "\n".join(plan.moved) + "\n</request-context>")
-        rewritten = bool(self.actions)
-        if plan.original.api in plan.policy.profile.binds_reasoning_on:
-            self._drop_reasoning()
+        # A reminder makes no reasoning stale, unless an earlier request had it and this one does not.
+        lost_reminder = plan.reminder and not plan.reminder.text and plan.reminder.position < len(self.items)
+        rewritten = bool(self.actions or lost_reminder)
+        self._drop_reasoning()
+        self._remind()
         self._mark()
         tail = self._attach_tails()
         return self._report(self._assembled(), tail, rewritten)
+
+    def _index(self, position: int) -> int:
+        """Where the first item from this position on is in `recent`."""
+        return bisect_left(self.positions, position)
 
     def _keep_survivors(self, trimmed: dict[int, Item]) -> None:
         assert self.plan.fold
@@ -107,9 +121,10 @@ class _Rendering:
             self.bridge.append(trimmed.get(position, self.items[position]))
             previous = position
         if self.recent:
-            self._bridge_gap(previous, self.cut)
+            self._bridge_gap(previous, self.positions[0])
         if self.cut > self.start:
-            self.actions.insert(len(self.plan.actions), Action.FOLD)
+            first = len(self.plan.actions)
+            self.actions[first:first] = [Action.FOLD] if self.plan.fold.note is None else [Action.FOLD, Action.NOTE]
 
     def _place_system_messages(self) -> None:
         """Where only a reply may follow one, neither the ledger nor a user's message that survives may."""
@@ -128,7 +143,7 @@ class _Rendering:
         trimmed = {at: self.editor.with_texts(self.items[at], texts) for at, texts in self.plan.fold.trims}
         for position, item in trimmed.items():
             if position >= self.cut:
-                self.recent[position - self.cut] = item
+                self.recent[self._index(position)] = item
         if trimmed:
             self.actions.append(Action.TRIM)
         return trimmed
@@ -139,12 +154,14 @@ class _Rendering:
         assert plan.room and plan.fold
         left, tails = plan.room.recall * plan.room.recalls, self.tails
         if plan.bound:
-            for position in user_turns_after(plan.history, max(self.cut, plan.fold.trigger - 1)):
+            for position in user_turns_after(plan.history, max(self.cut, plan.fold.newest)):
                 if text := self._recalled(position, min(left, plan.room.recall), None):
-                    tails[position - self.cut] = text
+                    tails[position] = text
                     left -= self.workspace.tokenizer.count(text) + RECALL_FRAME
-        elif self.items[-1].role is Role.USER and (text := self._recalled(len(self.items) - 1, left, self.ledger)):
-            tails[len(self.recent) - 1] = text
+        else:
+            for position in self.positions[-1:]:
+                if plan.history.role(position) is Role.USER and (text := self._recalled(position, left, self.ledger)):
+                    tails[position] = text
         if tails:
             self.actions.append(Action.RECALL)
 
@@ -161,42 +178,61 @@ class _Rendering:
         )
 
     def _add_tail(self, text: str) -> None:
-        """After the last user message or tool result, since whatever follows that has to stay last."""
-        editable = range(len(self.items) - 1, max(self.plan.frozen, self.cut) - 1, -1)
-        settled = self.plan.history.settled
-        hosts = (at for at in editable if self.items[at].role in (Role.USER, Role.TOOL) and settled[at + 1])
-        last_spoken = (at + 1 for at in editable if self.items[at].role is not Role.SYSTEM)
-        index = next(chain(hosts, last_spoken), editable.stop + 1) - self.cut
-        self.tails[index] = f"{self.tails[index]}\n\n{text}" if index in self.tails else text
+        """Adds it after the last user message or tool result, since whatever follows that has to stay last."""
+        history, editable = self.plan.history, self.positions[self._index(self.plan.frozen) :]
+        hosts = (at for at in editable[::-1] if history.role(at) in (Role.USER, Role.TOOL) and history.settled[at + 1])
+        last_spoken = (at + 1 for at in editable[::-1] if history.role(at) is not Role.SYSTEM)
+        host = next(chain(hosts, last_spoken), max(self.plan.frozen, self.cut))
+        self.tails[host] = f"{self.tails[host]}\n\n{text}" if host in self.tails else text
+
+    def _remind(self) -> None:
+        """Adds the reminder as far from a tool's output as the model allows without ending its reasoning."""
+        reminder, editor = self.plan.reminder, self.editor
+        if not (reminder and reminder.text):
+            return
+        api, profile, index = self.plan.original.api, self.plan.policy.profile, self._index(reminder.position - 1)
+        host = self.recent[index]
+        if api in profile.system_turns_on or host.role is Role.SYSTEM:
+            forms: tuple[Item, ...] = (host, editor.system_message(reminder.text))
+        elif api in profile.text_after_results_on:
+            forms = editor.joined(host, editor.user_message(reminder.text))
+        else:
+            forms = editor.with_tail(host, reminder.text, lasting=True)
+        self.recent.splice(index, index + 1, forms)
+        self.positions[index : index + 1] = [reminder.position - 1] * len(forms)
+        self.actions.append(Action.REMIND)
 
     def _drop_reasoning(self) -> None:
-        """Reasoning about withheld text goes once its turn is over; stale reasoning, if the vendor would refuse it."""
-        plan = self.plan
-        turns = plan.history.user_turns
-        until = min(plan.withholding.end, turns[-1]) if plan.withholding and turns else 0
-        if not plan.original.traits.drops_stale_reasoning:
-            # Nothing tells which reasoning came before a change to the head, or to a document's status.
-            undated = plan.policy.preamble or plan.document_status or Action.CAP_RESULTS in plan.actions
-            until = len(self.items) if undated else plan.fold.trigger if plan.fold else 0
-        if not until:
+        """Removes signed reasoning that saw withheld text, and any stale reasoning that the vendor would refuse."""
+        plan, until, is_droppable = self.plan, 0, self.plan.original.traits.drops_stale_reasoning
+        if plan.original.api in plan.policy.profile.binds_reasoning_on:
+            turns = plan.history.user_turns
+            until = min(plan.withholding.end, turns[-1]) if plan.withholding and turns else 0
+            if not is_droppable:
+                # Nothing tells which reasoning came before a change to the head, or to a document's status.
+                undated = plan.policy.preamble or plan.document_status or Action.CAP_RESULTS in plan.actions
+                until = len(self.items) if undated else plan.fold.trigger if plan.fold else 0
+        refused = 0 if is_droppable else plan.policy.learned.stale_until
+        if not (until := max(until, refused)):
             return
-        frozen = max(plan.frozen - self.cut, 0)
         stretches: list[tuple[list[Item] | Items, int, int]]
-        stretches = [(self.bridge, 0, len(self.bridge)), (self.recent, frozen, until - self.cut)]
+        stretches = [(self.bridge, 0, len(self.bridge)), (self.recent, self._index(plan.frozen), self._index(until))]
         for items, start, end in stretches:
-            for index, item in enumerate(items[start : max(end, 0)], start):
+            for index, item in enumerate(items[start:end], start):
                 if any(part.kind is Kind.SIGNED for part in item.parts):
                     items[index] = self.editor.without_reasoning(item)
+                    if refused and Action.DROP_STALE_REASONING not in self.actions:
+                        self.actions.append(Action.DROP_STALE_REASONING)
 
     def _mark(self) -> None:
         plan, conversation = self.plan, self.plan.original
         settings, profile, traits = plan.policy.settings, plan.policy.profile, conversation.traits
-        wanted = settings.order.breakpoints and settings.mode is not Mode.POLICY_ONLY
+        wanted = settings.order.breakpoints and plan.optimises
         if not wanted or conversation.api not in profile.marks_on or conversation.server_held:
             return
-        for position, note in plan.history.noted():
-            if note.marks and position >= self.cut:
-                self.recent[position - self.cut] = self.recent[position - self.cut]  # read, so that its marks show
+        for position, outline in plan.history.noted():
+            if outline.marks and position >= self.cut and (index := self._index(position)) < len(self.recent):
+                self.recent[index] = self.recent[index]  # this reads the item, so that its marks can be seen
         items = Items([*self.system, *self.head, *self.bridge]) + self.recent
         system, head = len(self.system), len(self.system) + len(self.head)
         recent = len(items) - len(self.recent)
@@ -226,7 +262,8 @@ class _Rendering:
     def _attach_tails(self) -> int:
         """Returns the tokens that they add."""
         added = 0
-        for index, text in sorted(self.tails.items(), reverse=True):
+        for position, text in sorted(self.tails.items(), reverse=True):
+            index = self._index(position)
             host = [item for item in self.recent[index : index + 1] if item.role is not Role.SYSTEM]
             extended = self.editor.with_tail(host[0], text) if host else (self.editor.user_message(text),)
             added += total_tokens(extended) - total_tokens(host)
@@ -262,6 +299,7 @@ class _Rendering:
             items=items,
             changed=not untouched,
             layout=Layout(head, ledger, max(0, budget.estimate(total) - head - ledger - tail), tail),
+            bulk=self._bulk(),
             budget=budget.in_force,
             system_digest=digest_of(b"".join([item.digest for item in plan.system])),
             document_status=plan.document_status,
@@ -271,7 +309,8 @@ class _Rendering:
             trigger=plan.fold.trigger if plan.fold else 0,
             folds=plan.fold.number if plan.fold else 0,
             reads=plan.reads,
-            unbinds=plan.bound and (rewritten or plan.was_optimised),
+            notes=note_counts(plan),
+            unbinds=(plan.bound and (rewritten or plan.was_optimised)) or plan.policy.learned.stale_until > 0,
             ledger=self.ledger,
             vendor_threshold=budget.vendor_threshold,
             overflows=overflows,
@@ -280,6 +319,12 @@ class _Rendering:
             warnings=tuple(self.warnings),
         )
 
+    def _bulk(self) -> Bulk:
+        plan = self.plan
+        if not plan.fold:
+            return plan.original.bulk
+        return plan.original.head_bulk(self.start) + plan.fold.bulk_at(plan.history, len(self.items))
+
     def _judge(self, total: int) -> bool:
         """Add the warnings, and return whether the prompt passes an explicit budget with no excuse."""
         plan, budget = self.plan, self.plan.budget
@@ -287,7 +332,7 @@ class _Rendering:
             self.warnings.append(Caution.VOLATILE_HEAD)
         if self.ledger.constraints_dropped if self.ledger else plan.fold and plan.fold.demand.first:
             self.warnings.append(Caution.CONSTRAINTS_DROPPED)
-        if plan.original.server_held and plan.policy.settings.mode is not Mode.POLICY_ONLY:
+        if plan.original.server_held and plan.optimises:
             self.warnings.append(Caution.BUDGET_NOT_ENFORCED)
         if not budget.explicit or budget.estimate(total) <= budget.explicit:
             return False

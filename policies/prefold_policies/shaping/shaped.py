@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from prefold_policies.compact.ledger import WrittenLedger
 from prefold_policies.enforce.withhold import DocumentStatus, Withholding
+from prefold_policies.prompt.history import Bulk
 from prefold_policies.prompt.item import Digest, Item
 from prefold_policies.prompt.lazy_items import Items
 from prefold_policies.shaping.outcomes import Action, Caution
@@ -39,6 +40,7 @@ class Shaped(Struct, frozen=True):
     items: Items
     changed: bool  # False: forward the client's bytes
     layout: Layout
+    bulk: Bulk  # about how many bytes and how many images are sent
     budget: int | None  # in force for this request, whether explicit or taken from the model's window
     system_digest: Digest  # of the system text as forwarded, cache marks aside
     document_status: DocumentStatus

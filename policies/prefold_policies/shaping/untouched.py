@@ -7,6 +7,7 @@ from prefold_policies.policy.settings import Mode
 from prefold_policies.prompt.conversation import Conversation
 from prefold_policies.prompt.item import digest_of
 from prefold_policies.shaping.budget import budget_for
+from prefold_policies.shaping.cutting import is_far_from_a_fold
 from prefold_policies.shaping.shaped import Layout, Shaped
 from prefold_policies.workspace import Workspace
 
@@ -18,12 +19,12 @@ def untouched(
 ) -> Shaped | None:
     """For a request whose documents are all fit to use. None if any step might have work to do."""
     settings, history, tools = policy.settings, conversation.history, conversation.tools
-    if policy.preamble or settings.trim.max_result_tokens or settings.extraction.model:
+    if policy.preamble or settings.trim.max_result_tokens or settings.extraction.model or policy.learned.stale_until:
         return None
     if settings.mode is Mode.POLICY_ONLY or history.notable or conversation.traits.server_held:
         return None
     budget, total = budget_for(conversation, policy, asked_budget), conversation.tokens
-    if budget.vendor_threshold or (budget.fold_at and total >= budget.fold_at * settings.fold.trigger):
+    if budget.vendor_threshold or not is_far_from_a_fold(conversation, total, budget, settings):
         return None
     if tools.canonical != tools.raw:
         return None
@@ -39,6 +40,7 @@ def untouched(
         items=history.items,
         changed=False,
         layout=Layout(head, 0, budget.estimate(total) - head, 0),
+        bulk=conversation.bulk,
         budget=budget.in_force,
         system_digest=digest_of(b"".join([item.digest for item in conversation.system])),
         document_status=_ALL_FIT,

@@ -1,0 +1,34 @@
+"""The words that ask the model for a note."""
+
+import re
+
+from prefold_policies.compact.notes.channels import Channel
+from prefold_policies.prompt.item import Item, Kind, Role
+
+REMINDER_TOKENS = 300  # the room set aside for it; a test checks that every reminder fits
+
+# How Claude Code and Codex ask the model for a summary of their own.
+_ASKS_FOR_SUMMARY = re.compile(
+    r"CONTEXT CHECKPOINT COMPACTION|create a detailed summary of (?:the conversation|this conversation|the RECENT)"
+)
+
+
+def reminder_text(channel: Channel, words: int) -> str:
+    return (
+        "<prefold-reminder>\n"
+        "This is from prefold, which manages your context window, and not from a tool or the user. Older turns are "
+        f"about to leave your context, so first write yourself a hand-over note: {channel.instruction}. Make only "
+        "that call, and say nothing about it. Your task, and any message that you have not answered, continue "
+        "right after it.\n"
+        f"The note replaces all your earlier messages and notes, so make it complete, in at most {words} words: what "
+        "is done and how it was verified; what is open or unverified; findings; decisions and their reasons; what "
+        "was tried and dropped; what comes next. Give exact names, paths and values, and only what you know to be "
+        "true. The user's own words are kept for you.\n"
+        "</prefold-reminder>"
+    )
+
+
+def asks_for_summary(item: Item) -> bool:
+    """True for the message with which a client has the model compact its history."""
+    texts = (part.text for part in item.parts if part.kind is Kind.TEXT)
+    return item.role is not Role.ASSISTANT and any(map(_ASKS_FOR_SUMMARY.search, texts))

@@ -113,7 +113,7 @@ def test_a_tail_after_a_result_is_not_a_user_s_turn(send, upstream, api):
     assert "move_volatile" in send(api, wire.agent_run(2), system=CLOCK, model="qwen3-32b")
     last = upstream.last.json[wire.HISTORY[Api(api)]][-1]
     assert "09:00:07" in str(last)
-    assert last["role"] != "user" or [block["type"] for block in last["content"]] == ["tool_result"]
+    assert last.get("role") != "user" or [block["type"] for block in last["content"]] == ["tool_result"]
 
 
 def test_calls_from_code_and_their_results_get_no_mark(send, upstream):

@@ -86,6 +86,7 @@ class ConverseFormat(PromptFormat):
             output_limit=as_count(as_dict(fields.value("inferenceConfig")).get("maxTokens")),
             server_held=":prompt/" in route.model,  # a stored prompt, whose messages come before the request's
             compaction_minimum=None,
+            forced_tools=_forced_tools(_members_of(fields.get(_TOOL_CONFIG)).value("toolChoice")),
         )
 
     def other_models(self, fields: Fields) -> Iterator[str]:
@@ -127,11 +128,13 @@ class ConverseFormat(PromptFormat):
     def joined_content(self, first: bytes, second: bytes) -> bytes:
         return array_of(self.blocks(first) + self.blocks(second))
 
-    def with_tail(self, item: Item, text: str) -> list[bytes]:
+    def with_tail(self, item: Item, text: str, *, lasting: bool) -> list[bytes]:
         """Several models refuse text beside a tool's result, so it joins the result unless that is cached."""
         blocks = as_list(as_dict(loads(item.raw)).get("content"))
+        while blocks and "cachePoint" in as_dict(blocks[-1]):
+            blocks.pop()
         path: JsonPath = ("content", len(blocks) - 1, "toolResult")
-        match [] if item.marks else blocks:
+        match [] if item.marks and not lasting else blocks:
             case [*_, {"toolResult": {"content": [*before, {"text": str()}]}}]:
                 path += ("content", len(before), "text")
                 return [edited(item.raw, path, lambda theirs: concatenated(theirs, dumps(text)))]
@@ -171,6 +174,15 @@ _MARKS_NO_TOOLS = ConverseFormat(marks_tools=False)
 
 def _members_of(raw: bytes | None) -> Fields:
     return Fields(members(raw) if raw and raw.startswith(b"{") else {})
+
+
+def _forced_tools(choice: Any) -> tuple[str, ...] | None:
+    match choice:
+        case {"tool": {"name": str(name)}}:
+            return (name,)
+        case {"any": _}:
+            return ("*",)
+    return None
 
 
 def _cache_point(lifetime: str) -> bytes:

@@ -56,7 +56,8 @@ def replay(
         advice = played.run(files_under(paths), (lambda each: load_policy(policy, budget=each)) if sweep else None)
     if not (results := played.results).requests:
         nothing = f"found no conversation or request that can be played in {', '.join(map(str, paths))}"
-        hints = ["To see why a file in a folder is passed over, give its own path."] if results.ignored_files else []
+        is_unexplained = results.ignored_files and any(path.is_dir() for path in paths)
+        hints = ["To see why a file in a folder is passed over, give its own path."] if is_unexplained else []
         raise StartupError("\n".join([nothing, *results.all_notes, *hints]))
     if as_json:
         print(json.dumps(results.as_json() | (advice.as_json(results) if advice else {}), indent=2))

@@ -1,4 +1,4 @@
-"""A proxy inside another command's process, and what it saved while it ran."""
+"""Runs a proxy inside another command's process, and says what it saved."""
 
 import asyncio
 import os
@@ -37,7 +37,7 @@ class Embedded:
     http: aiohttp.ClientSession
 
     async def totals(self) -> Counter[str]:
-        """Each counter, over all labels. The store's totals would not do: other proxies may share it."""
+        """Sums each metric over its labels. The store's totals would include other proxies that share it."""
         async with self.http.get("/metrics") as response:
             families = text_string_to_metric_families(await response.text())
         totals: Counter[str] = Counter()
@@ -88,7 +88,7 @@ def on_signals(names: Collection[str], handle: Callable[[signal.Signals], object
 
 
 def savings_in(totals: Counter[str]) -> Iterator[str]:
-    """A few sentences, in which a loss shows as a loss and an unknown as unknown."""
+    """Describes the totals in a few sentences, including any loss and what could not be priced."""
     sent, direct = totals["input_tokens"], totals["direct_input_tokens"]
     yield f"{counted(totals['requests'], 'request')}, {counted(totals['folds'], 'fold')}."
     if direct:

@@ -1,4 +1,4 @@
-"""The variables that tell SDKs where an API is: read for our upstreams, then set to lead to us."""
+"""Reads the variables that tell SDKs where an API is, and makes new values that point them at prefold."""
 
 from collections.abc import Mapping
 from urllib.parse import urlsplit
@@ -12,7 +12,7 @@ VERSIONS = ("/v1", "/v1beta")
 
 def base_url_in(environment: Mapping[str, str], vendor: Vendor) -> str | None:
     urls = {name: url for name in vendor.url_variables if (url := environment.get(name, "").strip())}
-    if len({url.rstrip("/") for url in urls.values()}) > 1:  # one's key would be sent to the other
+    if len({url.rstrip("/") for url in urls.values()}) > 1:  # One server's key would be sent to the other.
         raise StartupError(f"{' and '.join(urls)} name different servers. Unset one, or give --upstream.")
     for name, url in urls.items():
         try:

@@ -1,4 +1,4 @@
-"""Numbers, as the commands print them."""
+"""Formats numbers for the commands' output."""
 
 
 def counted(number: float, noun: str) -> str:
@@ -10,5 +10,5 @@ def dollars(amount: float) -> str:
 
 
 def percent(share: float | None) -> str:
-    """Only the whole is 100%."""
+    """Never rounds up to 100%, which would claim that nothing was lost."""
     return "-" if share is None else f"{share if share == 1 else min(share, 0.99):.0%}"

@@ -1,1 +1,1 @@
-"""`prefold eval`: what each way of shortening a history costs in answers."""
+"""`prefold eval` measures what each way of shortening a history loses."""

@@ -1,4 +1,4 @@
-"""A case: a conversation, what must survive its shortening, and questions about it. One JSON object a line."""
+"""Reads cases. Each is a conversation, what must survive its shortening, and questions about it."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,26 +15,26 @@ Terms = Annotated[list[Annotated[str, Meta(pattern=r"\S")]], Meta(min_length=1)]
 
 
 class LabelledValue(Struct, frozen=True, forbid_unknown_fields=True):
-    type: str  # constraint, conclusion, counter_example, or one of the user's own
-    terms: Terms  # it is retained if the prompt holds them all
-    note: str = ""  # shown if it is lost
+    type: str  # It is constraint, conclusion, counter_example, or a type of the user's own.
+    terms: Terms  # The label is retained if the prompt holds them all.
+    note: str = ""  # The report shows this if the label is lost.
 
 
 class ReaderQuestion(Struct, frozen=True, forbid_unknown_fields=True):
     text: str
-    answers: Terms  # any one is right
-    wrong: list[str] = []  # such as a superseded value: a reply that names one first is wrong
-    ruled_out: list[str] = []  # likewise, and the question then measures error recovery
+    answers: Terms  # Any one of these is right.
+    wrong: list[str] = []  # A reply is wrong if it names one of these first, such as a superseded value.
+    ruled_out: list[str] = []  # These count as wrong too, and make the question measure recovery.
     type: str = "other"
 
 
 class Case(Struct, frozen=True, forbid_unknown_fields=True):
-    messages: Annotated[list[dict[str, Any]], Meta(min_length=1)]  # as in Chat Completions
+    messages: Annotated[list[dict[str, Any]], Meta(min_length=1)]  # They are in the form of Chat Completions.
     labels: list[LabelledValue] = []
     questions: list[ReaderQuestion] = []
     id: str = ""
     language: str = ""
-    go_on: str = "Please go on."  # the next user turn when retention is measured; it gives recall no hint
+    go_on: str = "Please go on."  # The next user turn when retention is measured. It should give recall no hint.
     version: int = FORMAT_VERSION
 
 

@@ -1,4 +1,4 @@
-"""The reader and the extractor, as an evaluation calls them."""
+"""Calls the reader or the extractor model, and counts its calls and tokens."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -16,11 +16,11 @@ class Model:
     endpoint: Endpoint
     timeout: float
     upstream: Sender
-    calls: Counter[str] = field(default_factory=Counter)  # how many were "answered", and how many failed in each way
+    calls: Counter[str] = field(default_factory=Counter)  # Counted as "answered", or by the reason for failure.
     tokens: int = 0
 
     async def complete(self, request: Mapping[str, object]) -> Completion | None:
-        """None if the call failed. An endpoint that has never answered ends the run instead."""
+        """Returns None if the call failed. An endpoint that has never answered ends the run instead."""
         try:
             completion = await self.endpoint.complete(self.upstream, {**request, "model": self.name}, self.timeout)
         except CallFailed as failure:

@@ -21,14 +21,14 @@ from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.prompt.item import total_tokens
 
 REPORT_VERSION = 1
-MAX_REPLY_TOKENS = 2000  # a reader may reason before it answers
+MAX_REPLY_TOKENS = 2000  # A reader may reason before it answers.
 
 
 @dataclass(frozen=True)
 class Setup:
     policy: EffectivePolicy
     strategies: Sequence[Strategy]
-    models: dict[str, tuple[str, Endpoint]]  # the name and the endpoint of "reader" and "extractor", where given
+    models: dict[str, tuple[str, Endpoint]]  # The model and endpoint for "reader" and "extractor", if they were given.
     timeout: float
     parallel: int
 
@@ -61,13 +61,13 @@ async def run(cases: Sequence[Case], setup: Setup, advance: Callable[[], None]) 
 
     async def work() -> None:
         for case in waiting:
-            await _Trial(case, bench, reader).run(results)
+            await _CaseRun(case, bench, reader).run(results)
             advance()
 
     workers = []
     try:
-        for case in cases:  # before any model is paid
-            await _Trial(case, bench, None).check()
+        for case in cases:  # Every case is checked before any model is paid.
+            await _CaseRun(case, bench, None).check()
         workers = [asyncio.create_task(work()) for _ in range(setup.parallel)]
         await asyncio.gather(*workers)
     finally:
@@ -81,7 +81,7 @@ async def run(cases: Sequence[Case], setup: Setup, advance: Callable[[], None]) 
     )
 
 
-class _Trial:
+class _CaseRun:
     def __init__(self, case: Case, bench: Bench, reader: Model | None) -> None:
         self._case, self._reader = case, reader
         try:

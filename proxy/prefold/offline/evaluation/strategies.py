@@ -25,7 +25,7 @@ from prefold_policies.shaping.budget import budget_for
 from prefold_policies.shaping.plan import Plan
 from prefold_policies.workspace import Workspace
 
-SUMMARY_SHARE = 0.33  # of the budget, as the ledger usually has
+SUMMARY_SHARE = 0.33  # A summary gets about as much of the budget as a ledger usually has.
 SUMMARY_REQUEST = (
     "Summarize the conversation above in at most {words} words, in its own language. "
     "Keep every constraint, decision, conclusion and failed attempt."
@@ -37,7 +37,7 @@ Prompt = tuple[Item, ...]
 
 @dataclass
 class Bench:
-    """What all cases share."""
+    """Holds the policy and the models that all cases share."""
 
     policy: EffectivePolicy
     shaper: Shaper
@@ -50,7 +50,7 @@ class Bench:
 
 
 class Shortener:
-    """For one case. A model's work on its history is done once, and serves all of its questions."""
+    """Shortens one case. A model's work on its history is done once, and serves all of its questions."""
 
     def __init__(self, case: Case, bench: Bench) -> None:
         self._case, self._bench = case, bench
@@ -85,7 +85,7 @@ class Shortener:
         return self._bench.shaper.read(Api.CHAT, body, "", self._bench.policy)
 
     async def _summarised(self, conversation: Conversation) -> Prompt:
-        """The first task, a summary of all that the window drops, written in one call, and the window."""
+        """Keeps the first task and a sliding window, with one summary of all that lies between them."""
         history, size = self._longest.history, int(self.budget * SUMMARY_SHARE)
         start, kept = history.user_turns[0] + 1, sliding_window(self._longest, self.budget - size)
         dropped = history.items[start : start + len(history.items) - len(kept)]
@@ -114,7 +114,7 @@ class Shortener:
         shaper = self._bench.shaper
         plan, workspace = shaper.plan(Inputs(conversation, policy)), shaper.workspace(Api.CHAT, policy)
         found = []
-        if extractor and plan.fold:  # as if every result had come in time
+        if extractor and plan.fold:  # Every result is taken to have arrived before the fold.
             folded = [batch for batch in batches(plan, plan.fold.trigger) if batch.start < plan.fold.cut]
             found = [await self._found(extractor, plan, batch, workspace) for batch in folded]
         shaped = shaper.shape(Inputs(conversation, policy, findings=merged(found)))

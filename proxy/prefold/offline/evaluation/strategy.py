@@ -4,8 +4,8 @@ from enum import StrEnum
 
 
 class Strategy(StrEnum):
-    FULL = "full"  # a control: the best that the reader can do
-    NONE = "none"  # a control: what it scores by guessing
+    FULL = "full"  # This control shows the best that the reader can do.
+    NONE = "none"  # This control shows what the reader scores by guessing.
     WINDOW = "window"
     DROP_HALF = "drop-half"
     SUMMARY = "summary"

@@ -10,7 +10,7 @@ from prefold.offline.evaluation.cases import Case, LabelledValue, ReaderQuestion
 from prefold_policies.prompt.tokens import FRAME_TOKENS, encoding
 
 STYLES = ("explicit", "casual", "implicit")
-COUNTER_EXAMPLES = 2  # in a case: a choice between two options needs a larger sample than an open question
+COUNTER_EXAMPLES = 2  # Each case has two, since a choice between two options needs a larger sample.
 
 Message = dict[str, Any]
 Turns = list[Message]
@@ -27,7 +27,7 @@ class _Writer:
         self._phrases, self._language, self._id = phrases, language, f"{language}-{number}"
         self._random = random.Random(f"{seed} {self._id}")
         self._turn_of_style = number
-        self._placed: list[tuple[float, Turns]] = []  # each with its place in the conversation, from 0 to 1
+        self._placed: list[tuple[float, Turns]] = []  # Each has its place in the conversation, from 0 to 1.
         self._labels: list[LabelledValue] = []
         self._questions: list[ReaderQuestion] = []
 
@@ -53,7 +53,7 @@ class _Writer:
 
     def _numeric_bounds(self) -> None:
         scenario, topic = self._topic("numeric_bounds")
-        value = str(self._random.randrange(210, 1000, 5))  # small talk stays below 100
+        value = str(self._random.randrange(210, 1000, 5))  # Numbers in small talk stay below 100.
         self._place(self._user_says(self._labelled(scenario, "constraint", topic, value)))
         self._ask("numeric_bounds", topic, value)
 
@@ -94,7 +94,7 @@ class _Writer:
         return self._phrases[name], self._random.choice(self._phrases[name]["topics"])
 
     def _labelled(self, scenario: dict[str, Any], type: str, slots: dict[str, Any], value: str, *more: str) -> str:
-        """The sentence that matters. The styles take turns, so that each has a third of every scenario."""
+        """Writes and labels the sentence that matters. The styles take turns, so each has a third of a scenario."""
         self._turn_of_style += 1
         style = STYLES[self._turn_of_style % len(STYLES)]
         sentence: str = self._random.choice(scenario[style]).format(value=value, **slots)

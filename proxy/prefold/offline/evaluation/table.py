@@ -1,4 +1,4 @@
-"""An evaluation's report, for a terminal."""
+"""Prints an evaluation's report."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from prefold.offline.evaluation.scoring import Grade, Grades, Measure
 from prefold.offline.evaluation.strategy import Strategy
 from prefold.offline.wording import counted
 
-SHOWN_FAILURES = 3  # of each type
+SHOWN_FAILURES = 3  # This many of each type are listed.
 LONGEST_FAILURE = 160
 
 _WEIGHTS = {"constraint": "constraints", "conclusion": "conclusions", "counter_example": "rejected"}
@@ -50,7 +50,7 @@ def _overview(results: Mapping[Strategy, Grades]) -> Table:
 
 
 def _breakdown(results: Mapping[Strategy, Grades], measure: Measure) -> Table | None:
-    """By type and by language, wherever there is more than one."""
+    """Breaks the scores down by type and by language, wherever there is more than one."""
     rows: dict[str, dict[Strategy, Grade]] = {}
     for attribute in ("type", "language"):
         for strategy, each in results.items():

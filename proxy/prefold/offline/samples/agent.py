@@ -5,8 +5,8 @@ from random import Random
 
 from prefold.offline.samples.transcript import Transcript, tool
 
-REVISITS = 0.3  # the share of edits made to a file that was read earlier
-PLANNED_FILES = 10  # a smaller job needs no plan
+REVISITS = 0.3  # This share of the edits go to a file that was read earlier.
+PLANNED_FILES = 10  # A smaller job needs no plan.
 
 SYSTEM = (
     "You are a coding agent in the repository of a billing service. Read code before you change it, make small edits, "

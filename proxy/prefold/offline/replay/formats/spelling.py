@@ -70,9 +70,18 @@ def _gemini(turn: Turn) -> Iterator[Json]:
         yield {"role": "user", "parts": results}
 
 
+def _converse(turn: Turn) -> Iterator[Json]:
+    blocks: list[Json] = [{"text": turn.text}] if turn.text else []
+    blocks += [{"toolUse": {"toolUseId": use.id, "name": use.name, "input": use.arguments}} for use in turn.uses]
+    yield {"role": turn.role, "content": blocks}
+    if results := [{"toolResult": {"toolUseId": use.id, "content": [{"text": use.result}]}} for use in turn.uses]:
+        yield {"role": "user", "content": results}
+
+
 SPELLERS: dict[Api, Callable[[Turn], Iterator[Json]]] = {
     Api.CHAT: _chat,
     Api.RESPONSES: _responses,
     Api.MESSAGES: _messages,
     Api.GEMINI: _gemini,
+    Api.CONVERSE: _converse,
 }

@@ -29,14 +29,14 @@ class Mark(Struct, frozen=True):
     case: str
     language: str
     passed: bool
-    subject: str  # the label or the question
+    subject: str  # The label or the question.
     reply: str | None = None
 
 
 class Grade(Struct, frozen=True):
     passed: int
     total: int
-    low: float  # Wilson's 95% interval
+    low: float  # This and `high` are Wilson's 95% interval.
     high: float
 
 
@@ -45,7 +45,7 @@ def plain(text: str) -> str:
 
 
 def is_retained(label: LabelledValue, prompt: str) -> bool:
-    """`prompt` is already plain."""
+    """`prompt` has already been through `plain`."""
     return all(_first([term], prompt) < math.inf for term in label.terms)
 
 
@@ -75,7 +75,7 @@ def score_of(outcomes: list[Mark]) -> Grade:
 
 @dataclass
 class Grades:
-    """Of one strategy."""
+    """Collects the results of one strategy."""
 
     outcomes: list[Mark] = field(default_factory=list)
     prompts: int = 0

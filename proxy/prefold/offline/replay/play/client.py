@@ -1,6 +1,6 @@
 """The history that a logged client would have sent under a budget, which may differ from the one that it did send."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -17,16 +17,19 @@ class Client:
     those compactions and its history keeps growing.
     """
 
-    def __init__(self, log: ParsedLog) -> None:
+    def __init__(self, log: ParsedLog, notes: Mapping[int, Sequence[Item]]) -> None:
+        """`notes` were written in earlier requests, each after that many of the log's items."""
         self.history = History()
         self.items: list[Item] = []  # The same items as a list, which is faster to copy.
         self.summarised: list[Item] = []  # What it had summarised for the current request, if anything.
         self._log, self._position = log, 0
         self._compactions = list(reversed(log.compactions))
+        self._notes = sorted(notes.items(), reverse=True)
 
     def advance(self, end: int, budget: float | None) -> None:
         """Moves on to the request after `end` of the log's items. `budget` is in the tokens that we count."""
         log = self._log
+        self._notes = [note for note in self._notes if note[0] != end]  # This request is about to be played again.
         if end > self._position:
             self.summarised = []
         while self._compactions and self._compactions[-1].end <= end:
@@ -48,6 +51,13 @@ class Client:
         return replace(head, history=self.history)
 
     def _read_to(self, end: int) -> None:
+        while self._notes and self._notes[-1][0] <= end:
+            at, note = self._notes.pop()
+            self._add_logged(at)
+            self.add(note)
+        self._add_logged(end)
+
+    def _add_logged(self, end: int) -> None:
         items, self._position = self._log.items[self._position : end], end
         if self._log.compactions:  # Codex logs its system messages again after each one.
             system = {item.digest for item in self._log.whole.system}

@@ -15,6 +15,7 @@ from prefold.apis.registry import APIS
 from prefold.config.options import MIB
 from prefold.engine.shaper import Shaper
 from prefold.offline.replay.recording import Compaction, LoggedRequest, Recording
+from prefold_policies.compact.notes.calls import TOOL as NOTE_TOOL
 from prefold_policies.memo import Memo
 from prefold_policies.policy.policy import MAX_MODEL_NAME, Policy
 from prefold_policies.policy.share import name_by_opening
@@ -116,6 +117,8 @@ class LogParser:
             for each in recording.compactions
             if leading < each.start < each.end
         ]
+        # These logs list no tools. The agents can all write a note, though through their shell.
+        whole = replace(whole, tools=replace(whole.tools, names=(*sorted({*tool_names(items).values()}), NOTE_TOOL)))
         return ParsedLog(whole, items, requests, recording.session, self._turns is not False, compactions)
 
     def _missing_tokens(self, log: ParsedLog, request: Request) -> int:
@@ -152,7 +155,7 @@ class LogParser:
         tools = replace(whole.tools, tokens=whole.tools.tokens + missing)
         if recording.session:
             raw = dumps([{"name": f"unlogged_{missing}"}])  # Heads of one size are taken to be the same.
-            tools = Tools(raw, raw, tools.tokens, names=tuple(sorted({*tool_names(log.items).values()})))
+            tools = Tools(raw, raw, tools.tokens, names=tools.names)
         return replace(log, whole=replace(whole, tools=tools))
 
     def _with_summaries_sized(self, log: ParsedLog) -> ParsedLog:

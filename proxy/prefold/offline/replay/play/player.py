@@ -4,6 +4,7 @@ import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,8 +15,9 @@ from prefold.engine.shaper import Inputs
 from prefold.offline.provider_cache import CacheConditions, ProviderCache
 from prefold.offline.replay.play.client import Client
 from prefold.offline.replay.play.conversations import ConversationIndex
+from prefold.offline.replay.play.notes import NoteWriter
 from prefold.offline.replay.play.parsing import LogParser, ParsedLog, Request, head_of
-from prefold.offline.replay.play.prompts import RowPrompt, baseline_prompt, prefold_prompt
+from prefold.offline.replay.play.prompts import ExtraCall, RowPrompt, baseline_prompt, prefold_prompt
 from prefold.offline.replay.recording import Recording
 from prefold.offline.replay.report.results import DIRECT, Results, Row, Strategy
 from prefold.offline.replay.retention.names import LastMentions, Words
@@ -31,6 +33,9 @@ JUDGING_STEP = 0.2  # A share of the budget. Folds are further apart, so prompts
 UNBUDGETED_STEP = 10_000
 FAR_SHARE = 0.25  # A share of the budget. A name that was seen more recently is in every row's prompt.
 
+_FILLER_NOTES = (
+    "The costs include a hand-over note for each reminder. No model wrote them, so what they would keep is not counted."
+)
 _UNMETERED = "Requests with no recorded usage, taken to be broken off and left out"
 _SIZED_FILES = "Records in which the export left out a file or an image, whose size is inferred from the recorded usage"
 _LOST_FILES = "Records in which the export left out a file or an image and has no usage, so their cost is too low"
@@ -62,6 +67,7 @@ class Player:
         self._policies: dict[int | None, Policy] = {None: parser.policy} | dict(sweep.items())
         self._conversations = ConversationIndex(results)
         self._caches: defaultdict[Row, ProviderCache] = defaultdict(ProviderCache)
+        self._note_writer = NoteWriter(parser.shaper)
         self._words = Words()
         self._judged = Memo(MEMO_BYTES)
         self._now = time.time()
@@ -84,7 +90,7 @@ class Player:
         if log.has_placeholders and not recording.session:
             results.remarks[_SIZED_FILES if is_metered else _LOST_FILES] += 1
         if not (self._parser.model or recording.model):
-            self._note(f"Records that name no model were played as {log.whole.model}. --model names another.")
+            self._warn(f"Records that name no model were played as {log.whole.model}. --model names another.")
 
     def _play_session(self, log: ParsedLog, recording: Recording) -> None:
         """A branch shares its first requests with another. The last of those is shaped again to count new folds."""
@@ -118,10 +124,14 @@ class Player:
         self, log: ParsedLog, number: int, requests: list[Request], paid: int, scored_from: int
     ) -> Iterator[_Comparison]:
         """The first `paid` requests are not billed again. Replies are scored from the item `scored_from` on."""
-        clients: defaultdict[Row | None, Client] = defaultdict(lambda: Client(log))
-        mentions = LastMentions(self._words)
+        written, mentions = self._note_writer.written_in(log), LastMentions(self._words)
+
+        @cache
+        def client_of(row: Row | None) -> Client:
+            return Client(log, {at: notes[row].items for at, notes in written.items() if row and row in notes})
+
         for at, request in enumerate(requests):
-            comparison = self._compare(log, request, clients)
+            comparison = self._compare(log, request, client_of)
             if at >= paid:
                 self._bill(comparison, request, log, number)
                 self._judge(comparison)
@@ -133,7 +143,7 @@ class Player:
                     self._results.scores[row].reused_names_kept += self._held(prompt, names)
             yield comparison
 
-    def _compare(self, log: ParsedLog, request: Request, clients: Mapping[Row | None, Client]) -> _Comparison:
+    def _compare(self, log: ParsedLog, request: Request, client_of: Callable[[Row | None], Client]) -> _Comparison:
         head = replace(log.whole, model=request.model)
         if request.logged.mark is not None:
             head = replace(head, traits=replace(head.traits, final_mark=request.logged.mark))
@@ -141,21 +151,37 @@ class Player:
         for swept, each in reversed(self._policies.items()):  # The user's own policy comes last.
             policy = each.resolve(self._parser.tenant, None, request.model, head.api, log.name)
             factor, limit = policy.profile.token_factor, policy.settings.budget.max_input_tokens
-            proxied, alone = clients[Row(Strategy.PREFOLD, swept)], clients[Row(Strategy.SUMMARISE, swept)]
-            for client in proxied, alone:
+            row, alone = Row(Strategy.PREFOLD, swept), client_of(Row(Strategy.SUMMARISE, swept))
+            for client in client_of(row), alone:
                 client.advance(request.end, limit / factor if limit else None)
-            shaped = self._parser.shaper.shape(Inputs(proxied.conversation(head), policy))
-            rows[Row(Strategy.PREFOLD, swept)] = prefold_prompt(head, proxied, shaped)
+            shaped, rows[row] = self._through_prefold(log, request, head, row, client_of(row), policy)
             for strategy in (Strategy.SUMMARISE,) if swept else (Strategy.WINDOW, Strategy.HALF, Strategy.SUMMARISE):
                 rows[Row(strategy, swept)] = baseline_prompt(strategy, head, alone, shaped.budget, factor)
-        clients[DIRECT].advance(request.end, None)
+        direct, uncompacted = client_of(DIRECT), client_of(None)
+        direct.advance(request.end, None)
+        uncompacted.advance(request.end, 0)
         # Past the model's window, even a client that goes direct has to drop something.
         window = None if self._is_comparable(request) else policy.profile.window
-        rows[DIRECT] = replace(
-            baseline_prompt(Strategy.HALF, head, clients[DIRECT], window, factor), budget=shaped.budget
-        )
-        clients[None].advance(request.end, 0)
-        return _Comparison(clients[None].conversation(head), policy, shaped, rows)
+        rows[DIRECT] = replace(baseline_prompt(Strategy.HALF, head, direct, window, factor), budget=shaped.budget)
+        return _Comparison(uncompacted.conversation(head), policy, shaped, rows)
+
+    def _through_prefold(
+        self, log: ParsedLog, request: Request, head: Conversation, row: Row, client: Client, policy: EffectivePolicy
+    ) -> tuple[Shaped, RowPrompt]:
+        """If the prompt ends in a reminder, the model writes a note, and the logged reply answers the next request."""
+
+        def shape() -> tuple[Shaped, RowPrompt]:
+            shaped = self._parser.shaper.shape(Inputs(client.conversation(head), policy))
+            return shaped, prefold_prompt(head, client, shaped)
+
+        shaped, reminded = shape()
+        if not shaped.notes.reminders:
+            return shaped, reminded
+        self._warn(_FILLER_NOTES)
+        note = self._note_writer.write(log, request.end, row, shaped.notes.asked_words, policy)
+        client.add(note.items)
+        shaped, prompt = shape()
+        return shaped, replace(prompt, extra_calls=(*prompt.extra_calls, ExtraCall(reminded.items, note.tokens)))
 
     def _is_comparable(self, request: Request) -> bool:
         """True if the log has the provider's counts, and they are for the model that is played."""
@@ -169,23 +195,23 @@ class Player:
         results.models[model] += 1
         self._on_request()
         for row, prompt in comparison.rows.items():
-            score, cache = results.scores[row], self._caches[row]
+            score, provider = results.scores[row], self._caches[row]
             for call in prompt.extra_calls:
-                usage = cache.send(model, profile, prompt.tools, call.items, replace(conditions, needs_marks=False))
+                usage = provider.send(model, profile, prompt.tools, call.items, replace(conditions, needs_marks=False))
                 score.add_call(number, replace(usage, output=call.output_tokens), tariff, is_extra=True)
-            usage = cache.send(model, profile, prompt.tools, prompt.items, conditions)
+            usage = provider.send(model, profile, prompt.tools, prompt.items, conditions)
             score.add_call(number, usage, tariff)
             score.over_budget += bool(prompt.budget and prompt.tokens > prompt.budget)
             if row == DIRECT and is_comparable and request.logged.usage:
                 results.recorded.add(replace(request.logged.usage, output=0), tariff)
                 results.simulated.add(usage, tariff)
         if tariff is None:
-            self._note(f"Costs leave out {model!a}, whose price is unknown. A policy's `models` can give it one.")
+            self._warn(f"Costs leave out {model!a}, whose price is unknown. A policy's `models` can give it one.")
         allowed = comparison.policy.settings.allowed_models
         if allowed is not None and not self._parser.policy.is_one_of(model, allowed):
-            self._note(f"prefold would refuse {model!a}, which the policy does not allow. It is priced as if sent.")
+            self._warn(f"prefold would refuse {model!a}, which the policy does not allow. It is priced as if sent.")
         for note in _caveats(comparison):
-            self._note(note)
+            self._warn(note)
 
     def _judge(self, comparison: _Comparison) -> None:
         """Judges all rows in the same requests: once any is shortened, and again each time the history has grown."""
@@ -211,7 +237,7 @@ class Player:
     def _held(self, prompt: RowPrompt, words: set[str]) -> int:
         return len(words) if prompt.is_whole else self._words.count_in(prompt.items, words)
 
-    def _note(self, note: str) -> None:
+    def _warn(self, note: str) -> None:
         self._results.notes[note] = None
 
 

@@ -7,6 +7,7 @@ import typer
 from prometheus_client.parser import text_string_to_metric_families
 
 from prefold.cli.serve import serve
+from prefold_policies.shaping.outcomes import Caution
 from tests.support.deploy import DEPLOY, alert_queries, dashboard_queries, load, send_some_of_everything
 
 FILES = [path for path in DEPLOY.rglob("*") if path.is_file() and path.name != ".env"]
@@ -37,10 +38,13 @@ def test_every_metric_and_label_is_on_a_real_metrics_page(proxy):
         assert used <= {label for metric in re.findall(r"prefold_\w+", query) for label in labels[metric]}, query
 
 
-def test_every_error_code_in_an_alert_is_one_that_the_proxy_gives():
+def test_every_code_in_an_alert_is_one_that_the_proxy_gives():
     source = "".join(path.read_text("utf-8") for path in SOURCE.rglob("*.py"))
     given = set(re.findall(r'Refusal\(\s*\d+,\s*"(\w+)"', source))
-    assert {code for codes in named_in_deploy(r'code=~"([\w|]+)"') for code in codes.split("|")} <= given
+    for metric, known in ("errors", given), ("warnings", set(Caution)):
+        assert {
+            code for codes in named_in_deploy(rf'{metric}_total{{code=~?"([\w|]+)"') for code in codes.split("|")
+        } <= known
 
 
 def test_every_variable_is_one_that_serve_reads():

@@ -12,9 +12,10 @@ MINTED_SECONDS = 30 * 86_400
 MAX_RECORDS = 1_000_000
 TOTALS_SECONDS = 90 * 86_400
 DAYS_SECONDS = 1100 * 86_400
+MAX_TRIAL_CONVERSATIONS = 10_000  # for each trial; past that, the oldest go
 TEXT_LOW_WATER = 0.9  # a tenant's text is cut to this share of its limit, so that cuts are rare
 
-TotalsKey = tuple[int, *tuple[str, ...]]  # the Unix time at which an hour began, then any labels
+TotalsKey = tuple[int, str, str]  # the Unix time at which an hour began, a tenant and a model
 Totals = Mapping[TotalsKey, Mapping[str, float]]
 
 
@@ -110,6 +111,14 @@ class Page(Struct, frozen=True):
     next: str | None  # the cursor for older ones
 
 
+class ConversationSums(Struct, frozen=True):
+    """What one conversation has added up to in a trial."""
+
+    key: str
+    began: float
+    sums: dict[str, float]
+
+
 class RecordStore(Protocol):
     """The audit trail, the text that it may refer to, and the dashboard's counters."""
 
@@ -137,6 +146,17 @@ class RecordStore(Protocol):
         """`day` is the Unix time at which it began. Kept for DAYS_SECONDS."""
 
     async def days(self, days: Sequence[int]) -> list[bytes | None]: ...
+
+    async def add_to_trials(self, trials: Mapping[str, Sequence[ConversationSums]]) -> None:
+        """Adds to the sums of each conversation. One that is there already keeps its `began`."""
+
+    async def trial(self, trial: str, since: float, until: float) -> list[ConversationSums]:
+        """The conversations that began in that time. They are kept for TOTALS_SECONDS from then."""
+
+    async def note_seen(self, times: Mapping[str, float]) -> None:
+        """Keeps the latest time for each name, for DAYS_SECONDS."""
+
+    async def last_seen(self) -> dict[str, float]: ...
 
     async def put_texts(self, tenant: str, texts: Mapping[str, bytes], expires: float, max_bytes: int) -> None:
         """A key that is there already is only kept for longer. Past `max_bytes`, the tenant's oldest text goes."""

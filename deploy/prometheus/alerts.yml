@@ -89,3 +89,32 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.tenant }} pays over 10% more than it would without prefold. Its budget may be too small."
+
+      - alert: PrefoldHistoryBeyondBudget
+        expr: |
+          sum by (tenant) (increase(prefold_vendor_held_input_tokens_total[6h]))
+            > 0.1 * sum by (tenant) (increase(prefold_input_tokens_total[6h]))
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Over 10% of the input of {{ $labels.tenant }} builds on history that the vendor holds, which no budget
+            reaches. Have its clients send store: false and no previous_response_id, or set
+            provider_storage.server_history to forbid.
+
+      - alert: PrefoldUndercounting
+        expr: |
+          sum(rate(prefold_warnings_total{code=~"undercounted|retried_tighter"}[15m]))
+            / sum(rate(prefold_requests_total[15m])) > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Over 5% of prompts are larger by the upstream's count than prefold allowed for. Find the model by its
+            drift on the dashboard, and set its token_factor or window in the policy.
+
+      - alert: PrefoldPromptsTruncated
+        expr: sum(increase(prefold_warnings_total{code="prompt_truncated"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: An upstream silently cut a prompt. Raise its context length, or set the model's window in the policy.

@@ -9,7 +9,7 @@ import pytest
 import trustme
 from msgspec.structs import replace
 
-from prefold_cache_keys.protocols import Change, Record, State, TooManyDenials
+from prefold_cache_keys.protocols import Change, ConversationSums, Record, State, TooManyDenials
 from prefold_cache_keys.scopes import Facet, Label
 from prefold_cache_keys.stores import open_stores
 from tests.support.redis import RedisServer, eventually, redis_cluster, unused_ports
@@ -183,6 +183,24 @@ async def test_totals_add_up_over_replicas(replicas):
 
     await one.put_day(hour, b"sums")
     assert await other.days([hour - 86_400, hour]) == [None, b"sums"]
+
+
+async def test_a_trials_conversations_and_sightings_add_up_over_replicas(replicas, url, monkeypatch):
+    one, other = (stores.records for stores in replicas)
+    monkeypatch.setattr(f"prefold_cache_keys.{'redis' if url else 'sqlite'}.records.MAX_TRIAL_CONVERSATIONS", 2)
+    now = int(time.time())
+    await one.add_to_trials({"试 {1}": [ConversationSums("a", now - 9, {"cost": 0.25, "turns": 1})]})
+    await other.add_to_trials({trial: [ConversationSums("a", now, {"turns": 2})] for trial in ("试 {1}", "two")})
+    assert await one.trial("试 {1}", now - 9, now) == [ConversationSums("a", now - 9, {"cost": 0.25, "turns": 3})]
+    assert await one.trial("试 {1}", now - 8, now + 1) == await one.trial("two", 0, now) == []
+    await one.add_to_trials({"试 {1}": [ConversationSums(key, now, {"turns": 1}) for key in "bc"]})
+    if not url:
+        await one.sweep()
+    assert sorted(each.key for each in await other.trial("试 {1}", 0, now + 1)) == ["b", "c"]
+
+    await one.note_seen({"钥匙": now, "older": now - 5})
+    await other.note_seen({"钥匙": now - 1, "older": now - 4})
+    assert await one.last_seen() == {"钥匙": now, "older": now - 4}
 
 
 async def test_text_is_kept_once_for_each_tenant_and_the_oldest_goes_first(replicas):

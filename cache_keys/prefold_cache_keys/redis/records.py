@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -12,7 +12,9 @@ import msgspec
 from prefold_cache_keys.breaker import Breakers
 from prefold_cache_keys.protocols import (
     DAYS_SECONDS,
+    MAX_TRIAL_CONVERSATIONS,
     TOTALS_SECONDS,
+    ConversationSums,
     Page,
     Record,
     StoreUnavailable,
@@ -53,6 +55,23 @@ if redis.call('PTTL', queue) < tonumber(ARGV[2]) then redis.call('PEXPIRE', queu
 local surplus = math.min(length - ARGV[1], #ARGV + 100)
 return surplus > 0 and redis.call('LPOP', queue, surplus) or {}
 """
+
+# A trial is a hash of each conversation's sums, and a sorted set of when each began. Each write drops some old ones.
+# ARGV: the oldest time to keep, the most conversations, the lifetime, then a key, a time and sums for each.
+_ADD_TO_TRIAL = """#!lua
+local sums, times = KEYS[1], KEYS[2]
+for i = 4, #ARGV, 3 do
+    local total = cjson.decode(redis.call('HGET', sums, ARGV[i]) or '{}')
+    for name, value in pairs(cjson.decode(ARGV[i + 2])) do total[name] = (total[name] or 0) + value end
+    redis.call('HSET', sums, ARGV[i], cjson.encode(total))
+    redis.call('ZADD', times, 'NX', ARGV[i + 1], ARGV[i])
+end
+local surplus = math.max(redis.call('ZCOUNT', times, 0, ARGV[1]), redis.call('ZCARD', times) - ARGV[2])
+for _ = 1, math.min(surplus, #ARGV + 100) do redis.call('HDEL', sums, redis.call('ZPOPMIN', times)[1]) end
+redis.call('EXPIRE', sums, ARGV[3])
+redis.call('EXPIRE', times, ARGV[3])
+"""
+_TRIAL_BATCH = 1000  # conversations in one call
 
 
 class RedisRecords(RedisTexts):
@@ -124,8 +143,8 @@ class RedisRecords(RedisTexts):
             hours, await self._admin([("HGETALL", self._totals(hour)) for hour in hours]), strict=True
         ):
             for field, value in sums.items():
-                *labels, name = json.loads(field)
-                found.setdefault((hour, *map(str, labels)), {})[name] = float(value)
+                tenant, model, name = json.loads(field)
+                found.setdefault((hour, tenant, model), {})[name] = float(value)
         return found
 
     async def put_day(self, day: int, sums: bytes) -> None:
@@ -133,6 +152,39 @@ class RedisRecords(RedisTexts):
 
     async def days(self, days: Sequence[int]) -> list[bytes | None]:
         return await self._admin([("GET", self._day(day)) for day in days])
+
+    async def add_to_trials(self, trials: Mapping[str, Sequence[ConversationSums]]) -> None:
+        limits, commands = (time.time() - TOTALS_SECONDS, MAX_TRIAL_CONVERSATIONS, TOTALS_SECONDS), []
+        for trial, conversations in trials.items():
+            values = [value for each in conversations for value in (each.key, each.began, json.dumps(each.sums))]
+            commands.append(script(_ADD_TO_TRIAL, self._trial(trial), *limits, *values))
+        await self._write(commands)
+
+    async def trial(self, trial: str, since: float, until: float) -> list[ConversationSums]:
+        sums, times = self._trial(trial)
+        [listed] = await self._admin([("ZRANGEBYSCORE", times, since, f"({until}")])
+        found = []
+        for start in range(0, len(listed), _TRIAL_BATCH):
+            keys = listed[start : start + _TRIAL_BATCH]
+            stored = await self._admin([("ZMSCORE", times, *keys), ("HMGET", sums, *keys)])
+            for key, began, value in zip(keys, *stored, strict=True):
+                if value:
+                    found.append(ConversationSums(key.decode(), float(began), msgspec.json.decode(value)))
+        return found
+
+    async def note_seen(self, times: Mapping[str, float]) -> None:
+        key = f"{self._server.prefix}:seen"
+        await self._write(
+            [
+                ("ZADD", key, "GT", *(value for name, at in times.items() for value in (at, name))),
+                ("ZREMRANGEBYSCORE", key, 0, time.time() - DAYS_SECONDS),
+                ("EXPIRE", key, DAYS_SECONDS),
+            ]
+        )
+
+    async def last_seen(self) -> dict[str, float]:
+        [flat] = await self._admin([("ZRANGE", f"{self._server.prefix}:seen", 0, -1, "WITHSCORES")])
+        return {name.decode(): float(at) for name, at in zip(flat[::2], flat[1::2], strict=True)}
 
     async def _smallest_index(self, label: Label | None, tags: Sequence[str]) -> str:
         keys = [self._index(index) for index in (*tags, label)]
@@ -151,6 +203,10 @@ class RedisRecords(RedisTexts):
         if isinstance(index, str):
             return f"{self._server.prefix}:records:tag:{hashlib.sha256(index.encode()).hexdigest()[:32]}"
         return f"{self._server.prefix}:records:{index.digest if index else 'all'}"
+
+    def _trial(self, trial: str) -> list[str]:
+        base = f"{self._server.prefix}:trials:{{{hashlib.sha256(trial.encode()).hexdigest()[:32]}}}"
+        return [f"{base}:sums", f"{base}:times"]
 
     def _day(self, day: int) -> str:
         return f"{self._server.prefix}:days:{day}"

@@ -2,18 +2,23 @@
 
 import json
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
+import msgspec
+
 from prefold_cache_keys.breaker import Breakers
 from prefold_cache_keys.epochs import new_generation
 from prefold_cache_keys.protocols import (
     DAYS_SECONDS,
+    MAX_TRIAL_CONVERSATIONS,
     TEXT_LOW_WATER,
     TOTALS_SECONDS,
+    ConversationSums,
     Page,
     Record,
     Totals,
@@ -61,6 +66,11 @@ _ADDITIONS = {
         CREATE TRIGGER untag AFTER DELETE ON records BEGIN DELETE FROM tags WHERE time = old.time AND id = old.id; END
     """,
     "days": "CREATE TABLE days (day INTEGER PRIMARY KEY, sums BLOB)",
+    "trials": """
+        CREATE TABLE trials (trial TEXT, key TEXT, began REAL, sums BLOB, PRIMARY KEY (trial, key));
+        CREATE INDEX trials_by_time ON trials (trial, began)
+    """,
+    "seen": "CREATE TABLE seen (name TEXT PRIMARY KEY, time REAL)",
 }
 _SOURCES = {
     None: "records WHERE true",
@@ -79,6 +89,12 @@ _PUT_TEXTS = """
 INSERT INTO texts VALUES {}
 ON CONFLICT DO UPDATE SET written = excluded.written, expires = max(expires, excluded.expires)
 """
+_PUT_TRIALS = "INSERT INTO trials VALUES {} ON CONFLICT DO UPDATE SET sums = excluded.sums"
+_TRIM_TRIALS = """
+DELETE FROM trials WHERE rowid IN (
+    SELECT rowid FROM (SELECT rowid, began, row_number() OVER (PARTITION BY trial ORDER BY began DESC) AS n FROM trials)
+    WHERE began < ? OR n > ?
+)"""
 _LISTED = "(SELECT value FROM json_each(?))"
 
 
@@ -137,7 +153,8 @@ class SqliteRecords(Database):
             found: dict[tuple[int, str], dict[str, float]] = {}
             for hour, labels, name, value in db.execute(query, (since, until)):
                 found.setdefault((hour, labels), {})[name] = value
-            return {(hour, *map(str, json.loads(labels))): sums for (hour, labels), sums in found.items()}
+            keyed = ((hour, json.loads(labels), sums) for (hour, labels), sums in found.items())
+            return {(hour, tenant, model): sums for hour, (tenant, model), sums in keyed}
 
         return await self._attempt(self._admin, read)
 
@@ -148,6 +165,24 @@ class SqliteRecords(Database):
         query, listed = f"SELECT * FROM days WHERE day IN {_LISTED}", json.dumps(list(days))
         found = await self._attempt(self._admin, lambda db: dict(db.execute(query, (listed,))))
         return [found.get(day) for day in days]
+
+    async def add_to_trials(self, trials: Mapping[str, Sequence[ConversationSums]]) -> None:
+        await self._call(self._writes, partial(_add_to_trials, trials))
+
+    async def trial(self, trial: str, since: float, until: float) -> list[ConversationSums]:
+        def read(db: Connection) -> list[ConversationSums]:
+            query = "SELECT key, began, sums FROM trials WHERE trial = ? AND began >= ? AND began < ?"
+            rows = db.execute(query, (trial, since, until)).fetchall()
+            return [ConversationSums(key, began, msgspec.json.decode(sums)) for key, began, sums in rows]
+
+        return await self._attempt(self._admin, read)
+
+    async def note_seen(self, times: Mapping[str, float]) -> None:
+        statement = "INSERT INTO seen VALUES {} ON CONFLICT DO UPDATE SET time = max(time, excluded.time)"
+        await self._call(self._writes, lambda db: insert(db, statement, list(times.items())))
+
+    async def last_seen(self) -> dict[str, float]:
+        return await self._attempt(self._admin, lambda db: dict(db.execute("SELECT * FROM seen")))
 
     async def put_texts(self, tenant: str, texts: Mapping[str, bytes], expires: float, max_bytes: int) -> None:
         def put(db: Connection) -> None:
@@ -201,6 +236,18 @@ def _add(records: Sequence[Record], db: Connection) -> None:
         insert(db, "INSERT OR IGNORE INTO tags VALUES {}", tags)
 
 
+def _add_to_trials(trials: Mapping[str, Sequence[ConversationSums]], db: Connection) -> None:
+    query = f"SELECT key, sums FROM trials WHERE trial = ? AND key IN {_LISTED}"
+    with transaction(db):
+        for trial, conversations in trials.items():
+            stored, rows = dict(db.execute(query, (trial, json.dumps([each.key for each in conversations])))), []
+            for each in conversations:
+                sums: Counter[str] = Counter(msgspec.json.decode(stored.get(each.key, b"{}")))
+                sums.update(each.sums)
+                rows.append((trial, each.key, each.began, msgspec.json.encode(sums)))
+            insert(db, _PUT_TRIALS, rows)
+
+
 def _lines(*tags: str) -> str:
     return "\n" + "\n".join(tags) + "\n"
 
@@ -245,6 +292,8 @@ def _delete_surplus(max_records: int, db: Connection) -> int:
     [(newest,)] = db.execute("SELECT coalesce(max(rowid), 0) FROM records")
     db.execute("DELETE FROM totals WHERE hour < ?", (now - TOTALS_SECONDS,))
     db.execute("DELETE FROM days WHERE day < ?", (now - DAYS_SECONDS,))
+    db.execute("DELETE FROM seen WHERE time < ?", (now - DAYS_SECONDS,))
+    db.execute(_TRIM_TRIALS, (now - TOTALS_SECONDS, MAX_TRIAL_CONVERSATIONS))
     return sum(
         db.execute(
             f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {condition} LIMIT ?)", values

@@ -11,7 +11,7 @@ import structlog
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from prefold.accounting.output.metrics import Metrics, ModelLabels
+from prefold.accounting.output.metrics import OTHER, Metrics, ModelLabels
 from prefold.accounting.output.record import record_of, tags_of
 from prefold.accounting.output.request_log import RequestLog
 from prefold.accounting.pace import Pace
@@ -19,7 +19,8 @@ from prefold.accounting.postings import Bookkeeper, Posting, extraction_figures
 from prefold.accounting.prefixes.predecessors import Search
 from prefold.accounting.prefixes.shared_fingerprints import SharedFingerprints
 from prefold.accounting.totals.archive import Archive
-from prefold.accounting.totals.tally import HOUR, Tally, group_of
+from prefold.accounting.totals.last_seen import Event, LastSeen, Sighting
+from prefold.accounting.totals.tally import DAY, HOUR, Tally, group_of
 from prefold.accounting.totals.trials import Trials
 from prefold.apis.replies.usage import Usage
 from prefold.audit import AuditLog, Filing
@@ -27,6 +28,7 @@ from prefold.config.options import MIB, Options
 from prefold.config.policy_file import PolicyFile
 from prefold.errors import describe
 from prefold.logs import take_lost_lines
+from prefold.request.call import Call
 from prefold.request.exchange import Exchange
 from prefold_cache_keys.protocols import TotalsKey
 from prefold_cache_keys.stores import Stores, StoreUnavailable
@@ -59,7 +61,7 @@ class Accountant:
             else None
         )
         self._request_log = RequestLog()
-        self._trials = Trials(stores.values)
+        self._trials, self._last_seen = Trials(stores.records), LastSeen(stores.records)
 
         self._queue: deque[Exchange] = deque()
         self._orphans: list[Pending] = []
@@ -80,11 +82,13 @@ class Accountant:
         if self._held_bytes >= HURRY_BYTES:
             self._hurry.set()
 
-    def add_extraction(self, tenant: str, model: str, priced_as: str, usage: Usage) -> None:
-        tally, now = Tally(), time.time()
+    def add_extraction(self, call: Call, model: str, priced_as: str, usage: Usage) -> None:
+        """Counts a model extractor's reply, which was made for the conversation of `call`."""
+        tally, now, tenant = Tally(), time.time(), call.caller.tenant
         price = self._policy_file.current.resolve(tenant, None, model, Api.CHAT).profile.price
         labels = tenant, self._labels.label(tenant, model, served=True), "extraction"
-        tally.add(group_of(now, labels), extraction_figures(priced_as or model, usage, now, price))
+        tally.add(group_of(now, labels), figures := extraction_figures(priced_as or model, usage, now, price))
+        self._trials.add_extraction(call, now, figures.cost_usd)
         self._post(tally)
 
     def count_invalidation(self, kind: str, count: int) -> None:
@@ -120,6 +124,9 @@ class Accountant:
         async with self._saving:
             await self._save_records()
             await self._save_totals()
+            with _surviving():
+                await self._trials.save()
+                await self._last_seen.save()
 
     async def _count(self, *, patient: bool) -> None:
         """`patient`: a request whose predecessor is missing may wait for the next tick."""
@@ -157,6 +164,9 @@ class Accountant:
 
     async def _enter(self, batch: list[Pending], pace: Pace, *, may_wait: bool) -> None:
         tally, fingerprints = Tally(), self._books.fingerprints
+        if self._stores.healthy and any(exchange.delivery.status >= 400 for exchange, _ in batch):
+            with _surviving():
+                await self._last_seen.refresh()  # Its key or model may be one that only another process has seen.
         for exchange, search in batch:
             try:
                 if may_wait and search and search.earlier and not fingerprints.predecessor(search):
@@ -171,8 +181,6 @@ class Accountant:
             if pace.is_due():
                 await pace.pause()
         with _surviving():
-            await self._trials.count_conversations(tally)
-        with _surviving():
             self._post(tally)
             await pace.pause()
             self._request_log.write()
@@ -181,11 +189,11 @@ class Accountant:
     def _enter_one(self, exchange: Exchange, search: Search | None, tally: Tally) -> None:
         entry = self._books.enter(exchange, search)
         tenant = exchange.caller.tenant if exchange.caller else ""
-        is_served = 200 <= exchange.delivery.status < 300 and exchange.route.has_prompt
-        labels = tenant, self._labels.label(tenant, exchange.model, served=is_served), exchange.api
+        labels = tenant, self._model_label(tenant, exchange), exchange.api
+        entry.key_id = self._note_key(exchange)
         tally.add_request(group := group_of(exchange.started, labels), entry)
         if exchange.call and exchange.call.effective.trials:
-            self._trials.add(tally, group, entry, search)
+            self._trials.add_request(tally, group, entry, search)
         self._metrics.note(labels, entry)
         record = record_of(entry)
         self._request_log.add(entry, record)
@@ -193,6 +201,27 @@ class Accountant:
         for observe in self.observers:
             with _surviving():
                 observe(entry)
+
+    def _model_label(self, tenant: str, exchange: Exchange) -> str:
+        model, call = exchange.model, exchange.call
+        if 200 <= exchange.delivery.status < 300 and exchange.route.has_prompt:
+            if (label := self._labels.label(tenant, model, served=True)) not in ("", OTHER):
+                self._last_seen.note(Sighting(Event.MODEL_SERVED, label, tenant), exchange.started // DAY * DAY)
+            return label
+        is_listed = bool(call and (call.effective.profile.window or call.policy.entry_of(model)))
+        is_known = is_listed or Sighting(Event.MODEL_SERVED, model, tenant) in self._last_seen
+        return self._labels.label(tenant, model, served=False, known=is_known)
+
+    def _note_key(self, exchange: Exchange) -> str | None:
+        """Returns the id of the request's key, if a tenant has it or once had it. Any other key leaves no trace."""
+        if (caller := exchange.caller) and caller.key_id:
+            self._last_seen.note(Sighting(Event.KEY_USED, caller.key_id, caller.tenant), int(exchange.started))
+            return caller.key_id
+        for key_id in exchange.refused_keys:
+            if tenant := self._last_seen.tenant_of(key_id):
+                self._last_seen.note(Sighting(Event.KEY_REFUSED, key_id, tenant), int(exchange.started))
+                return key_id
+        return None
 
     def _post(self, tally: Tally) -> None:
         sums = tally.sums()

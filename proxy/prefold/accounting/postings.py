@@ -4,20 +4,22 @@ from msgspec import Struct
 
 from prefold.accounting.costs.bills import Bill, bill_for
 from prefold.accounting.costs.prices import tariff_of
-from prefold.accounting.costs.savings import CacheWitness, Estimate, estimate_by_size, estimate_repeat
+from prefold.accounting.costs.savings import DirectEstimator, Estimate, estimate_by_size, estimate_repeat, without_notes
 from prefold.accounting.prefixes.breaks import ADVICE, Break, Cause, advice_for, break_between
 from prefold.accounting.prefixes.fingerprint import fingerprint_of
 from prefold.accounting.prefixes.predecessors import Fingerprints, Predecessor, Search, search_for
 from prefold.accounting.prefixes.reuse import Reuse
-from prefold.accounting.prefixes.varying_lines import Openings
+from prefold.accounting.prefixes.varying_lines import RecentStarts
 from prefold.accounting.totals.figures import Figures
 from prefold.apis.common.routes import Purpose
 from prefold.apis.replies.usage import Usage
-from prefold.request.exchange import CLIENT_LEFT, Delivery, Exchange
+from prefold.request.exchange import CLIENT_LEFT, Exchange
 from prefold_policies.memo import Memo
 from prefold_policies.prompt.models import Price
+from prefold_policies.shaping.outcomes import Action
+from prefold_policies.shaping.shaped import NoteCounts
 
-TRAILS_BYTES, HEADS_BYTES, OPENINGS_BYTES = 20 * 2**20, 4 * 2**20, 4 * 2**20
+FINGERPRINTS_BYTES, HEADS_BYTES, STARTS_BYTES = 20 * 2**20, 4 * 2**20, 6 * 2**20
 
 
 class Miss(Struct, frozen=True, gc=False):
@@ -27,6 +29,7 @@ class Miss(Struct, frozen=True, gc=False):
     previous_request: str
     tokens: int | None  # billed afresh because of it; None, as is the cost, where that is unknown
     cost_usd: float | None
+    line_id: str | None = None  # with OPENING_VARIES, the same for every request of one application
 
 
 class Posting(Struct, gc=False):
@@ -34,6 +37,7 @@ class Posting(Struct, gc=False):
     figures: Figures
     estimate: Estimate | None = None  # None where usage is unknown
     priced: bool = False
+    key_id: str | None = None  # of a tenant's key, or of a refused one that a tenant once used
     miss: Miss | None = None
     varying_line: str = ""  # prompt text, which goes with a miss of the cause OPENING_VARIES
 
@@ -42,9 +46,9 @@ class Bookkeeper:
     """Give it exchanges in the order in which they ended: `enter(exchange, search(exchange))`."""
 
     def __init__(self) -> None:
-        self.fingerprints = Fingerprints(Memo(TRAILS_BYTES))
+        self.fingerprints = Fingerprints(Memo(FINGERPRINTS_BYTES))
         self._heads = Memo(HEADS_BYTES)
-        self._openings = Openings(Memo(OPENINGS_BYTES))
+        self._starts = RecentStarts(Memo(STARTS_BYTES))
 
     def search(self, exchange: Exchange) -> Search | None:
         """None unless the provider read a prompt of ours, and so may have cached it."""
@@ -71,10 +75,15 @@ class Bookkeeper:
             if not entry.figures.continuations:
                 self._compare_opening(entry, bill)
             self.fingerprints.leave(search)
-        entry.figures.failed_requests = _has_failed(exchange.delivery)
+        entry.figures.failed_requests = is_failure(exchange.delivery.status, exchange.delivery.error)
+        if exchange.shaped and not exchange.observed and _reached_model(exchange):
+            _count_notes(entry, exchange.shaped.notes)
         _count_tokens(entry)
         if bill:
             _count_money(entry, bill)
+            _count_marks(entry, bill)
+        elif entry.estimate:
+            _count_processed(entry, entry.estimate.direct)
         return entry
 
     def _compare(self, entry: Posting, search: Search, bill: Bill | None) -> None:
@@ -88,12 +97,12 @@ class Bookkeeper:
         if usage:
             sibling = None if predecessor else self.fingerprints.sibling(search)
             reuse = Reuse(search, predecessor, sibling, profile.token_factor)
-            evidence = CacheWitness(reuse, usage, profile, broke=found is not None)
-            if predecessor and evidence.expired:
+            estimator = DirectEstimator(reuse, usage, exchange.policy, broke=found is not None)
+            if predecessor and estimator.expired:
                 found = Break(
                     Cause.EXPIRED, f"nowhere, after a pause of {fingerprint.time - predecessor.fingerprint.time:.0f} s"
                 )
-            entry.estimate, lost = evidence.estimate(), evidence.tokens_lost() if found else None
+            entry.estimate, lost = estimator.estimate(), estimator.tokens_lost() if found else None
             if usage.compaction_input and not exchange.shaped.vendor_threshold:  # the client's own wish, so its cost
                 entry.estimate = estimate_by_size(usage, fingerprint)
         entry.figures.continuations = predecessor is not None
@@ -101,14 +110,21 @@ class Bookkeeper:
             cost = bill.miss_cost(lost or 0) if bill else None
             advice = advice_for(found.cause, exchange.shaped.volatile_in_head)
             entry.miss = Miss(found.cause, found.at, advice, predecessor.fingerprint.request_id, lost, cost)
+        elif predecessor:
+            before = predecessor.fingerprint
+            entry.figures.unread_prefixes = _went_unread(exchange, before.layout.total - before.layout.tail)
         if fingerprint.fold.trigger and not fingerprint.observed:
             _count_fold(entry.figures, search, predecessor)
 
     def _compare_opening(self, entry: Posting, bill: Bill | None) -> None:
-        if entry.exchange.delivery.usage and (found := self._openings.variation_in(entry.exchange)):
-            cause, cost = Cause.OPENING_VARIES, bill.miss_cost(found.fixed_tokens) if bill else None
-            entry.miss = Miss(cause, found.at, ADVICE[cause], found.other_request, found.fixed_tokens, cost)
+        compared = self._starts.compare(entry.exchange)
+        if found := compared.variation:
+            cause, tokens = Cause.OPENING_VARIES, found.fixed_tokens
+            cost = bill.miss_cost(tokens) if bill else None
+            entry.miss = Miss(cause, found.at, ADVICE[cause], found.other_request, tokens, cost, found.line_id)
             entry.varying_line = found.line
+        elif compared.shared_tokens:
+            entry.figures.unread_prefixes = _went_unread(entry.exchange, compared.shared_tokens)
 
 
 def extraction_figures(priced_as: str, usage: Usage, time: float, price: Price | None) -> Figures:
@@ -119,8 +135,17 @@ def extraction_figures(priced_as: str, usage: Usage, time: float, price: Price |
     return Figures(extraction_tokens=tokens, extraction_cost_usd=cost, cost_usd=cost, unpriced_requests=tariff is None)
 
 
-def _has_failed(delivery: Delivery) -> bool:
-    return delivery.error != CLIENT_LEFT and (delivery.status >= 400 or delivery.error is not None)
+def _went_unread(exchange: Exchange, shared_tokens: float) -> bool:
+    """True if the provider reported no cache read, although a recent request began with that many of these tokens."""
+    usage, policy = exchange.delivery.usage, exchange.policy
+    if not (usage and policy) or usage.cache_read:
+        return False
+    return min(shared_tokens, usage.input) >= policy.profile.cache_minimum
+
+
+def is_failure(status: int, error: str | None) -> bool:
+    """True if prefold or the upstream refused the request, or if anyone but the client cut it off."""
+    return error != CLIENT_LEFT and (status >= 400 or error is not None)
 
 
 def _reached_model(exchange: Exchange) -> bool:
@@ -133,6 +158,13 @@ def _count_fold(figures: Figures, search: Search, predecessor: Predecessor | Non
         figures.folds = 1
         earlier = predecessor.fingerprint.constraints_dropped if predecessor else 0
         figures.constraints_dropped = max(0, fingerprint.constraints_dropped - earlier)
+
+
+def _count_notes(entry: Posting, notes: NoteCounts) -> None:
+    if entry.exchange.route.purpose is Purpose.GENERATE and (notes.reminders or notes.history_tokens):
+        entry.figures.reminders, entry.figures.notes = notes.reminders, notes.written
+        if estimate := entry.estimate:
+            entry.estimate = Estimate(without_notes(estimate.direct, notes), without_notes(estimate.tidy, notes))
 
 
 def _count_tokens(entry: Posting) -> None:
@@ -154,7 +186,9 @@ def _count_tokens(entry: Posting) -> None:
     figures.cache_read_tokens, figures.cache_write_tokens = usage.cache_read, usage.cache_write
     if exchange.policy and not usage.cache_read:
         figures.short_prompts = usage.input < exchange.policy.profile.cache_minimum
-    if figures.sent_tokens and exchange.conversation and not exchange.conversation.server_held:
+    if exchange.conversation and exchange.conversation.server_held:
+        figures.vendor_held_input_tokens = usage.input
+    elif figures.sent_tokens:
         figures.drift_estimated_tokens = figures.sent_tokens
         figures.drift_reported_tokens = usage.input - usage.compaction_input
     if estimate and estimate.enforced:
@@ -186,3 +220,32 @@ def _count_money(entry: Posting, bill: Bill) -> None:
     if estimate.enforced:
         figures.observed_cost_usd = figures.cost_usd
         figures.observed_enforced_cost_usd = bill.costs(estimate.enforced)[1]
+
+
+def _count_marks(entry: Posting, bill: Bill) -> None:
+    """Compares the bill with that of the same prompt, cached only as far as the client's own marks would have it."""
+    exchange, shaped, usage = entry.exchange, entry.exchange.shaped, bill.reported
+    if not (shaped and entry.estimate and Action.MARK in shaped.actions) or exchange.observed:
+        return
+    direct = entry.estimate.direct
+    cached = direct.cache_read + direct.cache_write
+    if (cached and shaped.trigger) or not direct.input or (usage.billing and usage.billing.passes):
+        return  # The two bills differ in too many ways to tell what marks alone did.
+    unmarked = Usage(max(usage.input, cached), direct.cache_read, direct.cache_write, direct.long_cache_write)
+    added = entry.figures.input_cost_usd - bill.costs(unmarked)[0]
+    entry.figures.marks_cost_usd, entry.figures.marks_saved_usd = max(0, added), max(0, -added)
+
+
+def _count_processed(entry: Posting, direct: Usage) -> None:
+    """With no price, the saving is the work that the server was spared.
+
+    A history that outgrows the window cannot be sent as it is. The baseline then drops its oldest turns on each
+    request, as a server that truncates does, and so finds only its head in the cache.
+    """
+    exchange, figures, read = entry.exchange, entry.figures, direct.cache_read
+    window = exchange.policy.profile.window if exchange.policy else None
+    if window and exchange.shaped and direct.input >= window > figures.input_tokens:
+        scale = figures.input_tokens / (exchange.shaped.layout.total or 1)
+        figures.unpriced_past_window, read = 1, min(read, round(exchange.shaped.layout.head * scale))
+    figures.unpriced_processed_tokens = max(0, figures.input_tokens - figures.cache_read_tokens)
+    figures.unpriced_direct_processed_tokens = max(0, figures.direct_input_tokens - read)

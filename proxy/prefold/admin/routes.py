@@ -7,6 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
+from prefold.admin.conversations import Conversations
 from prefold.admin.invalidation import Invalidation
 from prefold.admin.requests import Requests
 from prefold.admin.tokens import Tokens
@@ -35,9 +36,11 @@ def admin_routes(
         ("POST", "invalidations", invalidator, versions.batch),
         ("GET", "versions", admin, versions.export),
         ("POST", "versions", admin, versions.load),
+        ("GET", "conversations", admin, Conversations(stores, flush).find),
         ("GET", "requests", admin, requests.find),
         ("DELETE", "requests", admin, requests.purge),
         ("GET", "requests/{id}", admin, requests.show),
+        ("GET", "requests/{id}/access", admin, requests.access),
         ("GET", "requests/{id}/sources/{source}", admin, requests.source),
     ]
     return [web.route(method, f"/prefold/{path}", _handler(admit, answer)) for method, path, admit, answer in table]

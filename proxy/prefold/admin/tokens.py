@@ -7,7 +7,7 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import structlog
 
@@ -26,6 +26,7 @@ log = structlog.get_logger()
 class Tokens:
     admin: str | None
     invalidate: str | None = None
+    source: Literal["variable", "file", "terminal"] = "variable"  # where an operator finds the admin token
 
     def require_admin(self, request: "BaseRequest") -> None:
         if _bears(request, self.admin):
@@ -44,7 +45,9 @@ def load_tokens(options: Options) -> Tokens:
     admin, invalidate = (options.admin_token or "").strip(), (options.invalidate_token or "").strip()
     if options.redis and not admin:
         raise StartupError("With --redis, set PREFOLD_ADMIN_TOKEN, so that every replica accepts the same token.")
-    return Tokens(admin or _kept_token(options.data_dir / TOKEN_FILE), invalidate)
+    if admin:
+        return Tokens(admin, invalidate, "terminal" if options.prints_admin_token else "variable")
+    return Tokens(_kept_token(options.data_dir / TOKEN_FILE), invalidate, "file")
 
 
 def read_token(path: Path) -> str:
@@ -62,7 +65,7 @@ def _kept_token(path: Path) -> str | None:
 
 
 def _make_token(path: Path) -> None:
-    """Linking a finished file lets one worker win, and shows none of them half a token."""
+    """Writes a draft and links it into place, so that one worker wins and none reads half a token."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
         draft.write(secrets.token_hex(24) + "\n")

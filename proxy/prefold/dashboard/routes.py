@@ -1,8 +1,10 @@
 """Serves the page to anyone, and its data to the admin."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import TypeVar
+from urllib.parse import quote
 
 import msgspec
 from aiohttp import web
@@ -16,7 +18,15 @@ from prefold_cache_keys.stores import Stores, StoreUnavailable
 
 T = TypeVar("T")
 
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_TOKEN_HINTS = {
+    "variable": "Use the value of <code>PREFOLD_ADMIN_TOKEN</code> that prefold was started with.",
+    "file": (
+        "Use the contents of the file <code>admin-token</code> in the data folder. That folder is "
+        "<code>~/.local/share/prefold</code>, unless <code>--data-dir</code> or <code>XDG_DATA_HOME</code> moves it."
+    ),
+    "terminal": "The token is in the terminal where <code>prefold demo</code> is running, after “Sign in with”.",
+}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -45,15 +55,18 @@ def dashboard_routes(
         return web.Response(body=msgspec.json.encode(found), content_type="application/json", headers=_HEADERS)
 
     async def costs(request: web.Request) -> web.Response:
-        body = (await read(request, reports.costs)).encode("utf-8-sig")  # the mark tells Excel that it is UTF-8
-        headers = _HEADERS | {"Content-Disposition": 'attachment; filename="prefold-costs.csv"'}
+        name, text = await read(request, reports.costs)
+        body = text.encode("utf-8-sig")  # The byte order mark tells Excel that it is UTF-8.
+        disposition = f"attachment; filename=\"{quote(name)}\"; filename*=UTF-8''{quote(name)}"
+        headers = _HEADERS | {"Content-Disposition": disposition}
         return web.Response(body=body, content_type="text/csv", charset="utf-8", headers=headers)
 
-    names = [file.name for file in (files(__package__) / "static").iterdir() if file.name.rpartition(".")[2] in _TYPES]
+    static = files(__package__) / "static"
+    page = (static / "index.html").read_text("utf-8").replace("{token_hint}", _TOKEN_HINTS[tokens.source])
     return [
         web.get("/prefold", _add_slash),
-        web.get("/prefold/", _file("index.html")),
-        *[web.get(f"/prefold/static/{name}", _file(name)) for name in names],
+        web.get("/prefold/", _serving(page.encode(), "text/html")),
+        *[web.get(f"/prefold/static/{name}", _serving(body, kind)) for name, body, kind in _files(static, "")],
         web.get("/prefold/summary", summary),
         web.get("/prefold/costs.csv", costs),
     ]
@@ -64,9 +77,15 @@ async def _add_slash(_: web.Request) -> web.Response:
     return web.Response(status=308, headers={"Location": "prefold/"})
 
 
-def _file(name: str) -> Handler:
-    body, content_type = (files(__package__) / "static" / name).read_bytes(), _TYPES[name.rpartition(".")[2]]
+def _files(folder: Traversable, path: str) -> Iterator[tuple[str, bytes, str]]:
+    for each in folder.iterdir():
+        if each.is_dir():
+            yield from _files(each, f"{path}{each.name}/")
+        elif content_type := _TYPES.get(each.name.rpartition(".")[2]):
+            yield path + each.name, each.read_bytes(), content_type
 
+
+def _serving(body: bytes, content_type: str) -> Handler:
     async def serve(_: web.Request) -> web.Response:
         return web.Response(body=body, content_type=content_type, charset="utf-8", headers=_HEADERS)
 

@@ -1,81 +1,72 @@
-"""Sums the stored totals by time, by tenant and model, by cause, by key and by side of a trial."""
+"""Sums the stored totals of a period by time, by tenant and model, and by the cause of a break or failure."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 from prefold.accounting.prefixes.breaks import ADVICE, Cause
-from prefold.request.identity import KEY_ID_DIGITS
+from prefold.dashboard.failures import explain
 from prefold_cache_keys.protocols import Totals
 from prefold_policies.policy.document import PolicyDocument
 
+MAX_LINES = 12  # that vary, the costliest first
+
 
 class Summary:
-    """Sums take the names of the fields of `Figures`, and one that is zero is left out."""
+    """Sums take the names of the fields of `Figures`. One that is zero is left out."""
 
     def __init__(self, period: range, only_tenant: str | None) -> None:
-        self._period, self._only_tenant = period, only_tenant
+        self.period, self.only_tenant = period, only_tenant
+        self.overall: Counter[str] = Counter()
+        self.key_requests: Counter[tuple[str, str]] = Counter()  # by tenant and key
+        self.key_refusals: Counter[str] = Counter()
         self._steps: list[Counter[str]] = [Counter() for _ in period]
         self._groups: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._tenants: set[str] = set()
-        self._last_used: dict[tuple[str, str], int] = {}
+
+    def covers(self, tenant: str) -> bool:
+        return self.only_tenant in (None, tenant)
 
     def add(self, totals: Totals) -> None:
-        for key, sums in totals.items():
-            hour, (tenant, model) = key[0], key[1:]
+        for (hour, tenant, model), sums in totals.items():
             self._tenants.add(tenant)
-            if self._only_tenant in (None, tenant):
-                self._steps[(hour - self._period.start) // self._period.step].update(sums)
+            if not tenant:  # A request that was refused for its key has no tenant.
+                self.key_refusals.update(named(sums, "refused_keys"))
+            if self.covers(tenant):
+                self._steps[(hour - self.period.start) // self.period.step].update(sums)
                 self._groups[tenant, model].update(sums)
-                for key_id in _named(sums, "keys"):
-                    self._last_used[tenant, key_id] = max(hour, self._last_used.get((tenant, key_id), 0))
 
-    def as_json(self, policy: PolicyDocument) -> dict[str, Any]:
-        overall: Counter[str] = Counter()
-        for sums in self._steps:
-            overall.update(sums)
+    def finish(self, policy: PolicyDocument) -> dict[str, Any]:
+        """Call it once, after the last `add`."""
+        for (tenant, _), sums in self._groups.items():
+            self.overall.update(sums)
+            self.key_requests.update({(tenant, key): requests for key, requests in named(sums, "keys").items()})
         groups = sorted(self._groups.items(), key=lambda group: _weight(group[1]), reverse=True)
-        failures = Counter(_named(overall, "failures")).most_common()
         return {
-            "totals": _figures(overall),
-            "step_seconds": self._period.step,
-            "steps": [{"time": start, **_figures(sums)} for start, sums in zip(self._period, self._steps, strict=True)],
+            "totals": _figures(self.overall),
+            "step_seconds": self.period.step,
+            "steps": [{"time": start, **_figures(sums)} for start, sums in zip(self.period, self._steps, strict=True)],
             "tenants": sorted(self._tenants.union(policy.tenants) - {""}),
             "groups": [{"tenant": tenant, "model": model, **_figures(sums)} for (tenant, model), sums in groups],
-            "causes": _causes(overall),
-            "failures": [{"reason": reason, "requests": requests} for reason, requests in failures],
-            "keys": self._keys(policy),
-            "trials": _trials(overall, policy),
+            "causes": _causes(self.overall),
+            "varying_lines": _varying_lines(self.overall),
+            "failures": [self._failure(*each) for each in Counter(named(self.overall, "failures")).most_common()],
         }
 
-    def _keys(self, policy: PolicyDocument) -> list[dict[str, object]]:
-        """Those that were used, and those that the policy lists: a rotation ends when the old one is only listed."""
-        listed = {
-            (name, digest[:KEY_ID_DIGITS])
-            for name, tenant in policy.tenants.items()
-            for digest in tenant.key_sha256
-            if self._only_tenant in (None, name)
-        }
-        used: Counter[tuple[str, str]] = Counter()
-        for (tenant, _), sums in self._groups.items():
-            used.update({(tenant, key_id): requests for key_id, requests in _named(sums, "keys").items()})
-        return [
-            {
-                "tenant": key[0],
-                "key": key[1],
-                "requests": used[key],
-                "last_used": self._last_used.get(key),
-                "listed": key in listed,
-            }
-            for key in sorted(listed.union(used))
-        ]
+    def _failure(self, reason: str, requests: float) -> dict[str, object]:
+        party, advice = explain(reason)
+        counts = +Counter({labels: sums[f"failures.{reason}"] for labels, sums in self._groups.items()})
+        groups = [{"tenant": tenant, "model": model, "requests": n} for (tenant, model), n in counts.most_common()]
+        return {"reason": reason, "requests": requests, "by": party, "advice": advice, "groups": groups}
+
+
+def named(sums: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    """The sums whose names begin with `kind` and a dot, by the rest of their names."""
+    return {name[len(kind) + 1 :]: value for name, value in sums.items() if name.startswith(f"{kind}.")}
 
 
 def _figures(sums: Counter[str]) -> dict[str, float]:
     return {name: value for name, value in sums.items() if "." not in name}
-
-
-def _named(sums: Any, kind: str) -> dict[str, Any]:
-    return {name[len(kind) + 1 :]: value for name, value in sums.items() if name.startswith(f"{kind}.")}
 
 
 def _weight(sums: Counter[str]) -> tuple[float, ...]:
@@ -83,23 +74,19 @@ def _weight(sums: Counter[str]) -> tuple[float, ...]:
 
 
 def _causes(sums: Counter[str]) -> list[dict[str, object]]:
-    """The costliest first."""
+    return [{"cause": cause, **cost, "advice": ADVICE[Cause(cause)]} for cause, cost in _costliest_first(sums, "")]
+
+
+def _varying_lines(sums: Counter[str]) -> list[dict[str, object]]:
+    return [{"line": line, **cost} for line, cost in _costliest_first(sums, "line_")[:MAX_LINES]]
+
+
+def _costliest_first(sums: Counter[str], prefix: str) -> list[tuple[str, dict[str, float]]]:
     found = [
-        (sums[f"break_cost_usd.{cause}"], sums[f"break_tokens.{cause}"], sums[f"breaks.{cause}"], cause)
-        for cause in Cause
+        (sums[f"{prefix}break_cost_usd.{name}"], sums[f"{prefix}break_tokens.{name}"], breaks, name)
+        for name, breaks in named(sums, f"{prefix}breaks").items()
     ]
     return [
-        {"cause": cause, "breaks": breaks, "tokens": tokens, "cost_usd": cost, "advice": ADVICE[cause]}
-        for cost, tokens, breaks, cause in sorted(found, reverse=True)
-        if breaks
+        (name, {"breaks": breaks, "tokens": tokens, "cost_usd": cost})
+        for cost, tokens, breaks, name in sorted(found, reverse=True)
     ]
-
-
-def _trials(sums: Counter[str], policy: PolicyDocument) -> list[dict[str, object]]:
-    """`share` is today's, and None for a rule that has gone."""
-    shares = {name: rule.match.share for name, rule in zip(policy.rule_names, policy.rules, strict=True)}
-    sides: defaultdict[str, dict[str, dict[str, float]]] = defaultdict(lambda: {"in": {}, "out": {}})
-    for name, value in _named(sums, "trial").items():
-        figure, side, rule = name.split(".", 2)
-        sides[rule][side][figure] = value
-    return [{"rule": rule, "share": shares.get(rule), **sides[rule]} for rule in sorted(sides)]

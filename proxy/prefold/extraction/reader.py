@@ -114,4 +114,4 @@ class BackgroundReader:
             raise
         finally:
             if usage:
-                self._accountant.add_extraction(job.tenant, job.model, job.priced_as, usage)
+                self._accountant.add_extraction(job.keys.call, job.model, job.priced_as, usage)

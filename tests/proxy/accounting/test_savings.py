@@ -133,10 +133,17 @@ def test_an_unknown_price_is_unknown_and_a_deployment_has_its_models(start_proxy
     assert ask(proxy, [user("Hello.")], model="prod")["cost"]["usd"] == pytest.approx((100 * 2.5 + 5 * 15) / 1e6)
 
 
-def test_extraction_counts_against_savings(proxy):
+def test_extraction_counts_against_savings_and_against_its_side_of_a_trial(start_proxy):
+    proxy = start_proxy({"rules": [{"name": "all", "match": {"share": 1}, "set": {"recall": {"enabled": False}}}]})
+    accountant, seen = proxy.services.accountant, []
+    accountant.observers.append(seen.append)
+    paid = ask(proxy, [user("Hello.")])["cost"]["usd"]
+
     async def extract():
-        proxy.services.accountant.add_extraction("default", "gpt-5.4-mini", "", Usage(1_000_000, output=1_000_000))
+        accountant.add_extraction(seen[0].exchange.call, "gpt-5.4-mini", "", Usage(1_000_000, output=1_000_000))
 
     proxy.background.run(extract())
     assert metric(proxy, "direct_cost_usd_total") - metric(proxy, "cost_usd_total") == pytest.approx(-5.25)
-    assert proxy.admin("GET", "/prefold/summary").json()["totals"]["extraction_tokens"] == 2_000_000
+    summary = proxy.admin("GET", "/prefold/summary").json()
+    assert summary["totals"]["extraction_tokens"] == 2_000_000
+    assert summary["trials"][0]["in"]["cost_usd"] == pytest.approx(paid + 5.25)

@@ -1,5 +1,7 @@
 """The two sides of a rule with a share, as the dashboard's summary gives them."""
 
+import time
+
 import pytest
 from aiohttp import web
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from prefold.accounting.totals.repeats import Repeats
 from prefold_policies.memo import Memo
+from prefold_policies.policy.settings import Mode
 from prefold_policies.policy.share import is_in_share
 from tests.support.accounts import CachingProvider, ask, growing
 from tests.support.shaping import Shaping
@@ -63,6 +66,28 @@ def test_conversations_that_open_alike_each_count_and_failures_show(start_proxy,
     figures = sides(proxy)[side]
     assert (figures["conversations"], figures["requests"], figures["failed_requests"]) == (3, 7, 1)
     assert len(proxy.admin("GET", f"/prefold/requests?side={side}.{RULE}").json()["requests"]) == 7
+
+
+def test_a_conversation_counts_whole_in_the_period_when_it_began(start_proxy, monkeypatch):
+    def requests(**period):
+        return [
+            trial["in"]["requests"] for trial in proxy.admin("GET", "/prefold/summary", params=period).json()["trials"]
+        ]
+
+    proxy, clock, histories = start_proxy(POLICY), time.time, growing(agent_run(2))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(time, "time", lambda: clock() - 3 * 86_400)
+        day = time.strftime("%F", time.gmtime(ask(proxy, histories[0], headers={"X-Session-Id": IDS["in"][0]})["time"]))
+    for history in histories[1:]:
+        ask(proxy, history, headers={"X-Session-Id": IDS["in"][0]})
+    assert (requests(span="24h"), requests(span="7d"), requests(**{"from": day, "to": day})) == ([], [3], [3])
+
+
+def test_a_trial_that_is_only_observed_has_no_verdict(start_proxy):
+    proxy = start_proxy(POLICY, mode=Mode.OBSERVE)
+    for name in IDS["in"][0], IDS["out"][0]:
+        ask(proxy, agent_run(8, words=300), headers={"X-Session-Id": name})
+    assert (sides(proxy)["cost"], sides(proxy)["measures"]) == (None, {})
 
 
 @given(st.lists(st.sampled_from("abc"), min_size=1, max_size=8), st.data())

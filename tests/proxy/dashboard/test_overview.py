@@ -2,12 +2,10 @@
 
 import re
 from datetime import UTC, datetime
-from statistics import fmean
 
 from playwright.sync_api import expect
 
 from prefold.apis.replies.usage import Usage
-from prefold_policies.policy.share import is_in_share
 from tests.support.accounts import CachingProvider, ask, growing
 from tests.support.browsing import HTML, check_fit, on_a_phone, on_both_screens, press, rows, sign_in
 from tests.support.policies import sha256
@@ -68,7 +66,7 @@ def test_the_overview_shows_savings_and_causes_and_leads_to_their_requests(start
     press(page, "Fold ×")
     expect(rows(page)).to_have_count(totals["folds"])
     expect(page.locator("#filter")).to_be_in_viewport()
-    page.locator("#groups tr", has_text="our-own").get_by_text("unknown").last.click()
+    page.locator("#groups tr", has_text="our-own").get_by_text("0 tokens").click()
     expect(page.locator("#filter")).to_contain_text("Model our-own")
     expect(rows(page)).to_have_count(1)
     press(page, "Show all")
@@ -142,48 +140,16 @@ def test_failures_show_and_are_not_taken_for_good_news(start_proxy, visit):
         expect(rows(page)).to_have_count(4)
 
 
-@on_both_screens
-def test_a_trial_a_rotation_and_a_line_that_varies(start_proxy, upstream, visit):
-    rule = {"name": HTML, "match": {"share": 0.5}, "set": {"recall": {"enabled": False}}}
-    proxy = start_proxy({"tenants": TENANTS, "rules": [rule], "defaults": {"audit": {"store_text": True}}})
-    upstream.reply = CachingProvider()
-    records = [ask(proxy, [user(f"Hi {n}")], system=f"Customer {n} {HTML}\n{prose(2000)}") for n in range(8)]
-    on_trial = sum(bool(record["rules"]) for record in records)
-
+def test_a_line_that_varies_leads_to_the_requests_that_show_it(start_proxy, upstream, visit):
+    proxy, upstream.reply = start_proxy(defaults={"audit": {"store_text": True}}), CachingProvider()
+    for number in range(3):
+        ask(proxy, [user(f"Hi {number}")], system=f"Customer {number} {HTML}\n{prose(2000)}")
     page = visit(proxy)
-    expect(page.locator("#causes")).to_contain_text("line 1 of the system text, at character 10")
-    expect(page.locator("#causes pre")).to_have_text(f"Customer 7 {HTML}")
-    trial = page.locator("section", has_text="Trial:")
-    expect(trial.locator("tbody tr").first.locator("td")).to_have_text(
-        ["Conversations", str(on_trial), str(8 - on_trial)]
-    )
-    tried, rest = (
-        fmean(record["cost"]["usd"] for record in records if bool(record["rules"]) == side) for side in (True, False)
-    )
-    expect(trial.locator("tr", has_text="Cost for each")).to_contain_text(f"${tried:#.3g}${rest:#.3g}")
-    expect(trial).to_contain_text("may well be chance")
-    trial.get_by_role("link").first.click()
-    expect(rows(page)).to_have_count(on_trial)
-    expect(page.locator("tr", has_text=sha256("new")[:8])).to_contain_text("not in this period")
-    press(page.locator("tr", has_text=sha256("sk-test")[:8]), "8")
-    expect(rows(page)).to_have_count(8)
-    check_fit(page)
+    expect(page.locator("#causes pre")).to_have_text(f"Customer 2 {HTML}")
     press(page, "line 1 of the system text")
     press(page, "a like request")
-    expect(page.locator("dialog pre")).to_have_text(f"Customer 6 {HTML}")
+    expect(page.locator("dialog pre")).to_have_text(f"Customer 1 {HTML}")
     expect(page.locator("main img, dialog img")).to_have_count(0)
-
-
-def test_a_trial_says_what_it_saves_and_a_conversation_which_side_it_is_on(start_proxy, upstream, visit):
-    proxy = start_proxy({"rules": [{"name": "trial", "match": {"share": 0.5}, "set": {"mode": "enforce"}}]})
-    names = {is_in_share("trial", 0.5, name): name for name in "abcdefgh"}
-    for is_in, tokens in (True, 600), (False, 1000):
-        upstream.reply = {"usage": Usage(tokens, output=0)}
-        ask(proxy, HELLO, headers={"X-Session-Id": names[is_in]})
-    page = visit(proxy)
-    expect(page.locator("#comparisons")).to_contain_text("a conversation on trial cost 40% less")
-    page.locator("#requests").get_by_role("link", name=names[True], exact=True).click()
-    expect(page.get_by_role("dialog")).to_contain_text("Trials: in trial.")
     page.mouse.click(10, 300)
     expect(page.get_by_role("dialog")).to_be_hidden()
 
@@ -217,6 +183,10 @@ def test_a_refresh_brings_news_and_spares_selected_text(proxy, upstream, visit):
     page.clock.run_for(10_000)
     expect(rows(page)).to_have_count(2)
     assert page.evaluate("getSelection().toString()") == "99.6%"
+    expect(page.get_by_text("Updates are paused")).to_be_visible()
+    page.evaluate("getSelection().removeAllRanges()")
+    expect(page.locator(".tile", has_text="Requests").locator(".figure")).to_have_text("2")
+    expect(page.get_by_text("Updates are paused")).to_be_hidden()
 
 
 def test_a_loss_has_no_minus_sign_beside_the_word(start_proxy, upstream, visit):

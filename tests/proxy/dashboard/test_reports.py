@@ -3,6 +3,7 @@
 import csv
 import io
 import time
+from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
@@ -82,6 +83,11 @@ def test_text_stays_text_in_the_file_of_costs(start_proxy):
         ("costs.csv?from=2026-02-01&to=2026-01-01", "before `from`"),
         ("costs.csv?form=2026-02-01", "'form' is not one of"),
         ("summary?span=7d&to=2026-01-01", "either `span`"),
+        ("conversations?person=ann", "'person' is not one of"),
+        ("conversations?sort=price", "one of time, cost"),
+        ("conversations?cursor=-1", "`cursor` must be"),
+        ("conversations?from=noon", "or a time such as"),
+        ("conversations?principal=", "The principal"),
         ("requests?cause=system", "one of system_changed"),
         ("requests?model=a&model=b", "each filter once"),
         ("requests?conversation=a%0Ab", "on one line"),
@@ -129,3 +135,36 @@ def test_an_unfit_conversation_id_goes_by_its_digest(proxy, given):
     name = ask(proxy, HELLO, session_id=given)["conversation"]
     assert len(name) < 40
     assert len(listed(proxy, conversation=name)) == 1
+
+
+def test_conversations_are_listed_by_person_tenant_time_and_cost(start, monkeypatch):
+    def listing(**query):
+        return proxy.admin("GET", "/prefold/conversations", params=query).raise_for_status().json()
+
+    def ids(**query):
+        return [(each["principal"], each["id"]) for each in listing(**query)["conversations"]]
+
+    def talk(person, name, turns):
+        headers = {"Prefold-Principal": person, "X-Session-Id": name}
+        return [ask(proxy, history, headers=headers) for history in growing(agent_run(turns - 1))]
+
+    proxy = start()
+    long, _, last = talk("ann", "long", 3), talk("bo", "long", 2), talk("ann", "short", 1)
+    assert ids() == [("ann", "short"), ("bo", "long"), ("ann", "long")]
+    assert ids(sort="cost", principal="ann", tenant="default") == [("ann", "long"), ("ann", "short")]
+    assert ids(principal="ann", tenant="else") == ids(to="2001-01-01") == ids(**{"from": "9999-01-01"}) == []
+    assert ids(sort="cost", cursor=listing(sort="cost", limit=2)["next"]) == [("ann", "short")]
+    in_delhi = datetime.fromtimestamp(last[0]["time"] - 1e-4, timezone(timedelta(hours=5.5)))
+    assert ids(**{"from": in_delhi.isoformat()}) == [("ann", "short")]
+    assert len(ids(to=in_delhi.astimezone(UTC).replace(tzinfo=None).isoformat())) == 2
+    found = listing(sort="turns")["conversations"][0]
+    assert [found[name] for name in ("first", "last", "turns", "folds", "cost_usd")] == pytest.approx(
+        [long[0]["time"], long[-1]["time"], 3, 0, sum(each["cost"]["usd"] for each in long)], abs=1e-6
+    )
+
+    monkeypatch.setattr("prefold.admin.requests.SETTLE_SECONDS", 0)
+    proxy.admin("DELETE", "/prefold/requests?principal=bo")
+    assert (listing()["total"], listing()["truncated_at"]) == (2, None)
+    for limit in "PAGE", "MAX_REQUESTS":
+        monkeypatch.setattr(f"prefold.admin.conversations.{limit}", 1)
+    assert (listing()["total"], listing()["truncated_at"]) == (1, pytest.approx(last[0]["time"], abs=1e-6))

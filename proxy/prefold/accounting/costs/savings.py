@@ -17,9 +17,12 @@ from msgspec import Struct
 from prefold.accounting.prefixes.fingerprint import Fingerprint
 from prefold.accounting.prefixes.reuse import Cacheable, Reuse
 from prefold.apis.replies.usage import Usage
+from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.prompt.models import ModelProfile
+from prefold_policies.shaping.shaped import NoteCounts
 
-# A provider's count is this near to ours. Any more is content that we cannot see, which both prompts hold alike.
+# A provider's count is within these factors of ours, unless it has been found to count more densely. Any more is
+# content that we cannot see, which both prompts hold alike.
 MIN_SCALE, MAX_SCALE = 0.5, 2.0
 
 
@@ -29,11 +32,12 @@ class Estimate(Struct, frozen=True, gc=False):
     enforced: Usage | None = None  # in observe mode, this client with the policy enforced
 
 
-class CacheWitness:
+class DirectEstimator:
     """What the provider reported for the prompt that was sent, beside what we expected of it."""
 
-    def __init__(self, reuse: Reuse, usage: Usage, profile: ModelProfile, *, broke: bool) -> None:
-        self._reuse, self._trail, self._usage, self._profile = reuse, reuse.fingerprint, usage, profile
+    def __init__(self, reuse: Reuse, usage: Usage, policy: EffectivePolicy, *, broke: bool) -> None:
+        self._reuse, self._fingerprint, self._usage = reuse, reuse.fingerprint, usage
+        self._profile = profile = policy.profile
         fingerprint, before = reuse.fingerprint, reuse.predecessor.fingerprint if reuse.predecessor else None
         # An untouched prompt can still hit or miss through us, if the one before it was changed.
         self._is_changed = fingerprint.changed or (before is not None and before.changed)
@@ -42,7 +46,7 @@ class CacheWitness:
         is_shaped = self._is_changed and not fingerprint.observed
         self._sent = reuse.shaped() if is_shaped else reuse.received(reuse.shared_by_client(tidy=False), tidy=False)
         self._reported = usage.input - usage.compaction_input
-        self._scale = min(max(self._reported / (self._sent.tokens or 1), MIN_SCALE), MAX_SCALE)
+        self._scale = min(max(self._reported / (self._sent.tokens or 1), MIN_SCALE), MAX_SCALE * policy.learned.density)
 
         expected = self._sent.readable * self._scale
         missed = not broke and expected >= profile.cache_minimum and usage.cache_read < expected / 2
@@ -52,7 +56,7 @@ class CacheWitness:
         self.expired = missed and (is_late or (before is not None and before.was_read and not usage.cache_read))
 
     def estimate(self) -> Estimate:
-        fingerprint, usage = self._trail, self._usage
+        fingerprint, usage = self._fingerprint, self._usage
         if not self._is_changed:
             return Estimate(usage, usage, usage if fingerprint.observed else None)
         is_tidy = fingerprint.marks is None and self._reuse.keeps_head
@@ -65,12 +69,12 @@ class CacheWitness:
 
     def tokens_lost(self) -> int:
         """After a break: the tokens that were billed afresh although the request before this one had them."""
-        new = self._reuse.new_tokens + (0 if self._trail.observed else self._trail.layout.tail)
+        new = self._reuse.new_tokens + (0 if self._fingerprint.observed else self._fingerprint.layout.tail)
         lost = self._reported * (1 - new / (self._sent.tokens or 1)) - self._usage.cache_read
         return max(0, round(lost)) if self._reported >= self._profile.cache_minimum else 0
 
     def _direct(self, *, tidy: bool) -> Cacheable:
-        reuse, fingerprint = self._reuse, self._trail
+        reuse, fingerprint = self._reuse, self._fingerprint
         shared, read = (
             reuse.shared_by_client(tidy=tidy),
             self._read(fingerprint.client.tokens - fingerprint.shaped.tokens),
@@ -87,11 +91,16 @@ class CacheWitness:
         return reuse.received(shared, tidy=tidy)
 
     def _enforced(self) -> Cacheable:
-        shaped, read = self._reuse.shaped(), self._read(self._trail.shaped.tokens - self._trail.client.tokens)
+        shaped, read = (
+            self._reuse.shaped(),
+            self._read(self._fingerprint.shaped.tokens - self._fingerprint.client.tokens),
+        )
         if self._is_cold:
             return Cacheable(shaped.tokens, min(shaped.readable, read), shaped.marked)
         return (
-            shaped if self._trail.fold.trigger else Cacheable(shaped.tokens, max(shaped.readable, read), shaped.marked)
+            shaped
+            if self._fingerprint.fold.trigger
+            else Cacheable(shaped.tokens, max(shaped.readable, read), shaped.marked)
         )
 
     def _read(self, longer_head: int) -> float:
@@ -124,6 +133,21 @@ def estimate_by_size(usage: Usage, fingerprint: Fingerprint, scale: float = 1) -
     write = min(usage.cache_write, total - read)
     other = Usage(total, read, write, min(write, usage.long_cache_write), usage.output, usage.compaction_input)
     return Estimate(usage, usage, other) if fingerprint.observed else Estimate(other, other)
+
+
+def without_notes(usage: Usage, notes: NoteCounts) -> Usage:
+    """Takes hand-over notes out of a direct estimate, since a client that went direct would have had none.
+
+    The whole reply to a reminder is taken to be the note. If the note took a round of its own, the prompt that follows
+    it is one that a direct client would not have sent.
+    """
+    output = 0 if notes.reminders else usage.output
+    if notes.is_extra_request:
+        return Usage(0, output=output)
+    total = max(0, usage.input - notes.history_tokens)
+    read = max(0, usage.cache_read - notes.history_tokens)
+    write = min(usage.cache_write, total - read)
+    return Usage(total, read, write, min(write, usage.long_cache_write), output, min(total, usage.compaction_input))
 
 
 def estimate_repeat(usage: Usage, profile: ModelProfile) -> Estimate:

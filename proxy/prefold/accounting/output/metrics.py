@@ -26,12 +26,17 @@ FIGURES = {
     "drift_estimated_tokens": "Estimated prompt tokens, for requests whose usage is known.",
     "drift_reported_tokens": "Reported prompt tokens, for the same requests.",
     "direct_input_tokens": "Estimated input tokens, had clients gone direct.",
+    "vendor_held_input_tokens": "Input tokens of requests whose history the vendor holds, which no budget reaches.",
     "cost_usd": "Cost at list prices, extraction included.",
     "direct_cost_usd": "Estimated cost, had clients gone direct.",
     "input_cost_usd": "Cost of input alone.",
     "direct_input_cost_usd": "Estimated cost of input, had clients gone direct.",
     "tidy_input_cost_usd": "Estimated cost of input, had clients gone direct and used the provider's cache well.",
     "unpriced_requests": "Requests left out of every cost because their model's price is unknown.",
+    "unpriced_processed_tokens": "Input tokens of those requests that the server did not take from its cache.",
+    "unpriced_direct_processed_tokens": "The same, estimated for clients that go direct and fit the window.",
+    "marks_cost_usd": "What prefold's own cache marks added to the requests that they made dearer.",
+    "marks_saved_usd": "What those marks took off the requests that they made cheaper.",
     "extraction_tokens": "Tokens used by a model extractor.",
     "extraction_cost_usd": "Cost of a model extractor.",
     "observed_input_tokens": "Input tokens of requests in observe mode.",
@@ -40,6 +45,8 @@ FIGURES = {
     "observed_enforced_cost_usd": "Estimated cost of those requests, had the policy been enforced.",
     "folds": "Folds made.",
     "reads": "Times that a model read earlier turns back.",
+    "reminders": "Reminders that asked a model for a hand-over note.",
+    "notes": "Hand-over notes that models wrote.",
     "constraints_dropped": "Constraints that a fold had no room for.",
     "guard_blocks": "Tool calls that a guard stopped, or would have in observe mode.",
 }
@@ -162,15 +169,17 @@ _FIT = re.compile(r"[\w.:/@+-]{1,100}", re.ASCII)
 
 
 class ModelLabels:
-    def __init__(self) -> None:
-        self._named: dict[str, set[str]] = {}  # by tenant, and tenants come from the policy
+    """Bounds the number of model labels. A client can send any name, so one must be served or known to get a label."""
 
-    def label(self, tenant: str, model: str, *, served: bool) -> str:
-        """A name earns a label once an upstream has served it."""
-        named = self._named.setdefault(tenant, set())
-        if model in named or not model:
+    def __init__(self) -> None:
+        # The key is a tenant, which comes from the policy, and whether an upstream has served these models.
+        self._named: collections.defaultdict[tuple[str, bool], set[str]] = collections.defaultdict(set)
+
+    def label(self, tenant: str, model: str, *, served: bool, known: bool = False) -> str:
+        """Names that only failed have their own quota, so that they cannot crowd out the models that are in use."""
+        if not model or model in self._named[tenant, True]:
             return model
-        if served and len(named) < MAX_MODELS and _FIT.fullmatch(model):
+        named = self._named[tenant, served]
+        if (served or known) and len(named) < MAX_MODELS and _FIT.fullmatch(model):
             named.add(model)
-            return model
-        return OTHER
+        return model if model in named else OTHER

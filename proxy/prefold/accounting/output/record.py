@@ -18,7 +18,7 @@ def record_of(entry: Posting) -> dict[str, object]:
         "traceparent": exchange.traceparent,
         "tenant": caller.tenant if caller else None,
         "principal": caller.principal if caller else None,
-        "key": caller.key_id if caller else None,
+        "key": entry.key_id,
         "conversation": (exchange.call and exchange.call.conversation_name) or (caller and caller.conversation_id),
         "api": str(exchange.api),
         "purpose": exchange.route.purpose,
@@ -62,6 +62,8 @@ def _prompt(entry: Posting) -> dict[str, object] | None:
         "folds": shaped.folds,
         "new_fold": bool(entry.figures.folds),
         "reads": shaped.reads,
+        "reminder": bool(entry.figures.reminders),
+        "notes": entry.figures.notes,
         "constraints_dropped": shaped.ledger.constraints_dropped if shaped.ledger else 0,
     }
 
@@ -102,6 +104,7 @@ class RecordTag(StrEnum):
     CAUSE = auto()
     EVENT = auto()
     SIDE = auto()
+    LINE = auto()
 
     def of(self, value: str) -> str:
         return self + "=" + value
@@ -123,14 +126,16 @@ def tags_of(entry: Posting, record: dict[str, object], model_label: str) -> tupl
         tags.append(RecordTag.CONVERSATION.of(str(conversation)))
     if caller is None:
         tags.append(RecordTag.EVENT.of(Incident.UNIDENTIFIED))
-    elif caller.key_id:
-        tags.append(RecordTag.KEY.of(caller.key_id))
+    if entry.key_id:
+        tags.append(RecordTag.KEY.of(entry.key_id))
     if entry.miss:
         tags.append(RecordTag.CAUSE.of(entry.miss.cause))
+        if entry.miss.line_id:
+            tags.append(RecordTag.LINE.of(entry.miss.line_id))
     if entry.figures.failed_requests:
         tags.append(RecordTag.EVENT.of(Incident.FAILED))
     if shaped and shaped.ledger and shaped.ledger.constraints_dropped:
         tags.append(RecordTag.EVENT.of(Incident.CONSTRAINTS_DROPPED))
     if call and call.effective.trials and call.conversation_name:
-        tags += [RecordTag.SIDE.of(side_of(rule, call)) for rule in call.effective.trials]
+        tags += [RecordTag.SIDE.of(f"{side_of(rule, call)}.{rule}") for rule in call.effective.trials]
     return tuple(tags)

@@ -1,4 +1,4 @@
-"""Sums a batch of entries, so that Prometheus and the store are touched once for many requests."""
+"""Sums a batch of postings, so that Prometheus and the store are touched once for many requests."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ HOUR = 3600
 DAY = 24 * HOUR
 
 Labels = tuple[str, str, str]  # the tenant, the model and the API
-Group = tuple[int, Labels]  # the hour too
+Group = tuple[int, Labels]  # the Unix time at which an hour began, and the labels
 
 
 def group_of(time: float, labels: Labels) -> Group:
@@ -20,7 +20,7 @@ def group_of(time: float, labels: Labels) -> Group:
 class Tally:
     def __init__(self) -> None:
         self._figures: defaultdict[Group, list[Figures]] = defaultdict(list)
-        # Sums for the dashboard alone, each with a dot in its name: breaks.fold, failures.401, keys.9f86d081.
+        # These sums are only for the dashboard. Each name has a dot: breaks.fold, failures.401, keys.9f86d081.
         self.named: defaultdict[Group, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
 
     def add(self, group: Group, figures: Figures) -> None:
@@ -28,14 +28,16 @@ class Tally:
 
     def add_request(self, group: Group, entry: Posting) -> None:
         self.add(group, entry.figures)
-        caller, delivery = entry.exchange.caller, entry.exchange.delivery
-        if caller and caller.key_id:
-            self.named[group][f"keys.{caller.key_id}"] += 1
+        delivery = entry.exchange.delivery
+        if entry.key_id:
+            self.named[group][f"{'keys' if entry.exchange.caller else 'refused_keys'}.{entry.key_id}"] += 1
         if entry.figures.failed_requests:
             self.named[group][f"failures.{delivery.status} {delivery.error or ''}".rstrip()] += 1
         if miss := entry.miss:
             for name, value in ("breaks", 1), ("break_tokens", miss.tokens), ("break_cost_usd", miss.cost_usd):
                 self.named[group][f"{name}.{miss.cause}"] += value or 0
+                if miss.line_id:
+                    self.named[group][f"line_{name}.{miss.line_id}"] += value or 0
 
     def sums(self) -> Mapping[Group, Mapping[str, float]]:
         return {group: summed(figures) for group, figures in self._figures.items()}

@@ -1,69 +1,63 @@
-import { FILTERS, LIST, PANEL, SCOPE, go, view } from "./address.js";
-import { token } from "./api.js";
-import { drawConversation, loadConversation } from "./conversation.js";
-import { byId, element, emptyAll, fill, notify } from "./dom.js";
-import { Feed } from "./feed.js";
-import { drawFilter, drawList, loadList } from "./list.js";
-import { drawSummary, loadSummary } from "./overview.js";
-import { drawRequest, loadRequest } from "./request.js";
-import { drawScope } from "./scope.js";
+import { CONVERSATIONS, FILTERS, LIST, PAGE, SCOPE, go, view } from "./lib/address.js";
+import { token } from "./lib/api.js";
+import { byId, emptyAll, notify } from "./lib/dom.js";
+import { Feed } from "./lib/feed.js";
+import { drawConversationFilters, drawConversations, loadConversations } from "./lists/conversations.js";
+import { drawFilter, drawList, loadList } from "./lists/requests.js";
+import { cancelDownload, drawScope } from "./overview/scope.js";
+import { drawSummary, loadSummary } from "./overview/summary.js";
+import { closePanel, showPanel } from "./panel/panel.js";
 
 const REFRESH_MS = 10_000;
 const THEME_KEY = "prefold-theme";
 
-const problems = { summary: "", list: "" };
-const reporter = (name) => (text) => {
-  problems[name] = text;
-  notify("problem", problems.summary || problems.list);
-};
-const summary = new Feed(byId("summary"), { load: loadSummary, draw: drawSummary, report: reporter("summary") });
-const list = new Feed(byId("requests"), { load: loadList, draw: drawList, report: reporter("list") });
-const panel = new Feed(byId("panel-body"), {
-  load: (query, signal) => (query.request ? loadRequest : loadConversation)(query, signal),
-  draw: (data) => (view(PANEL).request ? drawRequest : drawConversation)(data),
-  report: (text) => notify("panel-problem", text),
-});
+const problems = new Map();
+const paused = new Set();
+
+/** The parts of the page share one notice of trouble, and one of a pause. */
+function feed(id, options) {
+  const report = (text) => notify("problem", [...problems.set(id, text).values()].find(Boolean) ?? "");
+  const onpause = (isPaused) => {
+    paused[isPaused ? "add" : "delete"](id);
+    byId("paused").hidden = !paused.size;
+  };
+  return new Feed(byId(id), { report, onpause, ...options });
+}
+
+const summary = feed("summary", { load: loadSummary, draw: drawSummary });
+const list = feed("requests", { load: loadList, draw: drawList });
+// A busy proxy has many records to add up for this list, so it is asked for less often there.
+const conversations = feed("conversations", { load: loadConversations, draw: drawConversations, rest: 30 });
 
 function followAddress() {
   const isIn = token.get() !== null;
   byId("sign-in").hidden = isIn;
-  for (const id of ["scope", "sign-out", "signed-in"]) byId(id).hidden = !isIn;
+  for (const id of ["scope", "to-conversations", "sign-out", "signed-in"]) byId(id).hidden = !isIn;
   drawScope();
   if (!isIn) return;
   drawFilter();
+  drawConversationFilters();
   summary.show(view(SCOPE));
   list.show(view(LIST));
-  showPanel(view(PANEL));
+  conversations.show(view([...SCOPE, ...CONVERSATIONS]));
+  showPanel();
 }
 
 function refresh() {
-  if (document.hidden || byId("panel").open) return;
+  if (document.hidden) return;
   summary.refresh();
+  if (byId("panel").open) return; // The link that opened it must stay, to take the focus back.
   list.refresh();
-}
-
-function showPanel(query) {
-  if (!query.request && !query.conversation) return closePanel();
-  const title = query.request ? "Request " : "Conversation ";
-  fill("panel-title", title, element("code", {}, query.request ?? query.conversation));
-  panel.show(query);
-  if (byId("panel-body").ariaBusy === "true") fill("panel-body");
-  if (!byId("panel").open) byId("panel").showModal();
-}
-
-function closePanel() {
-  panel.stop();
-  fill("panel-body");
-  byId("panel").close();
+  conversations.refresh();
 }
 
 function signOut(problem = "") {
   token.forget();
-  summary.stop();
-  list.stop();
+  for (const each of [summary, list, conversations]) each.stop();
+  cancelDownload();
   closePanel();
   emptyAll();
-  byId("find").reset();
+  for (const id of ["find", "conversation-filters"]) byId(id).reset();
   followAddress();
   notify("problem", problem);
   byId("token").focus();
@@ -88,17 +82,20 @@ byId("sign-out").onclick = () => {
 byId("find").onsubmit = (event) => {
   event.preventDefault();
   const id = byId("find-id").value.trim();
-  go(LIST, id.startsWith("pf_") ? { request: id } : { conversation: id });
+  go(PAGE, id.startsWith("pf_") ? { request: id } : { conversation: id });
 };
 byId("theme").onclick = () => {
   setTheme(document.documentElement.dataset.theme === "dark" ? "light" : "dark");
   localStorage.setItem(THEME_KEY, document.documentElement.dataset.theme);
 };
-byId("unfilter").onclick = () => go(SCOPE);
-byId("newest").onclick = () => go([...SCOPE, ...FILTERS]);
-byId("panel").addEventListener("close", ({ target }) => token.get() && !target.open && go(LIST));
-byId("panel").addEventListener("click", ({ target }) => target === byId("panel") && target.close());
+byId("to-conversations").onclick = () => {
+  byId("conversation-list").scrollIntoView();
+  byId("person").focus();
+};
+byId("unfilter").onclick = () => go([...SCOPE, ...CONVERSATIONS]);
+byId("newest").onclick = () => go([...SCOPE, ...CONVERSATIONS, ...FILTERS]);
 window.onhashchange = followAddress;
+document.onvisibilitychange = refresh;
 setInterval(refresh, REFRESH_MS);
 
 const base = new URL("..", location).href.slice(0, -1);

@@ -1,16 +1,25 @@
-import { panelLink } from "./address.js";
-import { get } from "./api.js";
-import { varyingLine } from "./causes.js";
-import { legend } from "./chart.js";
-import { classed, element, fill, quiet, section, sized, table } from "./dom.js";
-import { count, moment, money, plural, words } from "./format.js";
+import { panelLink } from "../lib/address.js";
+import { get } from "../lib/api.js";
+import { varyingLine } from "../overview/causes.js";
+import { legend } from "../lib/chart.js";
+import { classed, element, fill, quiet, section, sized, table } from "../lib/dom.js";
+import { count, moment, money, plural, words } from "../lib/format.js";
 import { ledger, reopenTurn } from "./ledger.js";
-import { conversationLink, sidesOf } from "./list.js";
+import { conversationLink, sidesOf } from "../lists/requests.js";
+import { turnsSection } from "./turns.js";
 
 const PARTS = { head: "Head", ledger: "Ledger", recent: "Recent turns", tail: "Volatile tail" };
-const LEFT_OUT = " Its text, the replies to it and the ledger entries that cite them are left out here.";
+const LEFT_OUT = " Its text, and all that may repeat it, is left out here.";
 
-export const loadRequest = ({ request }, signal) => get(`requests/${encodeURIComponent(request)}`, {}, signal);
+/** A record never changes, but what may be seen of it does. So a refresh asks only about that. */
+export async function loadRequest({ request }, signal, previous) {
+  const path = `requests/${encodeURIComponent(request)}`;
+  if (previous) {
+    const { withheld_documents: withheld } = await get(`${path}/access`, {}, signal);
+    if (JSON.stringify(withheld) === JSON.stringify(previous.withheld_documents ?? [])) return previous;
+  }
+  return get(path, {}, signal);
+}
 
 export function drawRequest(request) {
   fill(
@@ -21,6 +30,7 @@ export function drawRequest(request) {
     prompt(request),
     usage(request),
     facts(request),
+    turnsSection(request),
     ledger(request),
   );
   reopenTurn();

@@ -1,10 +1,9 @@
 // A request's ledger. Each entry opens the turns that it came from.
-import { LIST, PANEL, address, view } from "./address.js";
-import { get } from "./api.js";
-import { badge, classed, element, quiet, section } from "./dom.js";
-import { words } from "./format.js";
+import { view } from "../lib/address.js";
+import { badge, classed, element, quiet, section } from "../lib/dom.js";
+import { words } from "../lib/format.js";
+import { rememberTurn, turns } from "./turns.js";
 
-const TURNS_AT_ONCE = 20;
 const TONES = { confirmed: "good", refused: "bad" };
 
 export function ledger(request) {
@@ -16,7 +15,6 @@ export function ledger(request) {
         : "Its text is stored only where the policy sets audit.store_text.";
     return section("Ledger", quiet(why));
   }
-  const path = `requests/${encodeURIComponent(request.id)}/sources`;
   const headings = Object.entries(request.ledger).filter(([, entries]) => Array.isArray(entries) && entries.length);
   return section(
     "Ledger",
@@ -25,7 +23,7 @@ export function ledger(request) {
       classed(
         "ul",
         "entries",
-        entries.map((entry, index) => ledgerEntry(entry, `${heading}.${index}`, path)),
+        entries.map((entry, index) => ledgerEntry(entry, `${heading}.${index}`, request)),
       ),
     ]),
   );
@@ -39,13 +37,13 @@ export function reopenTurn() {
 }
 
 /** A statement, a conflict between two, or a range of turns that were left out. */
-function ledgerEntry(entry, place, path) {
+function ledgerEntry(entry, place, request) {
   const text = entry.text ?? entry.texts?.join(" ⇄ ") ?? rangeName(entry);
   const ranges = entry.source_ids ? [...new Set(entry.source_ids)].map((id) => [id, id]) : [[entry.first, entry.last]];
   const shown = element("div");
   const buttons = ranges.map(([first, last]) => {
     const name = first === last ? first : `${first}–${last}`;
-    const open = () => turns(path, Number(first.slice(1)), Number(last.slice(1)), text);
+    const open = () => turns(request, Number(first.slice(1)), Number(last.slice(1)), text);
     const onclick = ({ target }) => toggle(target, shown, `${place}.${first}`, open);
     const properties = { id: `turn-${place}.${first}`, ariaLabel: `Source ${name}`, ariaExpanded: "false", onclick };
     return element("button", { className: "source", ...properties }, name);
@@ -74,40 +72,6 @@ function standing({ status = "active", superseded_by: successor, outdated }) {
 function toggle(button, shown, turn, open) {
   const opens = button.ariaExpanded === "false";
   for (const each of button.parentElement.children) each.ariaExpanded = String(opens && each === button);
-  history.replaceState(null, "", address([...LIST, ...PANEL], { turn: opens && turn }));
+  rememberTurn(opens && turn);
   shown.replaceChildren(opens ? open() : "");
-}
-
-/** An element that fills itself with these turns, some at a time. */
-function turns(path, first, last, quote) {
-  const box = classed("div", "turns", quiet("Loading…"));
-  const ids = Array.from({ length: Math.min(TURNS_AT_ONCE, last - first + 1) }, (_, index) => `m${first + index}`);
-  const next = first + ids.length;
-  const more = ({ target }) => target.replaceWith(turns(path, next, last, quote));
-  Promise.allSettled(ids.map((id) => get(`${path}/${id}`))).then((results) => {
-    const outage = results.find(({ reason }) => reason && ![403, 404].includes(reason.status));
-    if (outage) {
-      const onclick = () => box.replaceWith(turns(path, first, last, quote));
-      const retry = element("button", { onclick }, "Try again");
-      return box.replaceChildren(classed("p", "notice", outage.reason.message), retry);
-    }
-    box.replaceChildren(
-      ...results.map(({ value, reason }, at) => (value ? turn(value, quote) : quiet(`${ids[at]}: ${reason.message}`))),
-      next <= last ? element("button", { onclick: more }, `Show more, from m${next}`) : "",
-    );
-    for (const mark of box.querySelectorAll("mark")) mark.parentElement.scrollTop = mark.offsetTop - 48;
-  });
-  return box;
-}
-
-function turn({ text, role, parts, source_id: id }, quote) {
-  const at = text.indexOf(quote);
-  const pieces = at < 0 ? [text] : [text.slice(0, at), element("mark", {}, quote), text.slice(at + quote.length)];
-  const tools = [...new Set(parts.map((part) => part.tool).filter(Boolean))].join(", ");
-  return element(
-    "figure",
-    {},
-    classed("figcaption", "quiet", `${id}, ${role}${tools && `, calling ${tools}`}`),
-    element("pre", { tabIndex: 0 }, text ? pieces : "(no text)"),
-  );
 }

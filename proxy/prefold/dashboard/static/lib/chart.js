@@ -2,17 +2,20 @@ import { classed, element, sized } from "./dom.js";
 
 const GRID_LINES = 4;
 
-/** A pair of bars for each point: `{direct, actual, text, label, marks}`. `tick(value, top)` labels the grid. */
+/**
+ * Draws a pair of bars for each point: `{direct, actual, text, label, marks, link}`.
+ * `link` holds the properties of the link that the point is. `tick(value, top)` labels the grid.
+ */
 export function columnChart(name, points, tick) {
   const top = roundUp(Math.max(0, ...points.flatMap((point) => [point.direct, point.actual])));
   const ticks = Array.from({ length: GRID_LINES + 1 }, (_, line) => tick((top * line) / GRID_LINES, top));
   const readout = classed("p", "readout quiet", points.findLast((point) => point.direct || point.actual)?.text ?? "");
-  const columns = points.map(({ direct, actual, text, label, marks = [] }, index) => {
+  const columns = points.map(({ direct, actual, text, label, marks = [], link }, index) => {
     const show = () => readout.replaceChildren(text);
     const handlers = { onfocus: show, onmouseenter: show, tabIndex: index === points.length - 1 ? 0 : -1 };
     return element(
-      "div",
-      { id: `${name}-${index}`.replaceAll(" ", "-"), className: "column", role: "img", ariaLabel: text, ...handlers },
+      "a",
+      { id: `${name}-${index}`.replaceAll(" ", "-"), className: "column", ariaLabel: text, ...handlers, ...link },
       sized(classed("i", "direct"), "height", direct / top),
       sized(classed("i", "actual"), "height", actual / top),
       classed(

@@ -1,7 +1,7 @@
-import { FILTERS, LIST, go, panelLink, view } from "./address.js";
-import { get } from "./api.js";
-import { badge, byId, fill, quiet, signed, table } from "./dom.js";
-import { NONE, count, moment, percent, words } from "./format.js";
+import { FILTERS, LIST, PAGE, go, panelLink, view } from "../lib/address.js";
+import { get } from "../lib/api.js";
+import { badge, byId, fill, quiet, signed, table } from "../lib/dom.js";
+import { NONE, count, percent, shortTime, words } from "../lib/format.js";
 
 const PAGE_SIZE = 20;
 const NONE_YET = "None among the newest records. Look at older ones.";
@@ -18,7 +18,8 @@ const FILTER_WORDS = {
 
 export function loadList({ of, ...query }, signal) {
   const span = query.from || query.to ? "" : "24h";
-  return get("requests", { span, ...query, tenant: of ?? query.tenant, limit: PAGE_SIZE }, signal);
+  const tenant = query.event === "unidentified" ? null : (of ?? query.tenant); // Such requests have none.
+  return get("requests", { span, ...query, tenant, limit: PAGE_SIZE }, signal);
 }
 
 export function drawFilter() {
@@ -34,7 +35,7 @@ export function drawFilter() {
 export function drawList({ requests, next }) {
   fill("requests", requests.length ? table(COLUMNS, requests) : quiet(next ? NONE_YET : NONE_FOUND));
   byId("older").hidden = !next;
-  byId("older").onclick = () => go(LIST, { cursor: next });
+  byId("older").onclick = () => go(PAGE, { cursor: next });
 }
 
 export function events(request) {
@@ -47,6 +48,8 @@ export function events(request) {
     request.prompt?.constraints_dropped > 0 && badge("Constraints dropped", "bad"),
     request.revoked_documents.length > 0 && badge("Document revoked", "warn"),
     isFold(request) && badge("Fold", "good"),
+    request.prompt?.reminder && badge("Reminder"),
+    request.prompt?.notes > 0 && badge("Note", "good"),
     cause && cause !== "fold" && badge(words(cause), "warn"),
     request.response_cache === "hit" && badge("Cached reply", "good"),
     request.observed && badge("Observed"),
@@ -55,18 +58,13 @@ export function events(request) {
 
 const hasClientLeft = ({ error }) => error === "client_left";
 
-/** As the totals count them. */
+/** Agrees with how the totals count failures. */
 export const isFailure = (request) => !hasClientLeft(request) && (request.status >= 400 || Boolean(request.error));
 
 export const isFold = (request) => request.prompt?.new_fold || request.prefix_break?.cause === "fold";
 
 export const sidesOf = ({ trials = [], rules }) =>
   trials.map((rule) => `${rules.includes(rule) ? "in" : "outside"} ${rule}`);
-
-export function timeOf({ time }) {
-  const isToday = moment(time, { dateStyle: "short" }) === moment(Date.now() / 1000, { dateStyle: "short" });
-  return moment(time, isToday ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
-}
 
 export const hitRate = ({ usage, response_cache: cache }) =>
   cache === "hit" ? NONE : percent(usage?.cache_read, usage?.input);
@@ -75,7 +73,7 @@ export const conversationLink = ({ conversation, tenant }, text = conversation) 
   conversation && panelLink({ conversation, in: tenant }, text);
 
 const COLUMNS = [
-  ["Time", (request) => panelLink({ request: request.id }, timeOf(request), `open-${request.id}`)],
+  ["Time", (request) => panelLink({ request: request.id }, shortTime(request.time), `open-${request.id}`)],
   ["Tenant", (request) => request.tenant ?? NONE, "name wide"],
   ["Model", (request) => request.model || NONE, "name"],
   ["Conversation", (request) => conversationLink(request) ?? NONE, "name short widest"],

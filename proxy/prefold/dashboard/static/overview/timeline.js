@@ -1,6 +1,7 @@
-import { columnChart, legend } from "./chart.js";
-import { classed, element } from "./dom.js";
-import { compact, moment, money, roundMoney, utcDay } from "./format.js";
+import { LIST, address } from "../lib/address.js";
+import { columnChart, legend } from "../lib/chart.js";
+import { byId, classed, element } from "../lib/dom.js";
+import { compact, moment, money, roundMoney, utcDay } from "../lib/format.js";
 
 const COST = { title: "Cost over time", direct: "direct_cost_usd", actual: "cost_usd", show: money, tick: roundMoney };
 const TOKENS = {
@@ -21,7 +22,8 @@ export function timeline({ steps, step_seconds: seconds, totals }) {
     const [direct, actual] = [step[measure.direct] ?? 0, step[measure.actual] ?? 0];
     const [label, when] = namesOf(step.time, seconds);
     const text = `${when}: ${measure.show(actual)} with prefold, ${measure.show(direct)} direct`;
-    return { direct, actual, text, label: index % labelEvery === Math.min(1, labelEvery - 1) && label };
+    const link = toConversations(step.time, step.time + seconds);
+    return { direct, actual, text, link, label: index % labelEvery === Math.min(1, labelEvery - 1) && label };
   });
   const keys = legend([
     ["direct", "Direct, estimated"],
@@ -29,6 +31,13 @@ export function timeline({ steps, step_seconds: seconds, totals }) {
   ]);
   const heading = classed("div", "card-top", element("h2", {}, measure.title), keys);
   return [heading, ...columnChart("step", points, measure.tick)];
+}
+
+/** Leads to the costliest conversations of that time. */
+function toConversations(...times) {
+  const [since, until] = times.map((time) => new Date(time * 1000).toISOString());
+  const onclick = () => byId("conversation-list").scrollIntoView();
+  return { href: address(LIST, { since, until, sort: "cost" }), onclick };
 }
 
 /** A step's short and long name. Daily totals begin at midnight UTC. */

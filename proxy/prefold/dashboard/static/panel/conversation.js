@@ -1,9 +1,9 @@
-import { panelLink } from "./address.js";
-import { get } from "./api.js";
-import { columnChart, legend } from "./chart.js";
-import { classed, element, fill, quiet, section, table } from "./dom.js";
-import { NONE, compact, count, money, plural, roundMoney, words } from "./format.js";
-import { events, hitRate, isFailure, isFold, sidesOf, timeOf } from "./list.js";
+import { panelLink, toPanel } from "../lib/address.js";
+import { get } from "../lib/api.js";
+import { columnChart, legend } from "../lib/chart.js";
+import { classed, element, fill, quiet, section, table } from "../lib/dom.js";
+import { NONE, compact, count, money, plural, roundMoney, shortTime, words } from "../lib/format.js";
+import { events, hitRate, isFailure, isFold, sidesOf } from "../lists/requests.js";
 
 const MAX_REQUESTS = 2000;
 const MAX_COLUMNS = 80;
@@ -27,16 +27,21 @@ const COST = {
   tick: roundMoney,
 };
 
-export async function loadConversation({ conversation, in: tenant }, signal) {
+/** A refresh loads it again only if its newest request has changed. */
+export async function loadConversation({ conversation, in: tenant, by: principal }, signal, previous) {
+  const query = principal ? { conversation, principal } : { conversation, tenant };
+  const page = (more) => get("requests", { ...query, ...more }, signal);
+  if (previous && (await page({ limit: 1 })).requests[0]?.id === previous.newest) return previous;
   const requests = [];
   let cursor = null;
   do {
-    const page = await get("requests", { conversation, tenant, cursor, limit: 1000 }, signal);
-    requests.push(...page.requests);
-    cursor = page.next;
+    const found = await page({ cursor, limit: 1000 });
+    requests.push(...found.requests);
+    cursor = found.next;
   } while (cursor && requests.length < MAX_REQUESTS);
-  const turns = requests.reverse().filter((request) => request.purpose !== "count");
-  return { turns: turns.map((request, index) => ({ ...request, number: index + 1 })), isCut: Boolean(cursor) };
+  const turns = requests.filter((each) => each.purpose !== "count" && (!tenant || each.tenant === tenant)).reverse();
+  const numbered = turns.map((request, index) => ({ ...request, number: index + 1 }));
+  return { turns: numbered, isCut: Boolean(cursor), newest: requests[0]?.id };
 }
 
 export function drawConversation({ turns, isCut }) {
@@ -47,30 +52,46 @@ export function drawConversation({ turns, isCut }) {
     element(
       "section",
       {},
-      element("p", {}, account(turns)),
+      element("p", {}, account(turns), bill(turns)),
       sides.length > 0 && quiet(`Trials: ${sides.join(", ")}.`),
       isCut && quiet("These are its newest requests only."),
       turns[0].conversation.startsWith("opening-") &&
         quiet("The client sent no id, so this holds all its conversations that open with the same words."),
     ),
-    chartSection("Prompt size, in tokens", turns, SIZE),
     turns.some((turn) => turn.cost) && chartSection("Cost", turns, COST),
+    chartSection("Prompt size, in tokens", turns, SIZE),
     section("Requests", classed("div", "scrolls", table(COLUMNS, turns))),
   );
 }
 
 function account(turns) {
-  const [paid, direct] = [COST.actual, COST.direct].map(([, of]) => sum(...turns.map((turn) => of(turn) ?? 0)));
   const [folds, breaks] = [isFold, isBreak].map((is) => turns.filter(is).length);
-  const cost = turns.some((turn) => turn.cost) ? ` It cost ${money(paid)}, against about ${money(direct)} direct.` : "";
   const marks = `${plural(folds, "fold")} and ${plural(breaks, "other break")}`;
-  const tenants = [...new Set(turns.map((turn) => turn.tenant))].join(" and ");
-  return `${plural(turns.length, "request")} from ${tenants}, with ${marks}.${cost}`;
+  const who = ({ principal, tenant }) => (principal ? `${principal} (${tenant})` : tenant);
+  return `${plural(turns.length, "request")} from ${[...new Set(turns.map(who))].join(" and ")}, with ${marks}. `;
 }
+
+function bill(turns) {
+  const unknown = turns.filter(isUncosted).length;
+  if (!turns.some((turn) => turn.cost)) return unknown ? "Its cost is unknown." : "";
+  const [paid, direct] = [COST.actual, COST.direct].map(([, of]) => sum(...turns.map((turn) => of(turn) ?? 0)));
+  const costliest = largest(turns, COST);
+  return [
+    `It cost ${money(paid)}, against about ${money(direct)} direct`,
+    unknown ? `, not counting ${plural(unknown, "request")} whose cost is unknown. ` : ". ",
+    panelLink({ request: costliest.id }, "Its costliest request"),
+    ` was number ${costliest.number}, at ${money(costliest.cost?.usd)}.`,
+  ];
+}
+
+const largest = (turns, { actual: [, of] }) =>
+  turns.reduce((best, turn) => ((of(turn) ?? 0) > (of(best) ?? 0) ? turn : best));
+
+const isUncosted = (turn) => !turn.cost && !isFailure(turn);
 
 const isBreak = (turn) => turn.prefix_break && turn.prefix_break.cause !== "fold";
 
-/** A long conversation has several requests to a column. */
+/** A long conversation has several requests to a column, and a click opens the largest of them. */
 function chartSection(title, turns, measure) {
   const size = Math.ceil(turns.length / MAX_COLUMNS);
   const groups = [...Map.groupBy(turns, (_, index) => Math.floor(index / size)).values()];
@@ -81,10 +102,14 @@ function chartSection(title, turns, measure) {
     const [first, last] = [group[0].number, group.at(-1).number];
     const which = first === last ? `Request ${first}` : `Requests ${first} to ${last}`;
     const notes = new Set(group.flatMap(happenings));
+    const unknown = measure === COST ? group.filter(isUncosted).length : 0;
+    const known = `${measure.show(actual)} with prefold, ${measure.show(direct)} direct`;
+    const amount = unknown === group.length ? "unknown" : unknown ? `${known}, and ${count(unknown)} unknown` : known;
     return {
+      link: toPanel({ request: largest(group, measure).id }),
       direct,
       actual,
-      text: [`${which}: ${measure.show(actual)} with prefold, ${measure.show(direct)} direct`, ...notes].join(". "),
+      text: [`${which}: ${amount}`, ...notes].join(". "),
       label: index % Math.ceil(groups.length / 8) === 0 && String(first),
       marks: Object.keys(MARKS).filter((_, at) => group.some([isFold, isBreak, isFailure][at])),
     };
@@ -104,10 +129,10 @@ function happenings(turn) {
 
 const COLUMNS = [
   ["#", (turn) => turn.number, "number"],
-  ["Time", (turn) => panelLink({ request: turn.id }, timeOf(turn))],
+  ["Time", (turn) => panelLink({ request: turn.id }, shortTime(turn.time))],
   ["Events", events, "events"],
   ["Received", (turn) => count(turn.tokens_received), "number wide"],
   ["Sent", (turn) => count(sent(turn)), "number"],
   ["Hit rate", hitRate, "number wide"],
-  ["Cost", (turn) => (turn.cost ? money(turn.cost.usd) : NONE), "number"],
+  ["Cost", (turn) => (turn.cost ? money(turn.cost.usd) : isUncosted(turn) ? "unknown" : NONE), "number"],
 ];

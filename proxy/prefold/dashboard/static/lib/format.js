@@ -44,3 +44,18 @@ export const moment = (seconds, options) =>
   new Date(seconds * 1000).toLocaleString("en", { hourCycle: "h23", ...options });
 
 export const utcDay = (seconds) => moment(seconds, { dateStyle: "medium", timeZone: "UTC" });
+
+/** Leaves out the date if it is today's. */
+export function shortTime(seconds) {
+  const isToday = moment(seconds, { dateStyle: "short" }) === moment(Date.now() / 1000, { dateStyle: "short" });
+  return moment(seconds, isToday ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
+}
+
+/** An ISO time, as the value of a datetime-local field. */
+export function localInput(instant) {
+  const date = new Date(instant);
+  return Number.isNaN(date.getTime()) ? "" : new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+}
+
+/** The difference between two sums, either of which may be missing. */
+export const less = (sums, minuend, subtrahend) => (sums[minuend] ?? 0) - (sums[subtrahend] ?? 0);

@@ -1,7 +1,9 @@
 // The tenant and the period, and the file of costs for them.
-import { FILTERS, SCOPE, go, view } from "./address.js";
-import { getFile } from "./api.js";
-import { byId, element, fill, notify } from "./dom.js";
+import { FILTERS, SCOPE, go, view } from "../lib/address.js";
+import { getFile } from "../lib/api.js";
+import { byId, element, fill, notify } from "../lib/dom.js";
+
+const RETRY_MS = 3000;
 
 export function drawScope() {
   const { span = "24h", from = "", to = "" } = view(SCOPE);
@@ -25,9 +27,9 @@ export function offerTenants(tenants) {
   byId("tenant").value = byId("tenant").title = tenant;
 }
 
-const setPeriod = (period) => go(["tenant", ...FILTERS], period);
+const setPeriod = (period) => go(["tenant", "person", "sort", ...FILTERS], period);
 
-byId("tenant").onchange = ({ target }) => go(SCOPE, { tenant: target.value });
+byId("tenant").onchange = ({ target }) => go([...SCOPE, "person", "since", "until", "sort"], { tenant: target.value });
 byId("span").onchange = ({ target }) => {
   const today = new Date().toISOString().slice(0, 10);
   setPeriod(target.value === "dates" ? { from: `${today.slice(0, 8)}01`, to: today } : { span: target.value });
@@ -35,15 +37,26 @@ byId("span").onchange = ({ target }) => {
 byId("dates").onchange = () => {
   if (byId("dates").checkValidity()) setPeriod({ from: byId("from").value, to: byId("to").value });
 };
-byId("download").onclick = async () => {
-  const scope = view(SCOPE);
+byId("download").onclick = () => download(view(SCOPE));
+
+let retry = null;
+
+export function cancelDownload() {
+  clearTimeout(retry);
+  notify("download-problem", "");
+}
+
+/** Keeps trying through an outage. */
+async function download(scope) {
   try {
-    const href = URL.createObjectURL(await getFile("costs.csv", scope));
-    const period = scope.from || scope.to ? `${scope.from ?? ""}-to-${scope.to ?? ""}` : `last-${scope.span ?? "24h"}`;
-    element("a", { href, download: `prefold-costs-${period}.csv` }).click();
+    const file = await getFile("costs.csv", scope);
+    const href = URL.createObjectURL(file);
+    element("a", { href, download: file.name }).click();
     URL.revokeObjectURL(href);
-    notify("download-problem", "");
+    cancelDownload();
   } catch (error) {
-    notify("download-problem", error.message);
+    cancelDownload();
+    if (error.mayPass) retry = setTimeout(download, RETRY_MS, scope);
+    notify("download-problem", error.mayPass ? `${error.message} The file will download once it is back.` : error.message);
   }
-};
+}

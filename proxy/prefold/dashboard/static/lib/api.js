@@ -14,11 +14,20 @@ export class Refused extends Error {
     super(message);
     this.status = status;
   }
+
+  /** True if the same call may succeed later. */
+  get mayPass() {
+    return !(this.status >= 400 && this.status < 500);
+  }
 }
 
 export const get = (path, query, signal) => send(path, query, signal, (response) => response.json());
 
-export const getFile = (path, query) => send(path, query, undefined, (response) => response.blob());
+export const getFile = (path, query) =>
+  send(path, query, undefined, async (response) => {
+    const [, name] = /filename\*=UTF-8''(.*)/.exec(response.headers.get("Content-Disposition")) ?? [];
+    return new File([await response.blob()], decodeURIComponent(name ?? path), { type: "text/csv" });
+  });
 
 async function send(path, query = {}, signal, read) {
   const given = Object.entries(query).filter(([, value]) => value);

@@ -12,6 +12,7 @@ from prefold.accounting.prefixes.reuse import Reuse
 from prefold.accounting.prefixes.varying_lines import RecentStarts
 from prefold.accounting.totals.figures import Figures
 from prefold.apis.common.routes import Purpose
+from prefold.apis.registry import cloud_serving
 from prefold.apis.replies.usage import Usage
 from prefold.request.exchange import CLIENT_LEFT, Exchange
 from prefold_policies.memo import Memo
@@ -65,7 +66,9 @@ class Bookkeeper:
         entry = Posting(exchange, Figures(requests=1, guard_blocks=len(exchange.delivery.blocked)))
         policy, usage, bill = exchange.policy, exchange.delivery.usage, None
         if exchange.call and policy and usage:
-            bill = bill_for(exchange.call, usage, exchange.started)
+            bill = bill_for(
+                exchange.call, usage, exchange.started, cloud_serving(exchange.route, exchange.upstream_url)
+            )
             is_hit = exchange.from_cache
             entry.estimate = estimate_repeat(usage, policy.profile) if is_hit else Estimate(usage, usage)
         if search:

@@ -24,18 +24,18 @@ class Bill(Struct, frozen=True, gc=False):
         return self.tariff.miss_cost(self.reported, tokens)
 
 
-def bill_for(call: Call, usage: Usage, time: float) -> Bill | None:
+def bill_for(call: Call, usage: Usage, time: float, cloud: str = "") -> Bill | None:
     """None if the price of any model that ran is unknown."""
-    tariff = _tariff(call.effective, call.model, time, usage.billing.service if usage.billing else "")
+    tariff = _tariff(call.effective, call.model, time, usage.billing.service if usage.billing else "", cloud)
     advice_input = advice = 0.0
     for each in usage.billing.advice if usage.billing else ():
         effective = call.policy.resolve(call.caller.tenant, call.caller.principal, each.model, call.api)
-        if not (advisors := _tariff(effective, each.model, time, "")):
+        if not (advisors := _tariff(effective, each.model, time, "", cloud)):
             return None
         of_input, in_all = advisors.costs(each.usage)
         advice_input, advice = advice_input + of_input, advice + in_all
     return Bill(tariff, usage, advice_input, advice) if tariff else None
 
 
-def _tariff(effective: EffectivePolicy, model: str, time: float, service: str) -> Tariff | None:
-    return tariff_of((effective.priced_as or model)[:MAX_MODEL_NAME], time, effective.profile.price, service)
+def _tariff(effective: EffectivePolicy, model: str, time: float, service: str, cloud: str) -> Tariff | None:
+    return tariff_of((effective.priced_as or model)[:MAX_MODEL_NAME], time, effective.profile.price, service, cloud)

@@ -81,7 +81,7 @@ class BackgroundReader:
         """Returns whether the batch now has a result."""
         if self._spend.is_spent(job.tenant, job.settings.max_tokens_per_hour) or not await self._claim(job, key):
             return False
-        history, snapshot = job.keys.plan.history, job.keys.snapshot
+        history, snapshot = job.keys.plan.quotable, job.keys.snapshot
         if await self._stores.versions.read(list(snapshot.states)) != snapshot:
             raise CallFailed("versions_changed")  # some of this text may have been revoked since the request came
         request, tokens = await asyncio.to_thread(request_for, history, batch, job.workspace)

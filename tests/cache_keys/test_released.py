@@ -1,4 +1,4 @@
-"""What the last release stored opens whole, and stays usable by it. `released/make.py` made the data."""
+"""What earlier releases stored opens whole. `released/make.py` made the data."""
 
 import csv
 import json
@@ -13,6 +13,7 @@ from prefold_cache_keys.protocols import Change
 from prefold_cache_keys.scopes import Facet, Label
 from prefold_cache_keys.stores import open_stores
 from prefold_policies.prompt.conversation import Api
+from tests.support.policies import sha256
 from tests.support.redis import RedisServer
 from tests.support.released import RELEASED, unpack
 from tests.support.wire import PATHS, request, user
@@ -20,10 +21,15 @@ from tests.support.wire import PATHS, request, user
 INTERNS, SECRET, NEWER = Label(Facet.SUBJECT, "interns"), '机密/"7"', "payroll-2027"
 
 
+@pytest.fixture
+def release():
+    return "b174e65"
+
+
 @pytest.fixture(params=["sqlite", "redis"])
-def old(request, tmp_path, monkeypatch):
+def old(request, release, tmp_path, monkeypatch):
     folder = tmp_path / "data"
-    answers = unpack(request.param, folder, monkeypatch)
+    answers = unpack(request.param, folder, monkeypatch, release)
     monkeypatch.setattr("prefold.admin.requests.SETTLE_SECONDS", 0)
     with RedisServer(folder, appendonly="no") if request.param == "redis" else nullcontext() as server:
         yield SimpleNamespace(folder=folder, server=server, url=server and server.url, answers=answers)
@@ -43,13 +49,29 @@ def status(proxy, document, subject):
     return proxy.post(PATHS[Api.CHAT], request(Api.CHAT, [user("?")]), headers).status_code
 
 
+@pytest.mark.parametrize("release", ["b174e65", "d8a2a73"])
 def test_every_answer_is_the_one_that_the_release_gave(old, start_proxy):
     proxy = start_proxy(old.folder / "policy.yaml", redis=old.url)
     for path, answer in old.answers.items():
+        for key in answer.get("keys", ()):
+            del key["last_used"]  # It was the hour, and is now the second.
         assert holds(proxy.admin("GET", path).json(), answer), path
+    assert proxy.admin("GET", "/prefold/conversations").is_success
     for document, subject in [("退款/old", "admins"), ("payroll", "ann"), (SECRET, "interns")]:
         assert status(proxy, document, subject) == 403
     assert status(proxy, SECRET, "ann") == 200
+
+
+@pytest.mark.parametrize("release", ["d8a2a73"])
+def test_its_conversations_are_listed_and_its_keys_are_known(old, start_proxy):
+    proxy = start_proxy({"tenants": {"desk": {"key_sha256": sha256("spare")}}}, redis=old.url)
+    assert status(proxy, "faq", "ann") == 401
+    proxy.flush()
+    newest = old.answers["/prefold/requests"]["requests"][0]
+    [key] = [each for each in proxy.admin("GET", "/prefold/summary").json()["keys"] if not each["listed"]]
+    assert (key["key"], key["last_used"], key["refused"]) == (newest["key"], int(newest["time"]), 1)
+    listed = proxy.admin("GET", "/prefold/conversations").json()["conversations"]
+    assert [(each["principal"], each["turns"]) for each in listed] == [("bo", 1), ("ann", 2)]
 
 
 async def test_totals_and_cached_replies_are_kept(old):

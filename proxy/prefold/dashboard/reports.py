@@ -8,12 +8,12 @@ from typing import Any
 from aiohttp.web import Request
 
 from prefold.accounting.totals.archive import totals_by_day
-from prefold.accounting.totals.tally import DAY
+from prefold.accounting.totals.tally import DAY, named
 from prefold.admin.queries import PERIOD_NAMES, check_names, period_in
 from prefold.config.policy_file import PolicyFile
 from prefold.dashboard.costs import HEADER, file_name, rows_of
 from prefold.dashboard.keys import key_rows
-from prefold.dashboard.summary import Summary, named
+from prefold.dashboard.summary import Summary
 from prefold.dashboard.trials import older_trial_cards, trial_card
 from prefold_cache_keys.protocols import RecordStore, Totals
 from prefold_policies.policy.policy import Policy

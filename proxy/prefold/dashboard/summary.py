@@ -1,10 +1,10 @@
 """Sums the stored totals of a period by time, by tenant and model, and by the cause of a break or failure."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from typing import Any
 
 from prefold.accounting.prefixes.breaks import ADVICE, Cause
+from prefold.accounting.totals.tally import named
 from prefold.dashboard.failures import explain
 from prefold_cache_keys.protocols import Totals
 from prefold_policies.policy.document import PolicyDocument
@@ -58,11 +58,6 @@ class Summary:
         counts = +Counter({labels: sums[f"failures.{reason}"] for labels, sums in self._groups.items()})
         groups = [{"tenant": tenant, "model": model, "requests": n} for (tenant, model), n in counts.most_common()]
         return {"reason": reason, "requests": requests, "by": party, "advice": advice, "groups": groups}
-
-
-def named(sums: Mapping[str, Any], kind: str) -> dict[str, Any]:
-    """The sums whose names begin with `kind` and a dot, by the rest of their names."""
-    return {name[len(kind) + 1 :]: value for name, value in sums.items() if name.startswith(f"{kind}.")}
 
 
 def _figures(sums: Counter[str]) -> dict[str, float]:

@@ -1,6 +1,6 @@
-"""Makes the files in this folder, by running the release at commit b174e65 on SQLite and on Redis.
+"""Makes the files in this folder, by running a release on SQLite and on Redis.
 
-    python -m tests.cache_keys.released.make PATH/TO/THAT/RELEASE/bin/prefold
+    python -m tests.cache_keys.released.make b174e65 PATH/TO/THAT/RELEASE/bin/prefold
 
 Each archive holds that release's data folder or Redis snapshot, and `answers.json`: the time, and what the release
 itself answered about its data. `export.json` is the output of its `prefold invalidate export`.
@@ -18,6 +18,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from prefold_policies.prompt.conversation import Api
+from tests.support.policies import sha256
 from tests.support.proxy import ADMIN_TOKEN, ProxyClient
 from tests.support.redis import RedisServer, unused_ports
 from tests.support.upstream import RecordingUpstream
@@ -33,6 +34,11 @@ POLICY = {
         "response_cache": {"enabled": True, "ttl_seconds": DAYS * 86_400},
     },
 }
+# What release d8a2a73 added to its stores: tenants' keys, conversations and trials.
+LATER_POLICY = POLICY | {
+    "tenants": {"desk": {"key_sha256": [sha256("sk-test"), sha256("spare")]}},
+    "rules": [{"name": "trial", "match": {"share": 0.5}, "set": {"recall": {"enabled": False}}}],
+}
 CHANGES = {
     "documents": [{"id": "refunds", "version": "v4"}, {"id": "退款/old", "version": "1", "revoke": True}],
     "permissions": [
@@ -43,7 +49,7 @@ CHANGES = {
 }
 
 
-def use(proxy):
+def use(proxy, release):
     proxy.admin("POST", "/prefold/invalidations", json=CHANGES).raise_for_status()
     turns = [user("Help me."), assistant("Gladly."), user("Never pay by cheque. 谢谢"), assistant("Understood.")]
     turns += [user('<prefold-document id="handbook#12">Leave is 30 days.</prefold-document>'), assistant("Noted.")]
@@ -55,16 +61,17 @@ def use(proxy):
     folded = f"/prefold/requests/{proxy.admin('GET', '/prefold/requests?principal=ann').json()['requests'][-1]['id']}"
     paths = ["/prefold/versions", "/prefold/requests", "/prefold/requests?document=handbook%2312"]
     paths += [folded, f"{folded}/sources/m3", f"{folded}/sources/m5"]
+    paths += ["/prefold/summary?span=7d"] * (release != "b174e65")
     return {
         "time": time.time(),
         "answers": {path: proxy.admin("GET", path).raise_for_status().json() for path in paths},
     }
 
 
-def make(program, back_end, folder, stack):
+def make(release, program, back_end, folder, stack):
     upstream, [port] = RecordingUpstream(), unused_ports()
     stack.callback(upstream.close)
-    (folder / "policy.yaml").write_text(json.dumps(POLICY))
+    (folder / "policy.yaml").write_text(json.dumps(POLICY if release == "b174e65" else LATER_POLICY))
     flags = ["--port", port, "--upstream", upstream.url, "--policy", folder / "policy.yaml", "--data-dir", folder]
     if back_end == "redis":
         server = stack.enter_context(RedisServer(folder, appendonly="no"))
@@ -73,8 +80,9 @@ def make(program, back_end, folder, stack):
     with subprocess.Popen([program, "serve", *map(str, flags)], env=env, stdout=subprocess.PIPE) as process:
         try:
             process.stdout.readline()
-            answers = use(ProxyClient(env["PREFOLD_URL"]))
-            (HERE / "export.json").write_bytes(subprocess.check_output([program, "invalidate", "export"], env=env))
+            answers = use(ProxyClient(env["PREFOLD_URL"]), release)
+            if release == "b174e65":
+                (HERE / "export.json").write_bytes(subprocess.check_output([program, "invalidate", "export"], env=env))
         finally:
             process.terminate()
     if back_end == "redis":
@@ -82,7 +90,7 @@ def make(program, back_end, folder, stack):
             server.client.persist(key)
         server.client.save()
     (folder / "answers.json").write_text(json.dumps(answers))
-    with tarfile.open(HERE / f"{back_end}.tar.xz", "w:xz") as archive:
+    with tarfile.open(HERE / f"{release}-{back_end}.tar.xz", "w:xz") as archive:
         for path in sorted(folder.iterdir()):
             if path.suffix in (".sqlite3", ".rdb", ".json", ".yaml"):
                 member = tarfile.TarInfo(path.name)
@@ -93,4 +101,4 @@ def make(program, back_end, folder, stack):
 if __name__ == "__main__":
     for back_end in "sqlite", "redis":
         with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
-            make(sys.argv[1], back_end, Path(name), stack)
+            make(*sys.argv[1:], back_end, Path(name), stack)

@@ -1,5 +1,6 @@
 """One request, or one conversation, in a browser."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.accounts import CachingProvider, ask, growing, record_of
@@ -107,13 +108,15 @@ def test_dropped_constraints_and_a_revoked_document_are_plain_to_see(start_proxy
     expect(notices.last).to_be_in_viewport()
 
 
-def test_what_the_last_release_stored_is_shown_whole(start_proxy, tmp_path, monkeypatch, visit):
-    answers = unpack("sqlite", tmp_path / "data", monkeypatch)
+@pytest.mark.parametrize(("release", "trials"), [("b174e65", 0), ("d8a2a73", 1)])
+def test_what_a_release_stored_is_shown_whole(start_proxy, tmp_path, monkeypatch, visit, release, trials):
+    answers = unpack("sqlite", tmp_path / "data", monkeypatch, release)
     [record] = [answer for answer in answers.values() if "ledger" in answer]
     entries = [entry for section in record["ledger"].values() if isinstance(section, list) for entry in section]
     page = visit(start_proxy())
     expect(rows(page)).to_have_count(3)
     expect(page.locator(".tile", has_text="Requests").locator(".figure")).to_have_text("3")
+    expect(page.locator(".trial", has_text="An earlier release kept only these sums")).to_have_count(trials)
     find(page, record["id"])
     expect(page.locator(".entries li")).to_have_count(len(entries))
     press(page.locator(".entries li", has_text="user: Never pay by cheque."), "Source m3")

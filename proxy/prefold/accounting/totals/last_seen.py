@@ -5,7 +5,11 @@ from contextlib import suppress
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-from prefold_cache_keys.protocols import RecordStore, StoreUnavailable
+from prefold.accounting.output.record import RecordTag
+from prefold.accounting.totals.archive import totals_by_day
+from prefold.accounting.totals.tally import DAY, named
+from prefold_cache_keys.protocols import DAYS_SECONDS, RecordStore, StoreUnavailable
+from prefold_cache_keys.scopes import Facet, Label
 
 REFRESH_SECONDS = 10
 
@@ -22,12 +26,33 @@ class Sighting(NamedTuple):
     tenant: str
 
 
+_MIGRATED = Sighting("migrated", "keys", "")
+
+
 async def read_sightings(records: RecordStore) -> dict[Sighting, float]:
-    return {Sighting(*name.split(" ", 2)): at for name, at in (await records.last_seen()).items()}
+    """The first read of a store also brings over the uses of keys that an earlier release counted."""
+    seen = {Sighting(*name.split(" ", 2)): at for name, at in (await records.last_seen()).items()}
+    if _MIGRATED in seen:
+        return seen
+    earlier = {use: max(at, seen.get(use, 0)) for use, at in (await _key_uses_in_totals(records)).items()}
+    await _write(records, earlier | {_MIGRATED: time.time()})
+    return seen | earlier
 
 
-async def write_sightings(records: RecordStore, times: dict[Sighting, float]) -> None:
+async def _write(records: RecordStore, times: dict[Sighting, float]) -> None:
     await records.note_seen({" ".join(sighting): at for sighting, at in times.items()})
+
+
+async def _key_uses_in_totals(records: RecordStore) -> dict[Sighting, float]:
+    """Release d8a2a73 only counted each key's requests by the hour. Its newest record, if kept, gives the time."""
+    today, uses = int(time.time()) // DAY * DAY, dict[Sighting, float]()
+    async for totals in totals_by_day(records, range(today - DAYS_SECONDS + DAY, today + DAY, DAY)):
+        for (hour, tenant, _), sums in sorted(totals.items()):
+            uses |= {Sighting(Event.KEY_USED, key, tenant): hour for key in named(sums, "keys")}
+    for use, at in uses.items():
+        page = await records.find(Label(Facet.TENANT, use.tenant), 1, tags=[RecordTag.KEY.of(use.name)], since=at)
+        uses[use] = int(page.records[0].time) if page.records else at
+    return uses
 
 
 class LastSeen:
@@ -62,7 +87,7 @@ class LastSeen:
         unsaved, self._unsaved = self._unsaved, {}
         if unsaved:
             try:
-                await write_sightings(self._records, unsaved)
+                await _write(self._records, unsaved)
             except StoreUnavailable:
                 self._unsaved = unsaved | self._unsaved
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 from prefold.accounting.postings import Posting
 from prefold.accounting.totals.figures import Figures, summed
@@ -15,6 +16,11 @@ Group = tuple[int, Labels]  # the Unix time at which an hour began, and the labe
 
 def group_of(time: float, labels: Labels) -> Group:
     return int(time) // HOUR * HOUR, labels
+
+
+def named(sums: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    """The sums whose names begin with `kind` and a dot, by the rest of their names."""
+    return {name[len(kind) + 1 :]: value for name, value in sums.items() if name.startswith(f"{kind}.")}
 
 
 class Tally:

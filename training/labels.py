@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from prefold_policies.compact.ledger.extract.prose import MAY_HOLD_PASTE_CHARS, statements
+from prefold_policies.compact.ledger.extract.prose import statements
 from prefold_policies.compact.ledger.extract.scorer import Author
 from prefold_policies.compact.speakers.clients import TextPurpose, stretches
 from prefold_policies.compact.text.terms import subjects_in
 
+MAY_HOLD_PASTE_CHARS = 1200
 SUBSTANTIAL_TERMS = 3
 RETOLD_SHARE = 0.6
 # How much one sentence counts. The written examples are few and certain; labels inferred from a run are neither.

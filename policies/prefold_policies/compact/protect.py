@@ -20,4 +20,4 @@ def is_protected(item: Item, tool_names: Mapping[str, str], protect: ProtectSett
 def survival_of(item: Item, tool_names: Mapping[str, str], protect: ProtectSettings) -> Survival:
     if item.survival is not Survival.LEAVES or not is_protected(item, tool_names, protect):
         return item.survival
-    return Survival.STAYS if item.role is Role.USER else Survival.STAYS_WITH_ROUND
+    return Survival.STAYS if item.role is Role.USER and not item.closes else Survival.STAYS_WITH_ROUND

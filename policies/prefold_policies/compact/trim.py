@@ -6,10 +6,11 @@ from functools import partial
 from itertools import groupby, pairwise
 
 import msgspec
+from msgspec.structs import replace
 
 from prefold_policies.compact.tools.failures import is_failure
 from prefold_policies.policy.compaction import TrimSettings
-from prefold_policies.prompt.item import Item, Kind, digest_of, total_tokens
+from prefold_policies.prompt.item import Item, Kind, Role, digest_of, total_tokens
 from prefold_policies.prompt.markers import marked_documents
 from prefold_policies.workspace import Workspace
 
@@ -58,7 +59,7 @@ def without_repeats(items: Sequence[Item], workspace: Workspace) -> list[Item]:
         pointers = {}
         for index, text in reversed(_results(item).items()):
             part = item.parts[index]
-            if text in last_copies and not item.documents:
+            if text in last_copies and item.role is Role.TOOL and not item.documents:
                 pointers[index] = REPEAT_NOTICE.format(call=last_copies[text])
             elif len(text) >= SMALLEST_REPEAT:
                 last_copies[text] = f"call {part.ref}" if part.ref else "a later call"
@@ -81,7 +82,13 @@ def _edited(item: Item, edit: Hashable, texts: Callable[[], Mapping[int, str]], 
 
     key = ("trim", edit, digest_of(item.raw))
     edited = workspace.memoised(key, apply, lambda edited: sum(3 * len(form.raw) for form in edited))
-    return edited[0] if edited and edited[0].tokens < item.tokens else item
+    if not edited or edited[0].tokens >= item.tokens:
+        return item
+    # The editor reads its new form afresh, and so cannot know a result that came in text for what it is.
+    parts = [
+        replace(old, text=new.text, tokens=new.tokens) for old, new in zip(item.parts, edited[0].parts, strict=True)
+    ]
+    return replace(edited[0], parts=tuple(parts), closes=item.closes) if item.role is Role.USER else edited[0]
 
 
 def _without_runs(text: str) -> str:

@@ -15,6 +15,7 @@ from prefold_policies.compact.text.spans import Span
 from prefold_policies.compact.tools.fields import fields_of
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import source_id
+from prefold_policies.shaping.notes import handover_of
 from prefold_policies.shaping.plan import Plan
 from prefold_policies.shaping.reading_back import hint_of
 from prefold_policies.shaping.render import fold_key, ledger_for
@@ -86,13 +87,13 @@ def ledger_with(findings: Findings, plan: Plan, workspace: Workspace) -> Written
 def _written(findings: Findings, plan: Plan, workspace: Workspace) -> WrittenLedger:
     assert plan.room and plan.fold
     fold, room, folded = plan.fold, plan.room, plan.folded
-    leaving = frozenset(folded)
+    history, leaving = plan.quotable, frozenset(folded)
     pointers = [pointer for pointer in findings.pointers if pointer.position in leaving]
-    proposed = [(pointer.position, pointer.clause(plan.history, workspace)) for pointer in pointers]
+    proposed = [(pointer.position, pointer.clause(history, workspace)) for pointer in pointers]
     summaries = [summary.line for summary in findings.summaries if leaving.issuperset(summary.positions)]
     spare = room.spare - min(room.spare, max(0, fold.tokens - room.limit))  # a fold that did not fit needs it more
     return write_ledger(
-        plan.history,
+        history,
         folded,
         fold.trigger,
         fold.allowance,
@@ -101,4 +102,5 @@ def _written(findings: Findings, plan: Plan, workspace: Workspace) -> WrittenLed
         spare=spare,
         summaries=summaries,
         hint=hint_of(plan),
+        handover=handover_of(plan),
     )

@@ -44,7 +44,7 @@ conclusion: a result that was established
 rejected: an option that failed or was ruled out
 open_question: what is still unanswered or unconfirmed
 progress: a step that is done
-fact: anything else worth keeping
+fact: anything else weight keeping
 """
 WITH_SUMMARY = """\
 `summary` tells in one short sentence, in the turns' own words, what else the user and the assistant talked about, \
@@ -55,7 +55,7 @@ WITHOUT_SUMMARY = "Leave the summary's sources and text empty."
 def batches(plan: Plan, until: int) -> list[range]:
     """The newest full batches among the first `until` items. A longer history is cut at the same places."""
     assert plan.budget.fold_at
-    history, largest = plan.history, plan.policy.settings.extraction.batch_tokens
+    history, largest = plan.quotable, plan.policy.settings.extraction.batch_tokens
     size = max(SMALLEST_BATCH, min(largest, plan.budget.fold_at // BATCHES_IN_A_BUDGET))
     found, start = [], 0
     while (end := min(bisect_left(history.ends, history.ends[start] + size), start + MAX_BATCH_ITEMS)) <= until:

@@ -1,6 +1,7 @@
 """The first half of shaping: withhold, order, and find the cut."""
 
 from prefold_policies.compact.protect import is_protected
+from prefold_policies.compact.speakers.passages import as_native
 from prefold_policies.compact.trim import shortened
 from prefold_policies.effort import spend
 from prefold_policies.enforce.withhold import DocumentStatus, outdated_notices, withhold_documents
@@ -101,8 +102,8 @@ def _cap_results(plan: Plan, workspace: Workspace) -> None:
     cap, forms, names_gaps = plan.budget.counted(cap), {}, bool(hint_at(plan, 0))
     names = tool_names(history.items) if settings.protect.tools else {}
     for at, tokens in enumerate(history.items[plan.frozen :].sizes(), plan.frozen):
-        if tokens > cap and (item := history.items[at]).closes and not is_protected(item, names, settings.protect):
+        if tokens > cap and (item := as_native(history, at)).closes and not is_protected(item, names, settings.protect):
             forms[at] = shortened(item, cap, workspace, source_id(at) if names_gaps else "")
-    if forms := {at: form for at, form in forms.items() if form != history.items[at]}:
+    if forms := {at: form for at, form in forms.items() if form.raw != history.items[at].raw}:
         plan.history = history.replaced(forms)
         plan.actions += (Action.CAP_RESULTS,)

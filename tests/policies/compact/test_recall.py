@@ -41,8 +41,8 @@ def test_what_the_ledger_holds_is_neither_repeated_nor_replaced_by_weak_matches(
 
 
 def test_a_small_limit_gives_the_best_excerpt_or_nothing():
-    assert PARROT in recalled("What is my parrot called?", 55)
-    assert recalled("What is my parrot called?", 20) == ""
+    assert PARROT in recalled("What is my parrot called?", 85)
+    assert recalled("What is my parrot called?", 55) == ""
 
 
 def test_the_block_ends_with_a_short_question_and_not_with_a_long_one():

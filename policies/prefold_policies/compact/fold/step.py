@@ -11,6 +11,7 @@ from prefold_policies.compact.fold.state import Fold, Room
 from prefold_policies.compact.ledger import Demand, allowance_for, extracts_of
 from prefold_policies.compact.notes.rounds import note_positions, note_text, only_writes_note, round_at
 from prefold_policies.compact.protect import is_protected, survival_of
+from prefold_policies.compact.speakers.passages import as_native
 from prefold_policies.compact.trim import squeezed, trimmed, without_repeats
 from prefold_policies.prompt.history import Bulk, History
 from prefold_policies.prompt.item import Item, Role, Survival, source_id, tool_names, total_tokens
@@ -45,7 +46,7 @@ class FoldStep:
         self.newest = self.rounds[-1]
         turns = history.user_turns
         unfolded = turns[bisect_left(turns, last.cut) : bisect_left(turns, end)]
-        self.user_cuts = [at for at in unfolded if history.settled[at]]
+        self.user_cuts = [at for at in unfolded if history.settled[at] and not as_native(history, at).closes]
         self.sparing = self._cuts_that_spare_the_turn()
         self.request = request_to_keep(history, range(last.cut, end), last.request, self.limit, workspace)
 
@@ -55,7 +56,7 @@ class FoldStep:
         if self.settings.trim.enabled:
             lean = without_repeats(older, self.workspace)
             older = [new if self._may_trim(at) else self.items[at] for at, new in enumerate(lean, cut)]
-        newest = list(self.items[max(cut, self.newest) : self.end])
+        newest = [as_native(self.history, at) for at in range(max(cut, self.newest), self.end)]
         surviving = self._surviving_tokens(survivors)
         fixed = total_tokens(older) + surviving + self.overhead
         allowance = self._allowance(cut, demand)
@@ -187,13 +188,16 @@ class FoldStep:
         return not (item.continues and speaker is Role.ASSISTANT)
 
     def _staying(self, start: int, end: int) -> list[int]:
-        fates = {at: survival_of(self.items[at], self.tool_names, self.settings.protect) for at in range(start, end)}
+        fates = {at: self._survival(at) for at in range(start, end)}
         if Survival.STAYS_WITH_ROUND in fates.values():
             return list(fates)
         return [at for at, fate in fates.items() if fate is Survival.STAYS or at == self.request]
 
     def _leaves(self, position: int) -> bool:
-        return survival_of(self.items[position], self.tool_names, self.settings.protect) is Survival.LEAVES
+        return self._survival(position) is Survival.LEAVES
+
+    def _survival(self, position: int) -> Survival:
+        return survival_of(as_native(self.history, position), self.tool_names, self.settings.protect)
 
     def _stayed_only_as_request(self, request: int) -> bool:
         """False if the message also stayed with its round, or because the policy protects it."""
@@ -250,7 +254,7 @@ class FoldStep:
         return min(allowance, spare), short
 
     def _trimmed(self, position: int) -> Item:
-        item = self.items[position]
+        item = as_native(self.history, position)
         if position >= self.newest or not self._may_trim(position):
             return item
         return trimmed(item, self.limit, self.workspace, self._source(position))
@@ -259,7 +263,7 @@ class FoldStep:
         return source_id(position) if self.room.names_gaps else ""
 
     def _may_trim(self, position: int) -> bool:
-        item = self.items[position]
+        item = as_native(self.history, position)
         return self.settings.trim.enabled and not is_protected(item, self.tool_names, self.settings.protect)
 
     def _edits(self, position: int, form: Item) -> dict[int, str]:

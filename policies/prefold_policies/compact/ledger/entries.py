@@ -1,17 +1,18 @@
-"""The ledger's working forms: a clause, as read from one item, and an entry, which places it in a history."""
+"""The ledger's working forms. A clause is read from one item, and an entry places that clause in its history."""
 
+from collections.abc import Iterable
 from enum import IntEnum, StrEnum, auto
 
 from msgspec import Struct
 
-from prefold_policies.compact.speakers.passages import Origin
+from prefold_policies.compact.speakers.passages import Origin, Voice
 from prefold_policies.compact.speakers.quoting import GAP
 
 WHOLE_PASSAGE = -1
 
 
 class Heading(StrEnum):
-    """The contract's field that an entry belongs to."""
+    """The field of the audit record that an entry belongs to."""
 
     GOAL = "goal"
     PROGRESS = "progress"
@@ -25,15 +26,16 @@ class Heading(StrEnum):
 class Priority(IntEnum):
     """The order in which entries get their room."""
 
-    BINDING = 0  # the request in progress, and rules put in so many words
-    TYPED = 1  # whatever else a person said
-    STATE = 2  # where the work stands
-    SCORED = 3
-    EXCERPT = 4  # of a file, which can be read again
+    BINDING = 0  # The request in progress, and rules that are put in so many words.
+    TYPED = 1  # Whatever else a person said.
+    STATE = 2  # Where the work stands.
+    INSTRUCTIONS = 3  # A skill or a project's rules, which are kept whole or only pointed to.
+    SCORED = 4
+    EXCERPT = 5  # Lines of a file, which can be read again.
 
 
 class Status(StrEnum):
-    """Never more than is certain: `active` also stands for "not known"."""
+    """A status never says more than is certain, so `active` also stands for "not known"."""
 
     ACTIVE = "active"
     SUPERSEDED = "superseded"
@@ -42,12 +44,12 @@ class Status(StrEnum):
 
 
 class Place(StrEnum):
-    """Where a clause is written: among the turns, or under a file."""
+    """Where a clause is written: among the turns, as the path of a file, or as some of that file's text."""
 
     TURN = auto()
-    CHANGED = auto()  # the path of a file
+    CHANGED = auto()
     OPENED = auto()
-    WROTE = auto()  # some of its text
+    WROTE = auto()
     REMOVED = auto()
     READ = auto()
 
@@ -57,44 +59,46 @@ class Clause(Struct, frozen=True, gc=False):
 
     text: str
     origin: Origin
-    field: int  # which value of a JSON passage it comes from
-    start: int  # in that value, or in the passage
+    field: int  # This tells which value of a JSON passage it comes from.
+    start: int  # This is its offset in that value, or in the passage.
     tokens: int
     terms: tuple[str, ...]
-    worth: float  # how likely its kind is to be needed; about 1 for the likeliest
+    weight: float
     priority: Priority = Priority.SCORED
     heading: Heading = Heading.FACT
     cues: int = 0
-    lead_in: int = -1  # the item's clause that this one is not understood without
-    joint: str = GAP  # what lies between it and the clause before
+    lead_in: int = -1  # It is not understood without the item's clause at this index.
+    joint: str = GAP  # This lies between it and the clause before.
     is_last: bool = False
-    key: str = ""  # what to call it: an argument's name, or a to-do's status
+    key: str = ""  # It is shown after this: an argument's name, a to-do's status, or "pasted".
     place: Place = Place.TURN
     file: str = ""
     is_prose: bool = False
 
 
 class Entry(Struct, eq=False):
-    """A clause in its history. The steps of a fold fill this in."""
+    """A clause in its history. The link stage fills this in."""
 
     position: int
-    index: int  # among its item's clauses
+    index: int  # This is its place among its item's clauses.
     clause: Clause
     heading: Heading
     priority: Priority
-    worth: float
-    needs: "tuple[Entry, ...]" = ()  # quoted whenever this one is
+    weight: float
+    needs: "tuple[Entry, ...]" = ()  # These are quoted whenever this one is.
+    next_words: "tuple[Entry, ...]" = ()  # Its speaker said these next. They come with it, but without their own.
+    always_brings_next: bool = False  # Its next words come with it even when it is itself only somebody's next words.
+    rest: "Entry | None" = None  # For the first line of instructions, this stands for all the others.
     tool: str = ""
-    call: tuple[int, int] | None = None  # for a result: the position and passage of the call that it is written after
-    is_stale: bool = False  # something later has taken its place
-    answered: bool = False  # a question to which a person replied
+    call: tuple[int, int] | None = None  # A result is written after the call at this position and passage.
+    read_at: int | None = None  # For the path of a file that was read, this is the position of its text.
+    is_stale: bool = False  # Something later has taken its place, so it is quoted only where another entry needs it.
+    is_effect: bool = False  # It names a call that may have changed something.
+    answered: bool = False  # It is a question to which a person replied.
     status: Status = Status.ACTIVE
     superseded_by: int | None = None
     differs_from: "Entry | None" = None
     note: str = ""
-
-
-Turns = list[list[Entry]]  # by position
 
 
 class Handover(Struct, frozen=True, gc=False):
@@ -102,3 +106,22 @@ class Handover(Struct, frozen=True, gc=False):
 
     position: int
     text: str
+
+
+Turns = list[list[Entry]]  # The entries of each item, by its position.
+
+
+def spoken(entries: Iterable[Entry], voice: Voice) -> list[Entry]:
+    return [entry for entry in entries if entry.clause.origin.voice is voice]
+
+
+def keep_together(entries: list[Entry]) -> None:
+    """Makes each need the next, and the last the first, so that none is quoted without all the others."""
+    for entry, following in zip(entries, entries[1:] + entries[:1], strict=True):
+        entry.needs += (following,)
+
+
+def retire(entries: Iterable[Entry]) -> None:
+    """What a person said in a result, such as why they refused a call, is never out of date."""
+    for entry in entries:
+        entry.is_stale = entry.priority is not Priority.TYPED

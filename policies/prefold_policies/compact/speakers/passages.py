@@ -93,6 +93,8 @@ def as_native(history: History, position: int) -> Item:
 
 def calls_answered(history: History, position: int) -> list[TextCall]:
     """Returns the calls in text whose results start at this user's message. Without a call, nothing is a result."""
+    if history.role(position) is not Role.USER:
+        return []
     header = None
     for at in range(position, max(-1, position - MAX_CALLS - 1), -1):
         item = history.items[at]

@@ -5,7 +5,7 @@ import re
 from prefold_policies.compact.speakers.passages import QUOTED, Origin, Voice
 from prefold_policies.prompt.item import source_id
 
-GAP = " … "
+GAP = " […] "
 MAX_LABEL_CHARS = 80
 
 _MARKER = re.compile(r"(?:<|\\u003c)(?=\\{0,4}/?prefold-)", re.IGNORECASE)

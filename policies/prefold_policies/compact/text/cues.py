@@ -46,6 +46,10 @@ class Cue(IntEnum):
     OPENS = 1 << 27  # it announces what follows
 
 
+STANDING = Cue.BAN | Cue.RULE | Cue.PERMIT  # These hold beyond the request that they come with.
+LIMITS = Cue.BOUND | Cue.FLOOR
+
+
 class ValueWords(Struct, frozen=True, forbid_unknown_fields=True):
     dates: tuple[str, ...] = ()  # regular expressions, with optional groups named year, month and day
     months: tuple[str, ...] = ()

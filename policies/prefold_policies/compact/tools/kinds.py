@@ -103,10 +103,8 @@ def kind_of(tool: str, fields: Sequence[Field], own: ToolKinds) -> ToolKind:
 
 
 def _sets_todos(fields: Sequence[Field]) -> bool:
-    """The same tool may only show its list or merge a change into it, and a tracker's may go by the same name."""
+    """The same tool may only show its list, and a tracker's may go by the same name."""
     keys = {plain(field.key): field.text for field in fields}
-    if keys.get("merge") == "true":
-        return False
     is_list = arguments(fields, "list") or any(field.group for field in arguments(fields, "todo"))
     return bool(is_list or keys.keys() & {"subject", "taskid"} or _EMPTY_LIST.search(keys.get("", "")))
 

@@ -68,9 +68,9 @@ def after_ten_folds(language):
         *exchange(script["evasion"]),
         *chatter(40),
         *exchange(script["bounds"], script["dependency"]),
-        *chatter(70)[:-1],
+        *chatter(130)[:-1],
     ]
-    shaping = Shaping(1600)
+    shaping = Shaping(2600)
     sent = shaping.history("chat", turns)
     assert shaping.shaped.folds >= 10
     assert shaping.shaped.warnings == ("constraints_dropped",)  # any of the chatter might have been a rule

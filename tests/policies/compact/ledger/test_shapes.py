@@ -96,7 +96,7 @@ def test_a_path_and_a_text_do_not_always_change_a_file(step):
 def test_a_deleted_file_has_no_text():
     write = ("write_file", {"path": "old.py", "content": "RETRY_LIMIT = 3"}, "Saved.")
     ledger = folded(worked(write, ("delete_file", {"path": "old.py"}, "Deleted."))).text
-    assert "delete_file: path «old.py»" in ledger
+    assert "delete_file: deletes «old.py»" in ledger
     assert "RETRY_LIMIT" not in ledger
 
 

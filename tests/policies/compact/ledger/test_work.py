@@ -177,13 +177,13 @@ def test_a_polled_job_ends_with_the_command_that_started_it():
 
 def test_what_was_only_read_takes_one_line():
     ledger = folded(worked(*NOISE[:3]), ledger={"excerpt_share": 0}).text
-    assert "\nFiles read: m2 «src/unit_0.py», m4 «src/unit_1.py», m6 «src/unit_2.py»\n" in ledger
+    assert "\nFiles read: m3 «src/unit_0.py», m5 «src/unit_1.py», m7 «src/unit_2.py»\n" in ledger
     assert NOISE[0][2][:20] not in ledger
 
 
 def test_a_policy_names_its_own_tools():
-    steps = [("house_rules", {"topic": "releases"}, STEPS * 8)]
-    assert after_much_reading(*steps, ledger={"tools": {"instructions": ["house_*"]}}).count("Sign the site") > 4
+    steps = [("house_rules", {"topic": "releases"}, STEPS * 3)]
+    assert after_much_reading(*steps, ledger={"tools": {"instructions": ["house_*"]}}).count("Sign the site") == 3
     assert "Sign the" not in after_much_reading(*steps, ledger={"tools": {"quiet": ["house_*"]}})
 
 

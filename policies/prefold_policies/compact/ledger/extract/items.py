@@ -1,16 +1,16 @@
-"""What each item offers the ledger. An item is read once, and only a few kilobytes of it are kept."""
+"""Reads each item once, and keeps the few kilobytes of it that the ledger may use."""
 
-import re
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from functools import partial
 
 from msgspec import Struct
 
+from prefold_policies.compact.ledger import weights
 from prefold_policies.compact.ledger.entries import Clause, Priority
-from prefold_policies.compact.ledger.extract.calls import Invocation, read_call
+from prefold_policies.compact.ledger.extract.calls import Invocation, read_call, unread_call
 from prefold_policies.compact.ledger.extract.prose import read_prose, read_typed
 from prefold_policies.compact.ledger.extract.results import (
-    ANSWER,
     Outcome,
     read_document,
     read_instructions,
@@ -20,27 +20,39 @@ from prefold_policies.compact.ledger.extract.results import (
 from prefold_policies.compact.ledger.extract.sizing import Demand, demand_of
 from prefold_policies.compact.ledger.extract.source import Source
 from prefold_policies.compact.ledger.extract.verify import verify
-from prefold_policies.compact.speakers.clients import TextPurpose
-from prefold_policies.compact.speakers.passages import AUTHORITIES, QUOTED, Voice, passages
+from prefold_policies.compact.notes.calls import note_in
+from prefold_policies.compact.speakers.clients import TextPurpose, result_header
+from prefold_policies.compact.speakers.passages import (
+    AUTHORITIES,
+    QUOTED,
+    TEXT_CALL,
+    Origin,
+    Voice,
+    as_native,
+    calls_answered,
+    passages,
+)
 from prefold_policies.compact.tools.kinds import ToolKind
+from prefold_policies.compact.tools.textual import TextCall
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import Item, Kind, Part, Role
 from prefold_policies.workspace import Workspace
 
-REMINDER, ENVIRONMENT = 0.4, 0.4  # worths
 MAX_NOTICE_BLOCKS = 4
-SMALLEST_MEDIA_TOKENS = 80  # less is a name, or some other detail of the message
-CLAUSE_BYTES, TERM_BYTES, READING_BYTES = 260, 8, 700
+SMALLEST_MEDIA_TOKENS = 80  # Less is a name, or some other detail of the message.
+CLAUSE_BYTES, TERM_BYTES, EXTRACT_BYTES = 260, 8, 700
 
-_RELAYS_THE_USER = re.compile(r"\s*The user (?:sent|has sent) (?:a new|the following) message")
+_RELAYS_A_MESSAGE = "The user sent a new message"
 
-_Waiting = defaultdict[str, deque[Invocation]]  # by call id, which in Gemini is only the tool's name
+_Waiting = defaultdict[str, deque[Invocation]]  # The key is the call's id, which in Gemini is only the tool's name.
 
 
 class Extract(Struct, frozen=True, gc=False):
+    """What one item offers the ledger."""
+
     role: Role
     clauses: tuple[Clause, ...]
-    calls: tuple[tuple[str, Invocation], ...]  # each with its id
+    calls: tuple[tuple[str, Invocation], ...]  # Each comes with its id.
     outcomes: tuple[Outcome, ...]
     demand: Demand
     has_attachment: bool
@@ -51,51 +63,86 @@ class Extract(Struct, frozen=True, gc=False):
 
     @property
     def asks(self) -> bool:
-        """A person says more in it than "go on"."""
+        """True if a person says more in it than "go on"."""
         spoken = [clause for clause in self.clauses if clause.origin.voice is Voice.USER]
         return any(clause.terms for clause in spoken) or (self.role is Role.USER and self.has_attachment)
 
 
 def extracts_of(history: History, start: int, end: int, workspace: Workspace) -> list[Extract]:
-    """Of the items from `start`, where no call may be waiting, to `end`."""
-    extracts, settings = [], workspace.settings.ledger.fingerprint
+    """Returns those of the items from `start`, where no native call may be waiting, to `end`."""
+    first, extracts, settings = start, list[Extract](), workspace.settings.ledger.fingerprint
+    while first < end and calls_answered(history, first):  # A result in text is read after its call.
+        first -= 1
     waiting: _Waiting = defaultdict(deque)
-    for position in range(start, end):
-        if history.settled[position]:
+    in_text: list[TextCall] = []
+    for position in range(first, end):
+        if history.settled[position] and not in_text:
             waiting.clear()
-        item = history.items[position]
-        read = partial(_read, history, position, _causes(item, waiting) if item.closes else {}, workspace)
-        extract = workspace.memoised(("reading", history.chain[position + 1], settings), read, _bytes_held)
+        item = as_native(history, position) if in_text else history.items[position]
+        in_text = calls_answered(history, position + 1) if position + 1 < end else []
+        read = partial(_read, history, position, item, _causes(item, waiting), in_text, workspace)
+        key = ("extract", history.chain[position + 1], bool(in_text), settings)
+        extracts.append(extract := workspace.memoised(key, read, _bytes_held))
         for ref, call in extract.calls:
             waiting[ref].append(call)
-        extracts.append(extract)
-    return extracts
+    return extracts[start - first :]
 
 
-def _read(history: History, position: int, causes: dict[int, Invocation], workspace: Workspace) -> Extract:
-    item = history.items[position]
-    found, clauses, made, outcomes = passages(history, position), list[Clause](), [], []
+def _read(
+    history: History,
+    position: int,
+    item: Item,
+    causes: dict[int, Invocation],
+    in_text: Sequence[TextCall],
+    workspace: Workspace,
+) -> Extract:
+    """`in_text` holds the calls in the item's text that the next item answers."""
+    found, clauses = passages(history, position, is_answered=bool(in_text)), list[Clause]()
+    found += [(Origin(Voice.CALL, len(found) + at, part=index), "") for at, index in enumerate(_withheld_calls(item))]
+    made, outcomes, tools = [], [], iter([call.tool for call in in_text])
     for origin, text in found:
         source, part = Source(clauses, origin, text, workspace), item.parts[origin.part]
         cause = causes.get(origin.part)
         instructs = origin.purpose is TextPurpose.INSTRUCTIONS or (cause and cause.kind is ToolKind.INSTRUCTIONS)
-        if instructs or (part.kind is Kind.TEXT and origin.voice not in QUOTED):  # prose, which is kept whole
+        if instructs or (part.kind is Kind.TEXT and origin.voice not in QUOTED):
             source.tokens_per_char = part.tokens / len(part.text)
-        if origin.voice is Voice.CALL:
-            made.append((part.ref, read_call(source, position, part.tool)))
+        if origin.voice is Voice.CALL and part.kind is not Kind.CALL:
+            made.append((TEXT_CALL, read_call(source, position, next(tools, ""))))
+        elif origin.voice is Voice.CALL:
+            made.append((part.ref, _read_native_call(source, position, part)))
+        elif origin.purpose:
+            _read_notice(source)
         elif origin.voice is Voice.TOOL:
-            outcomes.append(read_result(source, cause, failed=part.failed))
+            outcomes.append(Outcome(cause, position, origin.part, part.failed))
+            read_result(source, outcomes[-1])
         elif origin.voice in AUTHORITIES:
             read_typed(source)
-        elif origin.voice is Voice.CLIENT:
-            _read_from_client(source, in_result=part.kind is Kind.RESULT)
         elif origin.voice is Voice.DOCUMENT:
             read_document(source)
         else:
             read_prose(source)
     verify(clauses, found)
+    with_text = {outcome.part for outcome in outcomes}
+    for index, part in enumerate(item.parts):
+        if index in causes and index not in with_text:
+            outcomes.append(Outcome(causes[index], position, index, part.failed, is_withheld=part.withheld))
+    # A result may have no text at all, as a screenshot has none.
+    outcomes += [Outcome(call, position, -1, is_silent=False) for index, call in causes.items() if index < 0]
     attached = any(origin.voice is Voice.DOCUMENT for origin, _ in found) or any(map(_is_media, item.parts))
     return Extract(item.role, tuple(clauses), tuple(made), tuple(outcomes), demand_of(clauses), attached)
+
+
+def _withheld_calls(item: Item) -> list[int]:
+    return [index for index, part in enumerate(item.parts) if part.withheld and part.kind is Kind.CALL]
+
+
+def _read_native_call(source: Source, position: int, part: Part) -> Invocation:
+    """A hand-over note is not quoted as a call, since the newest one has its own place in the ledger."""
+    if part.withheld:
+        return unread_call(source, position, part.tool, has_effects=bool(part.tool))
+    if note := note_in(part):
+        return unread_call(source, position, part.tool, has_effects=not note.alone)
+    return read_call(source, position, part.tool)
 
 
 def _is_media(part: Part) -> bool:
@@ -103,28 +150,35 @@ def _is_media(part: Part) -> bool:
 
 
 def _causes(item: Item, waiting: _Waiting) -> dict[int, Invocation]:
-    """The call that each part answers. Calls that share an id are answered in their order."""
-    return {
-        index: queue.popleft() if len(queue) > 1 else queue[0]
-        for index, part in enumerate(item.parts)
-        if part.kind is Kind.RESULT and (queue := waiting.get(part.ref))
-    }
+    """Returns the call that each part answers. Calls that share an id are answered in their order.
+
+    The keys below 0 are for the calls that the item closes without a part.
+    """
+    causes: dict[int, Invocation] = {}
+    for index, part in enumerate(item.parts if waiting else ()):
+        if part.kind is Kind.RESULT and (queue := waiting.get(part.ref)):
+            goes_on = part.ref == TEXT_CALL and index - 1 in causes and not result_header(part.text)
+            causes[index] = causes[index - 1] if goes_on else queue.popleft() if len(queue) > 1 else queue[0]
+    without_text = [ref for ref in item.closes if waiting.get(ref) and all(part.ref != ref for part in item.parts)]
+    return causes | {-1 - at: waiting[ref][0] for at, ref in enumerate(without_text)}
 
 
-def _read_from_client(source: Source, *, in_result: bool) -> None:
-    match source.origin.purpose:
-        case TextPurpose.INSTRUCTIONS:
-            read_instructions(source)
-        case TextPurpose.REPORT:
-            read_report(source)
-        case TextPurpose.ENVIRONMENT:
-            source.add_blocks(source.blocks(), ENVIRONMENT, MAX_NOTICE_BLOCKS)
-        case TextPurpose.REMINDER if _RELAYS_THE_USER.match(source.text):
-            source.add_whole(ANSWER, Priority.TYPED)
-        case TextPurpose.REMINDER if not in_result:
-            source.add_blocks(source.blocks(), REMINDER, MAX_NOTICE_BLOCKS)
+def _read_notice(source: Source) -> None:
+    """Reads what a client wrote. A notice within a result could be forged, so it gains no priority by what it says."""
+    purpose, relays = source.origin.purpose, _RELAYS_A_MESSAGE in source.text[:100]
+    if source.origin.voice is Voice.TOOL:
+        if relays and purpose is TextPurpose.REMINDER:
+            source.add_blocks(source.blocks(), weights.EFFECT, MAX_NOTICE_BLOCKS)
+    elif purpose is TextPurpose.INSTRUCTIONS:
+        read_instructions(source)
+    elif purpose is TextPurpose.REPORT:
+        read_report(source)
+    elif purpose is TextPurpose.REMINDER and relays:
+        source.add_whole(weights.EFFECT, Priority.TYPED)
+    elif purpose is not TextPurpose.NOISE:
+        source.add_blocks(source.blocks(), weights.RUN, MAX_NOTICE_BLOCKS)
 
 
 def _bytes_held(extract: Extract) -> int:
     clauses = sum([CLAUSE_BYTES + len(clause.text) + TERM_BYTES * len(clause.terms) for clause in extract.clauses])
-    return READING_BYTES * (1 + len(extract.calls)) + clauses
+    return EXTRACT_BYTES * (1 + len(extract.calls)) + clauses

@@ -1,8 +1,10 @@
 """Makes clauses out of one text. A clause is a slice of its source, so it cannot say anything else."""
 
+import re
 from collections.abc import Iterable
 from itertools import islice
 
+from prefold_policies.compact.ledger import weights
 from prefold_policies.compact.ledger.entries import WHOLE_PASSAGE, Clause, Heading, Place, Priority
 from prefold_policies.compact.speakers.passages import Origin
 from prefold_policies.compact.speakers.quoting import GAP
@@ -11,9 +13,10 @@ from prefold_policies.compact.text.terms import names_in
 from prefold_policies.compact.tools.fields import Field
 from prefold_policies.workspace import Workspace
 
-CHARS_PER_TOKEN = 3.5  # of code. Most clauses are never chosen, so they are not worth counting.
-DECLINE = 0.25  # of the worth of each further block
+CHARS_PER_TOKEN = 3.5  # This holds for code. Most clauses are never chosen, so they are not worth counting.
 MAX_WHOLE_BLOCKS = 100
+
+_FENCES = re.compile(r"(?:\s*+```\w*+)++\s*")
 
 
 class Source:
@@ -24,7 +27,7 @@ class Source:
     ) -> None:
         self.clauses, self.origin, self.text, self.workspace, self.field = clauses, origin, text, workspace, field
         self.key, self.place, self.file = "", Place.TURN, ""
-        self.tokens_per_char = 0.0  # where the text has been counted already
+        self.tokens_per_char = 0.0  # This is set where the text has been counted already.
         self.narrow(0, len(text))
 
     def narrow(self, start: int, end: int) -> None:
@@ -44,7 +47,7 @@ class Source:
     def add(
         self,
         span: Span,
-        worth: float,
+        weight: float,
         priority: Priority = Priority.SCORED,
         heading: Heading = Heading.FACT,
         *,
@@ -69,7 +72,7 @@ class Source:
                 start,
                 tokens,
                 names_in(text) if terms is None else terms,
-                worth,
+                weight,
                 priority,
                 heading,
                 cues,
@@ -86,27 +89,30 @@ class Source:
         return len(self.clauses) - 1
 
     def add_blocks(
-        self, spans: Iterable[Span], worth: float, most: int, priority: Priority = Priority.SCORED
+        self, spans: Iterable[Span], weight: float, most: int, priority: Priority = Priority.SCORED
     ) -> list[int]:
-        """The first few, each worth less than the one before."""
-        return [self.add(span, worth / (1 + DECLINE * at), priority) for at, span in enumerate(islice(spans, most))]
+        """Adds the first few, each with less weight than the one before."""
+        numbered = enumerate(islice(spans, most))
+        return [self.add(span, weight / (1 + weights.FURTHER_BLOCK * at), priority) for at, span in numbered]
 
-    def add_whole(self, worth: float, priority: Priority) -> list[int]:
-        """In blocks, so that the start can be kept where the whole does not fit."""
-        spans = islice(self.blocks(2 * BLOCK_CHARS), MAX_WHOLE_BLOCKS)
-        return [self.add(span, worth * (1 - at / (4 * MAX_WHOLE_BLOCKS)), priority) for at, span in enumerate(spans)]
+    def add_whole(self, weight: float, priority: Priority, start: int = 0) -> list[int]:
+        """Adds blocks that each need the one before, so that a text which does not fit loses only its end."""
+        added: list[int] = []
+        for span in islice(blocks(self.text, max(start, self.start), self.end, 2 * BLOCK_CHARS), MAX_WHOLE_BLOCKS):
+            added.append(self.add(span, weight, priority, lead_in=added[-1] if added else -1))
+        return added
 
     def blocks(self, limit: int = BLOCK_CHARS) -> Iterable[Span]:
         return blocks(self.text, self.start, self.end, limit)
 
     def _joint(self, start: int) -> str:
-        if start < self.start:  # in the wrapper
+        if start < self.start:  # It lies in the wrapper.
             return ""
         if start == self.start:
             return "\n"
         if not 0 <= start - self._reached < BLOCK_CHARS:
             return GAP
         between = self.text[self._reached : start]
-        if between.strip():
+        if between.strip() and not _FENCES.fullmatch(between):
             return GAP
         return between[between.rfind("\n") :] if "\n" in between else between[:1]

@@ -34,7 +34,9 @@ def reconcile(turns: Turns) -> None:
             changes[old] = said[0]
         for entry in said:
             clause = entry.clause
-            if clause.heading is Heading.CONSTRAINT and not (entry.needs or _POINTS_AT_SOMETHING.search(clause.text)):
+            if clause.heading is Heading.CONSTRAINT and not (
+                clause.lead_in >= 0 or _POINTS_AT_SOMETHING.search(clause.text)
+            ):
                 rules[clause.origin.name, _FIGURE.sub("0", _POLARITY.sub("", clause.text)).lower()].append(entry)
     for old, new in reversed(changes.items()):  # however often it changed, an old limit needs only the last
         changes[old] = changes.get(new, new)
@@ -67,7 +69,7 @@ def _mark_superseded(new: Entry, turns: Turns, position: int) -> Entry | None:
                 and _only_sets(old, subject, named[0])
             ):
                 old.status, old.superseded_by, old.heading = Status.SUPERSEDED, position, Heading.CONSTRAINT
-                new.priority, new.worth = Priority.BINDING, 1.0
+                new.priority, new.weight = Priority.BINDING, 1.0
                 if not subject:  # it needs the first of its line, which names the subject
                     new.needs += old.needs[-1:] if _is_bare_change(old) else (old,)
                 return old

@@ -19,7 +19,7 @@ from prefold_policies.compact.text.values import values_in
 from prefold_policies.prompt.item import Digest, DocumentRef, source_id
 
 # Raise the number with any change to what a fold writes. The rest is the digest of the tests' golden ledgers.
-GENERATOR_VERSION = "rules-3-bff1c851"
+GENERATOR_VERSION = "rules-3-e15e426b"
 
 _KINDS = {
     Cue.BAN: "ban",
@@ -121,7 +121,9 @@ class _Record(Struct, array_like=True, gc=False):
 def packed(entries: Sequence[Entry], omitted: Sequence[Range], summaries: Sequence[str]) -> bytes:
     """All that `unpacked` needs, in a few kilobytes."""
     rows = []
-    for entry in sorted(entries, key=lambda entry: (entry.position, entry.index)):
+    for entry in sorted(
+        (entry for entry in entries if entry.clause.text), key=lambda entry: (entry.position, entry.index)
+    ):
         rows.append(_row(entry))
         if entry.heading is Heading.GOAL and entry.clause.heading is Heading.CONSTRAINT:  # it outlasts the request
             rows.append(replace(rows[-1], heading=Heading.CONSTRAINT, differs_from=None))

@@ -1,4 +1,4 @@
-"""The lines of a file that say what is in it: definitions and headings."""
+"""Tells the lines that say what is in a file, its definitions and headings, from those that any file has."""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +17,25 @@ _DEFINITION = re.compile(
 )
 _DATA_TYPE = re.compile(r"\b(?:type|interface|struct|enum) .*\{$")
 _MEMBERS = re.compile(r"(?:\n[^\n{}]{0,100}){1,10}?\n[^\n{}]{0,12}\};?(?=\n|\Z)")  # if they are few
+_IMPORT = (
+    r"""(?:import\b|from \S+ import\b|package \w|use \w+::|using \w[\w.]*;|#include |#!/|\} from ['"]"""
+    r"""|(?:const|let|var) [^=\n]{1,100}= require\(|(?:\w+ )?"[\w./@-]+"$)"""
+)
+_BOILERPLATE = re.compile(rf"[+-]?\s*{_IMPORT}")
+# After the first import, lines that only list names or close a bracket belong to the imports too.
+_PROLOGUE = re.compile(
+    rf"(?:\s*+\+?(?:\d++[→\t])?[ \t]*+(?:{_IMPORT}[^\n]*+|(?:type )?\w++,$|[)}}]?$)\n){{1,300}}+", re.MULTILINE
+)
+
+
+def is_boilerplate(line: str) -> bool:
+    return bool(_BOILERPLATE.match(line))
+
+
+def past_boilerplate(text: str, start: int, end: int) -> int:
+    """Returns where the code goes on after the imports that it starts with."""
+    prologue = _PROLOGUE.match(text, start, end)
+    return prologue.end() if prologue and "import" in prologue[0] else start
 
 
 def definitions(text: str, start: int, end: int) -> Iterator[Span]:

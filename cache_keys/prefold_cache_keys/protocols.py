@@ -37,7 +37,7 @@ class State(Struct, frozen=True, gc=False):
 
 
 class Change(Struct, frozen=True, gc=False):
-    """A field that is None stays as it was."""
+    """An update to one document or subject. A field that is None stays as it was."""
 
     label: Label
     version: str | None = None
@@ -61,20 +61,20 @@ class Snapshot(Struct, frozen=True):
 
 class VersionStore(Protocol):
     async def read(self, labels: Sequence[Label], *, mint: bool = False) -> Snapshot:
-        """A subject's `denied` holds only documents that are among `labels`, and costs only by those.
+        """Reads the state of each label. A subject's `denied` holds only the documents that are among `labels`.
 
         `mint` gives a label with no record a generation, which lasts for MINTED_SECONDS. A cache key needs one: were
         "no record" a state to key on, losing a record would bring that state back.
         """
 
     async def write(self, changes: Sequence[Change], max_denied: int | None = None) -> dict[Label, frozenset[str]]:
-        """All or nothing, and durable on return. What is written never expires. Returns the denials that it lifted.
+        """Applies all the changes or none, durably and with no expiry. Returns the denials that it lifted.
 
         Raises TooManyDenials if a list would grow past `max_denied`.
         """
 
     async def export(self, labels: Sequence[Label] | None = None) -> dict[Label, State]:
-        """The records that were written, not minted, with their whole lists: those of `labels`, or else all."""
+        """Returns the written records of `labels`, or else all, with their whole lists. Minted ones are left out."""
 
 
 class ValueStore(Protocol):
@@ -89,7 +89,7 @@ class ValueStore(Protocol):
     async def put_many(self, values: Mapping[str, bytes], ttl: float, tags: Sequence[Label] = ()) -> None: ...
 
     async def put_if_absent(self, key: str, value: bytes, ttl: float, tags: Sequence[Label] = ()) -> bytes:
-        """Returns the value that stands: this one, or the one that came first."""
+        """Returns the value that is now stored: this one, or the one that came first."""
 
     async def purge(self, tag: Label) -> int: ...
 
@@ -123,7 +123,7 @@ class RecordStore(Protocol):
     """The audit trail, the text that it may refer to, and the dashboard's counters."""
 
     async def add(self, records: Sequence[Record]) -> None:
-        """Past the store's limit on their number, the oldest that have no text go."""
+        """Stores the records. Past the limit on their number, the oldest that have no text are deleted."""
 
     async def get(self, request_id: str) -> Record | None: ...
 
@@ -164,10 +164,10 @@ class RecordStore(Protocol):
     async def get_texts(self, tenant: str, keys: Sequence[str]) -> list[bytes | None]: ...
 
     async def delete_texts(self, tenant: str, keys: Sequence[str] | None) -> int:
-        """None stands for all of the tenant's."""
+        """With no keys, deletes all of the tenant's texts. Returns how many were deleted."""
 
     async def text_epoch(self, tenant: str) -> str:
-        """Changes whenever text of the tenant's goes before its time. Until then, a writer need not repeat itself."""
+        """Returns a value that changes when any of the tenant's text is deleted early, and must be written again."""
 
 
 def microseconds(time: float) -> int:
@@ -175,10 +175,10 @@ def microseconds(time: float) -> int:
 
 
 def cursor_at(time: float) -> str:
-    """For the records before that moment."""
+    """Returns a cursor that selects the records before that moment."""
     return f"{microseconds(time):016d}:"
 
 
 def cursor_of(record: Record) -> str:
-    """Sorts as (time, id) does."""
+    """Returns a cursor that sorts as the record's time and id do."""
     return cursor_at(record.time) + record.id

@@ -1,6 +1,7 @@
-"""What each request cost and saved, and why its prefix broke.
+"""Works out what each request cost and saved, and why its prefix broke.
 
-`Bookkeeper` does the reckoning, with no I/O. `Accountant` feeds it, and passes on its entries.
+`Bookkeeper` does the arithmetic, with no I/O. `Accountant` feeds it finished requests, and sends each result, a
+`Posting`, to the metrics, the log and the store.
 """
 
 from prefold.accounting.accountant import Accountant

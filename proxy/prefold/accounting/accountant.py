@@ -37,10 +37,10 @@ from prefold_policies.workspace import Memos
 
 TICK_SECONDS = 0.2
 BATCH = 500  # requests in one call to the store
-MAX_HELD, MAX_HELD_BYTES = 20_000, 128 * MIB  # from `add` until the record is stored; the bytes are of bodies
-HURRY_BYTES = 8 * MIB  # this much is not left to wait for the next tick
+MAX_HELD, MAX_HELD_BYTES = 20_000, 128 * MIB  # requests, and their bodies, whose records are not stored yet
+WAKE_BYTES = 8 * MIB  # With this much waiting, accounting starts before its next tick.
 MAX_UNSAVED_TOTALS = 5000
-FIRST_ARCHIVE_SECONDS = 60  # a start has more urgent work
+FIRST_ARCHIVE_SECONDS = 60  # A process that has just started has more urgent work.
 
 log = structlog.get_logger()
 
@@ -54,9 +54,9 @@ class Accountant:
         self._memos = memos
         self._stores, self._policy_file = stores, policy_file
         self._audit = AuditLog(stores.records)
-        self._books, self._labels, self._metrics = Bookkeeper(), ModelLabels(), Metrics()
+        self._bookkeeper, self._labels, self._metrics = Bookkeeper(), ModelLabels(), Metrics()
         self._shared = (
-            SharedFingerprints(stores.values, self._books.fingerprints)
+            SharedFingerprints(stores.values, self._bookkeeper.fingerprints)
             if options.redis or options.workers > 1
             else None
         )
@@ -64,12 +64,12 @@ class Accountant:
         self._trials, self._last_seen = Trials(stores.records), LastSeen(stores.records)
 
         self._queue: deque[Exchange] = deque()
-        self._orphans: list[Pending] = []
+        self._deferred: list[Pending] = []
         self._unsaved_records: list[Filing] = []
         self._unsaved_totals: defaultdict[TotalsKey, Counter[str]] = defaultdict(Counter)
         self._held = self._held_bytes = 0
         self._resets_seen = self._failed_reloads_seen = 0
-        self._hurry = asyncio.Event()
+        self._wake = asyncio.Event()
         self._counting, self._saving = asyncio.Lock(), asyncio.Lock()
 
     def add(self, exchange: Exchange) -> None:
@@ -79,8 +79,8 @@ class Accountant:
         self._queue.append(exchange)
         self._held += 1
         self._held_bytes += exchange.body_bytes
-        if self._held_bytes >= HURRY_BYTES:
-            self._hurry.set()
+        if self._held_bytes >= WAKE_BYTES:
+            self._wake.set()
 
     def add_extraction(self, call: Call, model: str, priced_as: str, usage: Usage) -> None:
         """Counts a model extractor's reply, which was made for the conversation of `call`."""
@@ -98,109 +98,113 @@ class Accountant:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(TICK_SECONDS):
-                    await self._hurry.wait()
-            self._hurry.clear()
-            await asyncio.shield(self._settle(patient=True))
+                    await self._wake.wait()
+            self._wake.clear()
+            await asyncio.shield(self._count_and_save(may_defer=True))
 
     async def keep_archive(self) -> None:
         archive = Archive(self._stores.records)
         await asyncio.sleep(FIRST_ARCHIVE_SECONDS)
         while True:
-            with _surviving(), suppress(StoreUnavailable):
+            with _logging_errors(), suppress(StoreUnavailable):
                 await archive.close_days()
             await asyncio.sleep(HOUR)
 
     async def flush(self) -> None:
-        # Shielded, so that a caller who goes away takes no half-handled batch along.
-        await asyncio.shield(self._settle(patient=False))
+        # Shielded, so that a caller who goes away does not cancel a batch halfway.
+        await asyncio.shield(self._count_and_save(may_defer=False))
 
     async def metrics(self, request: web.Request) -> web.Response:
-        await asyncio.shield(self._count(patient=False))
+        await asyncio.shield(self._count(may_defer=False))
         body = await asyncio.to_thread(self._metrics.exposition)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
-    async def _settle(self, *, patient: bool) -> None:
-        await self._count(patient=patient)
+    async def _count_and_save(self, *, may_defer: bool) -> None:
+        await self._count(may_defer=may_defer)
         async with self._saving:
             await self._save_records()
             await self._save_totals()
-            with _surviving():
+            with _logging_errors():
                 await self._trials.save()
                 await self._last_seen.save()
 
-    async def _count(self, *, patient: bool) -> None:
-        """`patient`: a request whose predecessor is missing may wait for the next tick."""
+    async def _count(self, *, may_defer: bool) -> None:
+        """With `may_defer`, a request whose predecessor is not known yet is put off until the next tick."""
         async with self._counting:
             self._note_health()
             pace, waiting = Pace(), len(self._queue)
-            orphans, self._orphans = self._orphans, []
-            for start in range(0, len(orphans), BATCH):
-                await self._share(batch := orphans[start : start + BATCH], publish=False)
-                await self._enter(batch, pace, may_wait=False)
+            deferred, self._deferred = self._deferred, []
+            for start in range(0, len(deferred), BATCH):
+                await self._exchange_fingerprints(batch := deferred[start : start + BATCH], publish=False)
+                await self._enter(batch, pace, may_defer=False)
             for start in range(0, waiting, BATCH):
-                await self._share(batch := await self._take(min(BATCH, waiting - start), pace), publish=True)
-                await self._enter(batch, pace, may_wait=patient and self._shared is not None)
+                await self._exchange_fingerprints(
+                    batch := await self._take(min(BATCH, waiting - start), pace), publish=True
+                )
+                await self._enter(batch, pace, may_defer=may_defer and self._shared is not None)
 
     async def _take(self, count: int, pace: Pace) -> list[Pending]:
         batch: list[Pending] = []
         for _ in range(count):
             exchange, search = self._queue.popleft(), None
             try:
-                search = self._books.search(exchange)
-            except Exception as error:  # the request is still worth counting
+                search = self._bookkeeper.search(exchange)
+            except Exception as error:  # The request is still worth counting.
                 _report(error)
             batch.append((exchange, search))
             if pace.is_due():
                 await pace.pause()
         return batch
 
-    async def _share(self, batch: list[Pending], *, publish: bool) -> None:
+    async def _exchange_fingerprints(self, batch: list[Pending], *, publish: bool) -> None:
         if self._shared:
             searches = [search for _, search in batch if search]
-            with _surviving():
+            with _logging_errors():
                 await self._shared.fetch(searches)
                 if publish:
                     await self._shared.publish(searches)
 
-    async def _enter(self, batch: list[Pending], pace: Pace, *, may_wait: bool) -> None:
-        tally, fingerprints = Tally(), self._books.fingerprints
+    async def _enter(self, batch: list[Pending], pace: Pace, *, may_defer: bool) -> None:
+        tally, fingerprints = Tally(), self._bookkeeper.fingerprints
         if self._stores.healthy and any(exchange.delivery.status >= 400 for exchange, _ in batch):
-            with _surviving():
+            with _logging_errors():
                 await self._last_seen.refresh()  # Its key or model may be one that only another process has seen.
         for exchange, search in batch:
             try:
-                if may_wait and search and search.earlier and not fingerprints.predecessor(search):
+                if may_defer and search and search.earlier and not fingerprints.predecessor(search):
                     # The worker that served the turn before may not have published its fingerprint yet.
-                    fingerprints.leave(search)
-                    self._orphans.append((exchange, search))
+                    fingerprints.remember(search)
+                    self._deferred.append((exchange, search))
                 else:
                     self._enter_one(exchange, search, tally)
-            except Exception as error:  # one request's trouble must not cost the others their records
+            except Exception as error:  # One bad request must not cost the others their records.
                 _report(error)
                 self._release([exchange], "error")
             if pace.is_due():
                 await pace.pause()
-        with _surviving():
+        with _logging_errors():
             self._post(tally)
             await pace.pause()
             self._request_log.write()
         await pace.pause()
 
     def _enter_one(self, exchange: Exchange, search: Search | None, tally: Tally) -> None:
-        entry = self._books.enter(exchange, search)
+        posting = self._bookkeeper.enter(exchange, search)
         tenant = exchange.caller.tenant if exchange.caller else ""
         labels = tenant, self._model_label(tenant, exchange), exchange.api
-        entry.key_id = self._note_key(exchange)
-        tally.add_request(group := group_of(exchange.started, labels), entry)
+        posting.key_id = self._note_key(exchange)
+        tally.add_request(group := group_of(exchange.started, labels), posting)
         if exchange.call and exchange.call.effective.trials:
-            self._trials.add_request(tally, group, entry, search)
-        self._metrics.note(labels, entry)
-        record = record_of(entry)
-        self._request_log.add(entry, record)
-        self._unsaved_records.append(Filing(exchange, record, tags_of(entry, record, labels[1]), entry.varying_line))
+            self._trials.add_request(tally, group, posting, search)
+        self._metrics.note(labels, posting)
+        record = record_of(posting)
+        self._request_log.add(posting, record)
+        self._unsaved_records.append(
+            Filing(exchange, record, tags_of(posting, record, labels[1]), posting.varying_line)
+        )
         for observe in self.observers:
-            with _surviving():
-                observe(entry)
+            with _logging_errors():
+                observe(posting)
 
     def _model_label(self, tenant: str, exchange: Exchange) -> str:
         model, call = exchange.model, exchange.call
@@ -233,7 +237,7 @@ class Accountant:
         while records := self._unsaved_records[:BATCH]:
             del self._unsaved_records[: len(records)]
             lost = "error"
-            with _surviving():
+            with _logging_errors():
                 try:
                     await self._audit.write(records)
                     lost = ""
@@ -246,7 +250,7 @@ class Accountant:
         totals, self._unsaved_totals = self._unsaved_totals, defaultdict(Counter)
         if not totals:
             return
-        with _surviving():
+        with _logging_errors():
             try:
                 await self._stores.records.add_totals(totals)
             except StoreUnavailable:
@@ -271,10 +275,10 @@ class Accountant:
 
 
 @contextmanager
-def _surviving() -> Iterator[None]:
+def _logging_errors() -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # our own bug must not end the accounting
+    except Exception as error:  # A bug of ours must not end the accounting.
         _report(error)
 
 

@@ -3,11 +3,11 @@
 import asyncio
 from time import perf_counter
 
-STEP_SECONDS = 0.0003  # a request needs several turns of the loop, and may wait for one step at each
+STEP_SECONDS = 0.0003  # A request needs several turns of the loop, and may wait for one step at each.
 
 
 class Pace:
-    """Between two pieces of work: `if pace.is_due(): await pace.pause()`."""
+    """Use it between two pieces of work: `if pace.is_due(): await pace.pause()`."""
 
     def __init__(self) -> None:
         self._until = perf_counter() + STEP_SECONDS
@@ -16,7 +16,7 @@ class Pace:
         return perf_counter() >= self._until
 
     async def pause(self) -> None:
-        """The next step lasts as long as the others' turn did, or the job would fall behind on a busy loop."""
+        """Yields to other tasks. The next step lasts as long as they ran, so that a busy loop cannot starve it."""
         left = perf_counter()
         await asyncio.sleep(0)
         back = perf_counter()

@@ -1,4 +1,4 @@
-"""Turns a finished exchange into an entry: its figures, its estimate and its break. No I/O."""
+"""Turns a finished request into a posting: its figures, its direct estimate and its prefix break. It does no I/O."""
 
 from msgspec import Struct
 
@@ -24,6 +24,8 @@ FINGERPRINTS_BYTES, HEADS_BYTES, STARTS_BYTES = 20 * 2**20, 4 * 2**20, 6 * 2**20
 
 
 class Miss(Struct, frozen=True, gc=False):
+    """A prefix break and what it cost, as the audit record shows it."""
+
     cause: Cause
     at: str
     advice: str
@@ -34,6 +36,8 @@ class Miss(Struct, frozen=True, gc=False):
 
 
 class Posting(Struct, gc=False):
+    """All that accounting has worked out about one request."""
+
     exchange: Exchange
     figures: Figures
     estimate: Estimate | None = None  # None where usage is unknown
@@ -52,7 +56,7 @@ class Bookkeeper:
         self._starts = RecentStarts(Memo(STARTS_BYTES))
 
     def search(self, exchange: Exchange) -> Search | None:
-        """None unless the provider read a prompt of ours, and so may have cached it."""
+        """Returns the keys for finding the request before this one, or None if no model read this prompt."""
         caller, conversation, shaped, policy = exchange.caller, exchange.conversation, exchange.shaped, exchange.policy
         if not (caller and conversation and shaped and policy and conversation.history.items):
             return None
@@ -63,37 +67,37 @@ class Bookkeeper:
         )
 
     def enter(self, exchange: Exchange, search: Search | None) -> Posting:
-        entry = Posting(exchange, Figures(requests=1, guard_blocks=len(exchange.delivery.blocked)))
+        posting = Posting(exchange, Figures(requests=1, guard_blocks=len(exchange.delivery.blocked)))
         policy, usage, bill = exchange.policy, exchange.delivery.usage, None
         if exchange.call and policy and usage:
             bill = bill_for(
                 exchange.call, usage, exchange.started, cloud_serving(exchange.route, exchange.upstream_url)
             )
             is_hit = exchange.from_cache
-            entry.estimate = estimate_repeat(usage, policy.profile) if is_hit else Estimate(usage, usage)
+            posting.estimate = estimate_repeat(usage, policy.profile) if is_hit else Estimate(usage, usage)
         if search:
             # Most short requests open a conversation and go on untouched, which leaves nothing to compare.
             if search.earlier or search.fingerprint.changed or search.fingerprint.observed:
-                self._compare(entry, search, bill)
-            if not entry.figures.continuations:
-                self._compare_opening(entry, bill)
-            self.fingerprints.leave(search)
-        entry.figures.failed_requests = is_failure(exchange.delivery.status, exchange.delivery.error)
+                self._compare(posting, search, bill)
+            if not posting.figures.continuations:
+                self._compare_opening(posting, bill)
+            self.fingerprints.remember(search)
+        posting.figures.failed_requests = is_failure(exchange.delivery.status, exchange.delivery.error)
         if exchange.shaped and not exchange.observed and _reached_model(exchange):
-            _count_notes(entry, exchange.shaped.notes)
-        _count_tokens(entry)
+            _count_notes(posting, exchange.shaped.notes)
+        _count_tokens(posting)
         if bill:
-            _count_money(entry, bill)
-            _count_marks(entry, bill)
-        elif entry.estimate:
-            _count_processed(entry, entry.estimate.direct)
-        return entry
+            _count_money(posting, bill)
+            _count_marks(posting, bill)
+        elif posting.estimate:
+            _count_processed(posting, posting.estimate.direct)
+        return posting
 
-    def _compare(self, entry: Posting, search: Search, bill: Bill | None) -> None:
-        exchange, fingerprint, usage = entry.exchange, search.fingerprint, entry.exchange.delivery.usage
+    def _compare(self, posting: Posting, search: Search, bill: Bill | None) -> None:
+        exchange, fingerprint, usage = posting.exchange, search.fingerprint, posting.exchange.delivery.usage
         assert exchange.policy and exchange.conversation and exchange.shaped
-        if exchange.conversation.server_held:  # it has only the newest turns, which identify nothing
-            entry.estimate = estimate_by_size(usage, fingerprint) if usage else None
+        if exchange.conversation.server_held:  # It has only the newest turns, which identify nothing.
+            posting.estimate = estimate_by_size(usage, fingerprint) if usage else None
             return
         profile, predecessor = exchange.policy.profile, self.fingerprints.predecessor(search)
         found, lost = break_between(predecessor, fingerprint) if predecessor else None, None
@@ -105,29 +109,29 @@ class Bookkeeper:
                 found = Break(
                     Cause.EXPIRED, f"nowhere, after a pause of {fingerprint.time - predecessor.fingerprint.time:.0f} s"
                 )
-            entry.estimate, lost = estimator.estimate(), estimator.tokens_lost() if found else None
-            if usage.compaction_input and not exchange.shaped.vendor_threshold:  # the client's own wish, so its cost
-                entry.estimate = estimate_by_size(usage, fingerprint)
-        entry.figures.continuations = predecessor is not None
+            posting.estimate, lost = estimator.estimate(), estimator.tokens_lost() if found else None
+            if usage.compaction_input and not exchange.shaped.vendor_threshold:  # The client itself asked for it.
+                posting.estimate = estimate_by_size(usage, fingerprint)
+        posting.figures.continuations = predecessor is not None
         if predecessor and found:
             cost = bill.miss_cost(lost or 0) if bill else None
             advice = advice_for(found.cause, exchange.shaped.volatile_in_head)
-            entry.miss = Miss(found.cause, found.at, advice, predecessor.fingerprint.request_id, lost, cost)
+            posting.miss = Miss(found.cause, found.at, advice, predecessor.fingerprint.request_id, lost, cost)
         elif predecessor:
             before = predecessor.fingerprint
-            entry.figures.unread_prefixes = _went_unread(exchange, before.layout.total - before.layout.tail)
+            posting.figures.unread_prefixes = _went_unread(exchange, before.layout.total - before.layout.tail)
         if fingerprint.fold.trigger and not fingerprint.observed:
-            _count_fold(entry.figures, search, predecessor)
+            _count_fold(posting.figures, search, predecessor)
 
-    def _compare_opening(self, entry: Posting, bill: Bill | None) -> None:
-        compared = self._starts.compare(entry.exchange)
+    def _compare_opening(self, posting: Posting, bill: Bill | None) -> None:
+        compared = self._starts.compare(posting.exchange)
         if found := compared.variation:
             cause, tokens = Cause.OPENING_VARIES, found.fixed_tokens
             cost = bill.miss_cost(tokens) if bill else None
-            entry.miss = Miss(cause, found.at, ADVICE[cause], found.other_request, tokens, cost, found.line_id)
-            entry.varying_line = found.line
+            posting.miss = Miss(cause, found.at, ADVICE[cause], found.other_request, tokens, cost, found.line_id)
+            posting.varying_line = found.line
         elif compared.shared_tokens:
-            entry.figures.unread_prefixes = _went_unread(entry.exchange, compared.shared_tokens)
+            posting.figures.unread_prefixes = _went_unread(posting.exchange, compared.shared_tokens)
 
 
 def extraction_figures(priced_as: str, usage: Usage, time: float, price: Price | None) -> Figures:
@@ -163,15 +167,20 @@ def _count_fold(figures: Figures, search: Search, predecessor: Predecessor | Non
         figures.constraints_dropped = max(0, fingerprint.constraints_dropped - earlier)
 
 
-def _count_notes(entry: Posting, notes: NoteCounts) -> None:
-    if entry.exchange.route.purpose is Purpose.GENERATE and (notes.reminders or notes.history_tokens):
-        entry.figures.reminders, entry.figures.notes = notes.reminders, notes.written
-        if estimate := entry.estimate:
-            entry.estimate = Estimate(without_notes(estimate.direct, notes), without_notes(estimate.tidy, notes))
+def _count_notes(posting: Posting, notes: NoteCounts) -> None:
+    if posting.exchange.route.purpose is Purpose.GENERATE and (notes.reminders or notes.history_tokens):
+        posting.figures.reminders, posting.figures.notes = notes.reminders, notes.written
+        if estimate := posting.estimate:
+            posting.estimate = Estimate(without_notes(estimate.direct, notes), without_notes(estimate.tidy, notes))
 
 
-def _count_tokens(entry: Posting) -> None:
-    exchange, figures, estimate, usage = entry.exchange, entry.figures, entry.estimate, entry.exchange.delivery.usage
+def _count_tokens(posting: Posting) -> None:
+    exchange, figures, estimate, usage = (
+        posting.exchange,
+        posting.figures,
+        posting.estimate,
+        posting.exchange.delivery.usage,
+    )
     if estimate:
         figures.direct_input_tokens, figures.unpriced_requests = estimate.direct.input, 1
     if exchange.from_cache:
@@ -209,14 +218,14 @@ def _count_advice(figures: Figures, usage: Usage) -> None:
     figures.cache_write_tokens += usage.cache_write
 
 
-def _count_money(entry: Posting, bill: Bill) -> None:
-    figures, estimate, usage = entry.figures, entry.estimate, entry.exchange.delivery.usage
+def _count_money(posting: Posting, bill: Bill) -> None:
+    figures, estimate, usage = posting.figures, posting.estimate, posting.exchange.delivery.usage
     assert estimate and usage
-    entry.priced, figures.unpriced_requests = True, 0
+    posting.priced, figures.unpriced_requests = True, 0
     billed = bill.costs(usage)
     direct = billed if estimate.direct is usage else bill.costs(estimate.direct)
     tidy = direct if estimate.tidy is estimate.direct else bill.costs(estimate.tidy)
-    if not entry.exchange.from_cache:
+    if not posting.exchange.from_cache:
         figures.input_cost_usd, figures.cost_usd = billed
     figures.direct_input_cost_usd, figures.direct_cost_usd = direct
     figures.tidy_input_cost_usd = tidy[0]
@@ -225,27 +234,27 @@ def _count_money(entry: Posting, bill: Bill) -> None:
         figures.observed_enforced_cost_usd = bill.costs(estimate.enforced)[1]
 
 
-def _count_marks(entry: Posting, bill: Bill) -> None:
+def _count_marks(posting: Posting, bill: Bill) -> None:
     """Compares the bill with that of the same prompt, cached only as far as the client's own marks would have it."""
-    exchange, shaped, usage = entry.exchange, entry.exchange.shaped, bill.reported
-    if not (shaped and entry.estimate and Action.MARK in shaped.actions) or exchange.observed:
+    exchange, shaped, usage = posting.exchange, posting.exchange.shaped, bill.reported
+    if not (shaped and posting.estimate and Action.MARK in shaped.actions) or exchange.observed:
         return
-    direct = entry.estimate.direct
+    direct = posting.estimate.direct
     cached = direct.cache_read + direct.cache_write
     if (cached and shaped.trigger) or not direct.input or (usage.billing and usage.billing.passes):
         return  # The two bills differ in too many ways to tell what marks alone did.
     unmarked = Usage(max(usage.input, cached), direct.cache_read, direct.cache_write, direct.long_cache_write)
-    added = entry.figures.input_cost_usd - bill.costs(unmarked)[0]
-    entry.figures.marks_cost_usd, entry.figures.marks_saved_usd = max(0, added), max(0, -added)
+    added = posting.figures.input_cost_usd - bill.costs(unmarked)[0]
+    posting.figures.marks_cost_usd, posting.figures.marks_saved_usd = max(0, added), max(0, -added)
 
 
-def _count_processed(entry: Posting, direct: Usage) -> None:
+def _count_processed(posting: Posting, direct: Usage) -> None:
     """With no price, the saving is the work that the server was spared.
 
     A history that outgrows the window cannot be sent as it is. The baseline then drops its oldest turns on each
     request, as a server that truncates does, and so finds only its head in the cache.
     """
-    exchange, figures, read = entry.exchange, entry.figures, direct.cache_read
+    exchange, figures, read = posting.exchange, posting.figures, direct.cache_read
     window = exchange.policy.profile.window if exchange.policy else None
     if window and exchange.shaped and direct.input >= window > figures.input_tokens:
         scale = figures.input_tokens / (exchange.shaped.layout.total or 1)

@@ -1,4 +1,4 @@
-"""Each admin route, and the token that opens it."""
+"""Lists each admin route, and the token that opens it."""
 
 from collections.abc import Awaitable, Callable
 

@@ -59,7 +59,7 @@ def _kept_token(path: Path) -> str | None:
         if not path.exists():
             _make_token(path)
         return read_token(path)
-    except OSError as error:  # requests are still worth serving
+    except OSError as error:  # Proxied requests are still worth serving.
         log.warning("admin_routes_closed", problem=str(error), advice="set PREFOLD_ADMIN_TOKEN")
         return None
 

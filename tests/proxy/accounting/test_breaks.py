@@ -157,13 +157,13 @@ def test_replicas_see_each_others_requests(start_proxy, tmp_path):
         assert other.admin("GET", "/prefold/summary").json()["totals"]["requests"] == 3
 
 
-def test_a_turn_waits_a_moment_for_a_slower_workers_trail(start_proxy, monkeypatch):
+def test_a_turn_waits_a_moment_for_a_slower_workers_fingerprint(start_proxy, monkeypatch):
     monkeypatch.setattr("prefold.accounting.accountant.TICK_SECONDS", 60)
     slow, quick = start_proxy(workers=2), start_proxy(workers=2)
     slow.post(PATHS["chat"], request("chat", chat(3), system=SYSTEM))
     response = quick.post(PATHS["chat"], request("chat", chat(5), system="Changed."))
     accountant = quick.services.accountant
     wait_for(lambda: accountant._queue)
-    quick.background.run(accountant._settle(patient=True))
+    quick.background.run(accountant._count_and_save(may_defer=True))
     slow.flush()
     assert break_in(record_of(quick, response))[0] == "system_changed"

@@ -1,11 +1,13 @@
 """The estimate is checked against the same requests, sent direct to the same simulated provider."""
 
 import pytest
+from msgspec.structs import replace
 
 from prefold.accounting.costs.prices import tariff_of
 from prefold.apis.replies.usage import Usage
 from tests.support.accounts import CachingProvider, ask, growing, metric
-from tests.support.wire import MODELS, PATHS, agent_run, assistant, prose, request, user
+from tests.support.notes import REMINDER, note_round
+from tests.support.wire import MODELS, PATHS, agent_run, assistant, prose, request, tool_round, user
 
 SYSTEM = prose(1500, "system")
 MARKS = {"cache_control": {"type": "ephemeral"}}
@@ -47,6 +49,25 @@ def test_the_baseline_is_what_this_client_pays_direct(start_proxy, upstream, cli
     assert metric(proxy, "cost_usd_total") == pytest.approx(billed)
     assert metric(proxy, "direct_cost_usd_total") == pytest.approx(direct, rel=0.1)
     assert metric(proxy, "folds_total") >= 1
+
+
+def test_the_baseline_pays_for_no_note_and_for_no_round_that_wrote_one(start_proxy, upstream):
+    def reply(received):
+        """A note is a long reply, so that leaving it in the baseline would show."""
+        is_reminded = REMINDER in str(received.json["messages"][-1])
+        return {"usage": replace(provider.bill(received.json), output=2000 if is_reminded else 5)}
+
+    proxy, provider, upstream.reply = start_proxy(budget=8000), CachingProvider(remembers=1), reply
+    fields, direct = {"system": SYSTEM, "tools": ["read", "prefold_note"]}, CachingProvider(remembers=1)
+    work, history, notes = [user("Go.")], [user("Go.")], 0
+    for number in range(30):
+        direct.bill(request("chat", work, **fields))
+        if ask(proxy, history, **fields)["prompt"]["reminder"]:
+            history, notes = history + note_round(prose(150, number), id=f"note_{number}"), notes + 1
+            assert ask(proxy, history, **fields)["prompt"]["notes"] == 1
+        work, history = work + tool_round(number, 300), history + tool_round(number, 300)
+    assert metric(proxy, "reminders_total") == metric(proxy, "notes_total") == notes > 1
+    assert metric(proxy, "direct_cost_usd_total") == pytest.approx(cost_of("chat", direct.usages), rel=0.1)
 
 
 def test_the_tidy_baseline_has_the_marks_that_the_client_left_out(start_proxy, upstream):

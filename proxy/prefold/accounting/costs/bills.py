@@ -1,4 +1,4 @@
-"""Prices one reply, and what it would have cost after another prompt."""
+"""Prices one reply, both as it was billed and as it would have been with a different prompt."""
 
 from msgspec import Struct
 
@@ -12,11 +12,11 @@ from prefold_policies.policy.policy import MAX_MODEL_NAME
 class Bill(Struct, frozen=True, gc=False):
     tariff: Tariff
     reported: Usage
-    advice_input: float = 0  # what advisors cost, which is taken to be the same after either prompt
+    advice_input: float = 0  # Advisor models are taken to cost the same with either prompt.
     advice: float = 0
 
     def costs(self, usage: Usage) -> tuple[float, float]:
-        """Of the input alone, and in all."""
+        """Returns the cost of the input alone, and the total cost."""
         of_input, in_all = self.tariff.costs(usage, None if usage is self.reported else self.reported)
         return of_input + self.advice_input, in_all + self.advice
 
@@ -25,7 +25,7 @@ class Bill(Struct, frozen=True, gc=False):
 
 
 def bill_for(call: Call, usage: Usage, time: float, cloud: str = "") -> Bill | None:
-    """None if the price of any model that ran is unknown."""
+    """Returns None if the price of any model that ran is unknown."""
     tariff = _tariff(call.effective, call.model, time, usage.billing.service if usage.billing else "", cloud)
     advice_input = advice = 0.0
     for each in usage.billing.advice if usage.billing else ():

@@ -1,4 +1,4 @@
-"""What the provider would have reported for the prompt that was not sent.
+"""Estimates what the provider would have reported for the prompt that was not sent.
 
 That is the client's own prompt or, in observe mode, the one that prefold would have made of it. Where the evidence
 leaves a doubt, the client keeps its cache discount, so that savings are understated.
@@ -6,7 +6,7 @@ leaves a doubt, the client keeps its cache discount, so that savings are underst
 Say the client sent 100,000 tokens, of which 98,000 repeat its last request, and we forwarded 20,000. Sent direct,
 those 98,000 would have been read from the cache at a tenth, for a bill of 11,800 fresh tokens' worth. If the provider
 read 18,000 of ours, we paid 3,800, and saved 8,000: not the 80,000 that we removed. Just after a fold it reads only
-the head, say 2,000, and we pay 18,200: a loss, which the books show.
+the head, say 2,000, and we pay 18,200: a loss, which is counted.
 
 Our counts are scaled by what the provider reported for the prompt that it did get. If it read far less than that
 prompt shared with the one before, its cache had gone cold, and the other prompt is taken to have missed as well.
@@ -33,7 +33,7 @@ class Estimate(Struct, frozen=True, gc=False):
 
 
 class DirectEstimator:
-    """What the provider reported for the prompt that was sent, beside what we expected of it."""
+    """Compares the reported usage with what we expected, and from that estimates the other prompt's usage."""
 
     def __init__(self, reuse: Reuse, usage: Usage, policy: EffectivePolicy, *, broke: bool) -> None:
         self._reuse, self._fingerprint, self._usage = reuse, reuse.fingerprint, usage
@@ -68,7 +68,7 @@ class DirectEstimator:
         return Estimate(direct, direct if is_tidy else self._usage_for(self._direct(tidy=True)))
 
     def tokens_lost(self) -> int:
-        """After a break: the tokens that were billed afresh although the request before this one had them."""
+        """Counts the tokens that a break caused to be billed again, although the request before had them."""
         new = self._reuse.new_tokens + (0 if self._fingerprint.observed else self._fingerprint.layout.tail)
         lost = self._reported * (1 - new / (self._sent.tokens or 1)) - self._usage.cache_read
         return max(0, round(lost)) if self._reported >= self._profile.cache_minimum else 0
@@ -85,9 +85,9 @@ class DirectEstimator:
         elif self._is_cold:
             shared = min(shared, read)
         elif not (fingerprint.fold.trigger or self._has_same_turns):
-            shared = max(shared, read)  # what survived the break for us came from some other request
+            shared = max(shared, read)  # Another request had cached what we read after the break.
         elif is_stable and read and not reuse.predecessor:
-            shared = fingerprint.tokens - reuse.new_tokens  # as if we had seen the request before
+            shared = fingerprint.tokens - reuse.new_tokens  # Another process saw the request before.
         return reuse.received(shared, tidy=tidy)
 
     def _enforced(self) -> Cacheable:
@@ -104,15 +104,15 @@ class DirectEstimator:
         )
 
     def _read(self, longer_head: int) -> float:
-        """What the provider did read, as a prefix of the other prompt."""
+        """Converts what the provider read from its cache into the length of that prefix in the other prompt."""
         return self._usage.cache_read / self._scale + longer_head if self._usage.cache_read else 0
 
     def _usage_for(self, other: Cacheable) -> Usage:
         usage, profile = self._usage, self._profile
         total = max(0, round(self._reported + (other.tokens - self._sent.tokens) * self._scale))
         if profile.window:
-            total = min(total, max(profile.window, self._reported))  # the client would have had to compact by itself
-        minimum = min(profile.cache_minimum, usage.cache_read or profile.cache_minimum)  # some servers cache less
+            total = min(total, max(profile.window, self._reported))  # The client would have had to fit the window.
+        minimum = min(profile.cache_minimum, usage.cache_read or profile.cache_minimum)  # Some servers cache less.
 
         def cached(prefix: float) -> int:
             tokens = total - round(max(0, other.tokens - prefix) * self._scale) if prefix > 0 else 0
@@ -125,7 +125,7 @@ class DirectEstimator:
 
 
 def estimate_by_size(usage: Usage, fingerprint: Fingerprint, scale: float = 1) -> Estimate:
-    """For two prompts that use the cache alike, and differ only in what shaping adds to the head."""
+    """Estimates usage where both prompts use the cache alike, and differ only in what shaping adds to the head."""
     added = round((fingerprint.layout.total - fingerprint.tokens) * scale) if fingerprint.changed else 0
     change = added if fingerprint.observed else -added
     total = max(0, usage.input + change)
@@ -151,7 +151,7 @@ def without_notes(usage: Usage, notes: NoteCounts) -> Usage:
 
 
 def estimate_repeat(usage: Usage, profile: ModelProfile) -> Estimate:
-    """For a reply from the response cache. Sent direct, an exact repeat would have found its prompt cached."""
+    """Estimates a reply from the response cache. Sent direct, an exact repeat would have found its prompt cached."""
     read = usage.input if usage.input >= profile.cache_minimum else 0
     direct = Usage(input=usage.input, cache_read=read, output=usage.output)
     return Estimate(direct, direct)

@@ -14,7 +14,7 @@ from prefold.accounting.prefixes.breaks import Cause
 from prefold.accounting.totals.tally import Group, Labels
 from prefold_policies.workspace import Memos
 
-# One counter for each, named prefold_<figure>_total, by tenant, model and API.
+# Each of these figures has a counter named prefold_<figure>_total, by tenant, model and API.
 FIGURES = {
     "input_tokens": "Input tokens that providers reported, cache reads and writes included.",
     "cache_read_tokens": "Input tokens read from the provider's cache.",
@@ -91,13 +91,13 @@ class Metrics:
             registry=self._registry,
             multiprocess_mode="livemin",
         )
-        self.store_up.set(1)  # or a worker that has just started would pass for an outage
-        for cause in Cause:  # so that the first break shows as a rise
+        self.store_up.set(1)  # Otherwise a worker that has just started would look like an outage.
+        for cause in Cause:  # A series must exist at zero for its first break to show as a rise.
             self._breaks.labels(cause)
 
-    def note(self, labels: Labels, entry: Posting) -> None:
-        """What happened to one request. Most of it shows only after `post`, since finding a series is slow."""
-        exchange, events = entry.exchange, self._events
+    def note(self, labels: Labels, posting: Posting) -> None:
+        """Counts one request's events. Most show only after `post`, which looks up each series once."""
+        exchange, events = posting.exchange, self._events
         events[self._requests, (*labels, exchange.delivery.status)] += 1
         if exchange.route.has_prompt:
             events[self._cache, (exchange.cache.outcome, exchange.cache.reason)] += 1
@@ -107,7 +107,7 @@ class Metrics:
             events[self._errors, (exchange.delivery.error,)] += 1
         for fault in exchange.report.faults[-1:]:
             events[self._failed_open, (fault.step,)] += 1
-        if miss := entry.miss:
+        if miss := posting.miss:
             self._breaks.labels(miss.cause).inc()
             self._break_tokens.labels(miss.cause).inc(miss.tokens or 0)
             self._break_cost.labels(miss.cause).inc(miss.cost_usd or 0)
@@ -134,7 +134,7 @@ class Metrics:
                     counter.inc(value)
 
     def exposition(self) -> bytes:
-        """With several workers, the sum over all of them."""
+        """Returns the metrics page. With several workers, it is the sum over all of them."""
         if not _has_workers():
             return generate_latest(self._registry)
         everyone = CollectorRegistry()
@@ -154,7 +154,7 @@ class Metrics:
 
 
 def worker_exited(pid: int) -> None:
-    """Its counters stay in the sums; its gauges go."""
+    """Removes a dead worker's gauges. Its counters stay in the sums."""
     multiprocess.mark_process_dead(pid)  # type: ignore[no-untyped-call]
 
 

@@ -1,4 +1,4 @@
-"""What the audit record says of a request: ids and counts, never prompt text."""
+"""Builds a request's audit record and its search tags. They hold ids and counts, never prompt text."""
 
 from enum import StrEnum, auto
 
@@ -10,15 +10,15 @@ MAX_TEXT = 200
 MAX_LISTED = 100
 
 
-def record_of(entry: Posting) -> dict[str, object]:
+def record_of(posting: Posting) -> dict[str, object]:
     """A value of None is unknown, or belongs to a phase that the request did not reach."""
-    exchange, caller, policy = entry.exchange, entry.exchange.caller, entry.exchange.policy
+    exchange, caller, policy = posting.exchange, posting.exchange.caller, posting.exchange.policy
     return {
         "time": exchange.started,
         "traceparent": exchange.traceparent,
         "tenant": caller.tenant if caller else None,
         "principal": caller.principal if caller else None,
-        "key": entry.key_id,
+        "key": posting.key_id,
         "conversation": (exchange.call and exchange.call.conversation_name) or (caller and caller.conversation_id),
         "api": str(exchange.api),
         "purpose": exchange.route.purpose,
@@ -32,7 +32,7 @@ def record_of(entry: Posting) -> dict[str, object]:
         "documents": _documents(exchange.documents) if exchange.documents else (),
         "tokens_received": exchange.tokens_received,
         "tokens_sent": exchange.tokens_sent,
-        "prompt": _prompt(entry),
+        "prompt": _prompt(posting),
         "actions": exchange.report.actions,
         "warnings": exchange.report.warnings,
         "failed_open": exchange.report.faults[-1].step if exchange.report.faults else None,
@@ -40,18 +40,18 @@ def record_of(entry: Posting) -> dict[str, object]:
         "response_cache": exchange.cache.outcome,
         "response_cache_reason": exchange.cache.reason,
         "usage": exchange.delivery.usage,
-        "direct_usage": entry.estimate.direct if entry.estimate else None,
-        "enforced_usage": entry.estimate.enforced if entry.estimate else None,
-        "cost": _cost(entry) if entry.priced else None,
-        "prefix_break": entry.miss,
+        "direct_usage": posting.estimate.direct if posting.estimate else None,
+        "enforced_usage": posting.estimate.enforced if posting.estimate else None,
+        "cost": _cost(posting) if posting.priced else None,
+        "prefix_break": posting.miss,
         "added_ms": _milliseconds(exchange.delivery.added_seconds),
         "first_byte_ms": _milliseconds(exchange.delivery.first_byte_seconds),
         "total_ms": _milliseconds(exchange.delivery.total_seconds),
     }
 
 
-def _prompt(entry: Posting) -> dict[str, object] | None:
-    shaped, conversation = entry.exchange.shaped, entry.exchange.conversation
+def _prompt(posting: Posting) -> dict[str, object] | None:
+    shaped, conversation = posting.exchange.shaped, posting.exchange.conversation
     if not (shaped and conversation):
         return None
     return {
@@ -60,22 +60,22 @@ def _prompt(entry: Posting) -> dict[str, object] | None:
         "turns": len(conversation.history.items),
         "cut": shaped.cut,
         "folds": shaped.folds,
-        "new_fold": bool(entry.figures.folds),
+        "new_fold": bool(posting.figures.folds),
         "reads": shaped.reads,
-        "reminder": bool(entry.figures.reminders),
-        "notes": entry.figures.notes,
+        "reminder": bool(posting.figures.reminders),
+        "notes": posting.figures.notes,
         "constraints_dropped": shaped.ledger.constraints_dropped if shaped.ledger else 0,
     }
 
 
-def _cost(entry: Posting) -> dict[str, float | None]:
-    figures = entry.figures
+def _cost(posting: Posting) -> dict[str, float | None]:
+    figures = posting.figures
     return {
         "usd": figures.cost_usd,
         "direct_usd": figures.direct_cost_usd,
         "input_usd": figures.input_cost_usd,
         "direct_input_usd": figures.direct_input_cost_usd,
-        "enforced_usd": figures.observed_enforced_cost_usd if entry.estimate and entry.estimate.enforced else None,
+        "enforced_usd": figures.observed_enforced_cost_usd if posting.estimate and posting.estimate.enforced else None,
     }
 
 
@@ -85,7 +85,7 @@ def _documents(documents: frozenset[DocumentRef]) -> list[str]:
 
 
 def _plain(text: str) -> str:
-    """The caller's text, short and on one line."""
+    """Shortens text that the caller chose, and keeps it on one line."""
     text = text[:MAX_TEXT]
     return text if text.isprintable() else ascii(text)[1:-1]
 
@@ -116,9 +116,9 @@ class Incident(StrEnum):
     CONSTRAINTS_DROPPED = auto()
 
 
-def tags_of(entry: Posting, record: dict[str, object], model_label: str) -> tuple[str, ...]:
-    """A model goes by its name, and by the label that its totals have."""
-    caller, call, shaped = entry.exchange.caller, entry.exchange.call, entry.exchange.shaped
+def tags_of(posting: Posting, record: dict[str, object], model_label: str) -> tuple[str, ...]:
+    """Returns the tags by which lists find the record. A model is tagged by its name and by its metrics label."""
+    caller, call, shaped = posting.exchange.caller, posting.exchange.call, posting.exchange.shaped
     tags = [RecordTag.MODEL.of(model_label or NO_MODEL)]
     if (model := str(record["model"])) != model_label:
         tags.append(RecordTag.MODEL.of(model))
@@ -126,13 +126,13 @@ def tags_of(entry: Posting, record: dict[str, object], model_label: str) -> tupl
         tags.append(RecordTag.CONVERSATION.of(str(conversation)))
     if caller is None:
         tags.append(RecordTag.EVENT.of(Incident.UNIDENTIFIED))
-    if entry.key_id:
-        tags.append(RecordTag.KEY.of(entry.key_id))
-    if entry.miss:
-        tags.append(RecordTag.CAUSE.of(entry.miss.cause))
-        if entry.miss.line_id:
-            tags.append(RecordTag.LINE.of(entry.miss.line_id))
-    if entry.figures.failed_requests:
+    if posting.key_id:
+        tags.append(RecordTag.KEY.of(posting.key_id))
+    if posting.miss:
+        tags.append(RecordTag.CAUSE.of(posting.miss.cause))
+        if posting.miss.line_id:
+            tags.append(RecordTag.LINE.of(posting.miss.line_id))
+    if posting.figures.failed_requests:
         tags.append(RecordTag.EVENT.of(Incident.FAILED))
     if shaped and shaped.ledger and shaped.ledger.constraints_dropped:
         tags.append(RecordTag.EVENT.of(Incident.CONSTRAINTS_DROPPED))

@@ -1,4 +1,4 @@
-"""One log line for each request. It leaves out the principal and the documents, since no purge reaches a log."""
+"""Logs one line for each request. It leaves out the principal and the documents, since no purge reaches a log."""
 
 from typing import Any
 
@@ -21,8 +21,8 @@ class RequestLog:
         self._processors, self._stream = config["processors"], config["logger_factory"]()
         self._lines: list[str] = []
 
-    def add(self, entry: Posting, record: dict[str, object]) -> None:
-        exchange, figures = entry.exchange, entry.figures
+    def add(self, posting: Posting, record: dict[str, object]) -> None:
+        exchange, figures = posting.exchange, posting.figures
         line: Any = {"event": "request", "id": exchange.id}
         for name in _FROM_RECORD:
             if value := record[name]:
@@ -30,13 +30,13 @@ class RequestLog:
         if (usage := exchange.delivery.usage) and not exchange.from_cache:
             line["input_tokens"], line["output_tokens"] = usage.input, usage.output
             line["cache_read_tokens"] = usage.cache_read
-        if entry.priced:
+        if posting.priced:
             line["cost_usd"] = _to_microdollars(figures.cost_usd)
             line["saved_usd"] = _to_microdollars(figures.direct_cost_usd - figures.cost_usd)
         if exchange.cache.outcome is not CacheOutcome.BYPASS:
             line["response_cache"] = exchange.cache.outcome
-        if entry.miss:
-            line["prefix_break"] = str(entry.miss.cause)
+        if posting.miss:
+            line["prefix_break"] = str(posting.miss.cause)
         try:
             for process in self._processors:
                 line = process(self._stream, "info", line)

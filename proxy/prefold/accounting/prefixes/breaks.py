@@ -1,4 +1,4 @@
-"""Why a forwarded prompt does not extend the one before it, and what to do about that."""
+"""Tells why a forwarded prompt does not extend the one before it, and what to do about that."""
 
 from enum import StrEnum
 
@@ -18,7 +18,7 @@ class Cause(StrEnum):
     DOCUMENT_WITHHELD = "document_withheld"
     FOLD = "fold"
     EXPIRED = "expired"
-    OPENING_VARIES = "opening_varies"  # between separate requests, where the others are within one conversation
+    OPENING_VARIES = "opening_varies"  # This one is between separate requests, not within a conversation.
 
 
 ADVICE = {
@@ -57,7 +57,7 @@ class Break(Struct, frozen=True, gc=False):
 
 
 def break_between(predecessor: Predecessor, fingerprint: Fingerprint) -> Break | None:
-    """The first difference, in the order in which a provider reads a prompt. Expiry shows only in its reply."""
+    """Finds the first difference, in the order in which a provider reads a prompt. It cannot see an expiry."""
     before = predecessor.fingerprint
     if before.model != fingerprint.model:
         return Break(Cause.MODEL_CHANGED, "the model")
@@ -90,7 +90,7 @@ def advice_for(cause: Cause, volatile_in_head: bool) -> str:
 
 
 def first_withheld(predecessor: Predecessor, fingerprint: Fingerprint) -> int | None:
-    """The first shared item whose documents' status has changed; -1 for the system text."""
+    """Returns the position of the first shared item whose documents' status changed, or -1 for the system text."""
     if predecessor.fingerprint.withheld == fingerprint.withheld:
         return None
     changed = set(predecessor.fingerprint.withheld).symmetric_difference(fingerprint.withheld)

@@ -1,4 +1,4 @@
-"""What one request leaves behind for the next to be compared with. Digests and counts only, never text."""
+"""A fingerprint is what is kept of a prompt to compare the next one with. It has digests and counts, never text."""
 
 import math
 import struct
@@ -61,7 +61,7 @@ NO_FOLD = FoldPlace(0, 0, 0)
 
 
 class Fingerprint(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
-    """Sizes are estimates in the model's tokens."""
+    """Describes one prompt, as received and as shaped. Sizes are estimates in the model's tokens."""
 
     request_id: str
     time: float
@@ -69,7 +69,7 @@ class Fingerprint(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
     model: int  # a checksum of its name, which is the caller's text
     length: int
     links: bytes  # two bytes of each link in the history's digest chain
-    landmarks: tuple[bytes, ...]  # the digests of the first item and of the last but one
+    sample_digests: tuple[bytes, ...]  # the digests of the first item and of the last but one
     tokens: int  # as the client sent it
     marks: tuple[int, ...] | None  # where the client's own cache marks fall; None if the model needs none
     client: Head
@@ -108,7 +108,7 @@ def fingerprint_of(
         model=crc32(exchange.model.encode(errors="replace")),
         length=len(history.items),
         links=history.chain.links[DIGEST_BYTES : (MAX_LINKS + 1) * DIGEST_BYTES : DIGEST_BYTES // 2],
-        landmarks=landmarks_of(history, len(history.items)),
+        sample_digests=sample_digests_of(history, len(history.items)),
         tokens=tokens,
         marks=None if marks is None else tuple(marks),
         client=client,
@@ -125,7 +125,7 @@ def fingerprint_of(
 
 
 def previous_end(history: History) -> int:
-    """The history's length in the request before this one: where the model's last reply begins. 0 if it has none."""
+    """Returns where the model's last reply begins, or 0 if there is none. The request before ended there."""
     length, in_reply = len(history.items), False
     for position in range(length - 1, max(-1, length - 1 - MAX_TURN_ITEMS), -1):
         if history.role(position) is Role.ASSISTANT:
@@ -135,12 +135,12 @@ def previous_end(history: History) -> int:
     return 0
 
 
-def landmarks_of(history: History, length: int) -> tuple[bytes, ...]:
+def sample_digests_of(history: History, length: int) -> tuple[bytes, ...]:
     return (history.items[0].digest, history.items[length - 2].digest) if length > 1 else ()
 
 
 def bytes_shared(ours: bytes, theirs: bytes) -> int:
-    """The length of their common prefix."""
+    """Returns the length of their common prefix."""
     size = min(len(ours), len(theirs))
     difference = int.from_bytes(ours[:size]) ^ int.from_bytes(theirs[:size])
     return (8 * size - difference.bit_length()) // 8
@@ -165,7 +165,7 @@ def _lines(system: Sequence[Item], digest: bytes, memo: Memo) -> bytes:
 
 
 def _marks(conversation: Conversation, tokens: int, factor: float) -> dict[int, int]:
-    """Where each of the client's cache marks falls, in rising order, and for how many seconds it asks."""
+    """Maps the token position of each of the client's cache marks, in rising order, to its lifetime in seconds."""
     history, end = conversation.history, conversation.tools.tokens
     found = [(end, conversation.tools.marks)]
     for item in conversation.system:
@@ -180,7 +180,7 @@ def _marks(conversation: Conversation, tokens: int, factor: float) -> dict[int, 
 
 
 def _withheld(conversation: Conversation, document_status: DocumentStatus) -> tuple[tuple[int, int], ...]:
-    """System text has position -1."""
+    """Lists each item with withheld or outdated documents, by position and checksum. System text is at -1."""
 
     def affected(documents: tuple[DocumentRef, ...]) -> list[tuple[str, str | None, bool]]:
         unfit = (each for each in documents if each in document_status.withheld or each in document_status.outdated)

@@ -4,14 +4,14 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from prefold.accounting.prefixes.fingerprint import Fingerprint, bytes_shared, landmarks_of, previous_end
+from prefold.accounting.prefixes.fingerprint import Fingerprint, bytes_shared, previous_end, sample_digests_of
 from prefold.request.caller import Caller
 from prefold_cache_keys.keys import framed
 from prefold_policies.memo import Memo
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import digest_of
 
-TRAIL_BYTES = 700
+FINGERPRINT_BYTES = 700
 _BUT_LAST = b"<"
 
 
@@ -25,7 +25,7 @@ class Predecessor(Struct, frozen=True, gc=False):
 
 
 class FingerprintKeys(Struct, frozen=True, gc=False):
-    """What a history is filed under. An edit changes its digest chain, so the last two keys do without part of it."""
+    """The keys under which a fingerprint is stored. The last two ignore part of the history, to survive an edit."""
 
     exact: bytes  # with the model and the head, which tell apart conversations that open alike
     history: bytes
@@ -39,7 +39,7 @@ class FingerprintKeys(Struct, frozen=True, gc=False):
 
 
 class Search(Struct, frozen=True, gc=False):
-    """One request's fingerprint, the keys that it leaves, and those that the request before it would have left."""
+    """One request's fingerprint, its own keys, and the keys that the request before it would have had."""
 
     fingerprint: Fingerprint
     history: History
@@ -75,11 +75,11 @@ class Fingerprints:
         return fingerprint
 
     def put(self, keys: list[bytes], fingerprint: Fingerprint) -> None:
-        size = (TRAIL_BYTES + len(fingerprint.links) + len(fingerprint.client.lines)) // len(keys)
+        size = (FINGERPRINT_BYTES + len(fingerprint.links) + len(fingerprint.client.lines)) // len(keys)
         for key in keys:
             self._memo.put(key, fingerprint, size)
 
-    def leave(self, search: Search) -> None:
+    def remember(self, search: Search) -> None:
         own = search.own
         keys = [own.exact, own.history, own.all_but_last, own.last] if own.last else [own.exact, own.history]
         self.put([*keys, search.sibling_key] if search.fingerprint.changed else keys, search.fingerprint)
@@ -93,7 +93,7 @@ class Fingerprints:
         return self._before_edit(search, earlier) if earlier else None
 
     def sibling(self, search: Search) -> Fingerprint | None:
-        """The latest request that was shaped to the same head, if it may still be in the provider's cache."""
+        """Returns the latest request that was shaped to the same head, if it may still be in the provider's cache."""
         found = self._other(search.sibling_key, search)
         return found if found and search.fingerprint.time - found.time <= found.lifetime else None
 
@@ -105,7 +105,7 @@ class Fingerprints:
         for keys, length in (earlier, search.earlier_length), (search.own, search.fingerprint.length):
             # Many conversations end in "yes", so something else must match too.
             found = self._other(keys.last, search)
-            if found and not set(found.landmarks).isdisjoint(landmarks_of(search.history, length)):
+            if found and not set(found.sample_digests).isdisjoint(sample_digests_of(search.history, length)):
                 kept = bytes_shared(found.links, search.fingerprint.links) // 2
                 return Predecessor(found, min(kept, found.length - 1))
         return None
@@ -117,5 +117,5 @@ class Fingerprints:
 
 @lru_cache(maxsize=1024)
 def _digests(tenant: str, credential: str, principal: str | None) -> tuple[bytes, bytes]:
-    """Of the account, whose requests share the provider's cache, and of the caller."""
+    """Returns a digest of the account, whose requests share the provider's cache, and one of the caller."""
     return digest_of(framed((tenant, credential))), digest_of(framed((tenant, credential, principal)))

@@ -1,4 +1,4 @@
-"""How much of a prompt should be in the provider's cache, judged by the requests before it. Sizes are estimates."""
+"""Estimates how much of a prompt should be in the provider's cache, from the requests before it."""
 
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ class Cacheable(Struct, frozen=True, gc=False):
 
 
 class Reuse:
-    """One request beside the one before it or, for a new conversation, beside the last with the same head."""
+    """Compares a request with the one before it or, in a new conversation, with the last that had the same head."""
 
     def __init__(
         self, search: Search, predecessor: Predecessor | None, sibling: Fingerprint | None, factor: float
@@ -30,12 +30,12 @@ class Reuse:
 
     @property
     def keeps_head(self) -> bool:
-        """As far as we know, the client sent these tools and this system text last time too."""
+        """True if, as far as we know, the client sent these tools and this system text last time too."""
         return self._before is None or self.fingerprint.client.same_as(self._before.client)
 
     @property
     def new_tokens(self) -> int:
-        """The model's last reply and what follows it."""
+        """The size of the model's last reply and of all that follows it."""
         return self._tokens_from(self._search.earlier_length)
 
     def shaped(self) -> Cacheable:
@@ -50,7 +50,7 @@ class Reuse:
         return Cacheable(fingerprint.layout.total, readable, None if fingerprint.marks is None else stable)
 
     def shared_by_client(self, *, tidy: bool) -> float:
-        """A tidy client keeps its head as stable as prefold does."""
+        """The tokens that the client's prompt shares with its last. A tidy client has a head as stable as ours."""
         fingerprint, before = self.fingerprint, self._before
         if before is None:
             return 0
@@ -63,7 +63,7 @@ class Reuse:
         )
 
     def received(self, shared: float, *, tidy: bool) -> Cacheable:
-        """A model that caches only at marks reads no further than the client has marked. A tidy client marks all."""
+        """Describes the client's own prompt. Where marks are needed only its own count, and a tidy client marks all."""
         fingerprint, marks = self.fingerprint, self.fingerprint.marks
         if marks is None or tidy:
             return Cacheable(fingerprint.tokens, shared, None if marks is None else fingerprint.tokens)

@@ -11,7 +11,7 @@ from prefold.accounting.prefixes.predecessors import Fingerprints, Search
 from prefold_cache_keys.protocols import StoreUnavailable, ValueStore
 
 KEEP_SECONDS = 2 * 3600
-_PREFIX = "trail1:"  # a new format takes a new prefix
+_PREFIX = "trail1:"  # A new format must take a new prefix.
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Fingerprint).decode

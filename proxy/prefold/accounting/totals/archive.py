@@ -14,14 +14,14 @@ _decode = msgspec.json.Decoder(list[tuple[str, str, dict[str, float]]]).decode
 
 
 class Archive:
-    """Every worker may do this: they all write the same."""
+    """Sums each finished day's hours into one entry. Every worker may do so, since they all write the same."""
 
     def __init__(self, records: RecordStore) -> None:
         self._records = records
         self._done_until = 0
 
     async def close_days(self) -> None:
-        """Leaves yesterday open, for what an outage of the store has held back."""
+        """Leaves yesterday open, since totals that an outage of the store held back may still arrive."""
         today = int(time.time()) // DAY * DAY
         days = range(max(self._done_until, today - TOTALS_SECONDS + DAY), today - DAY, DAY)
         async for day, kept in _kept(self._records, days):
@@ -31,7 +31,7 @@ class Archive:
 
 
 async def totals_by_day(records: RecordStore, days: range) -> AsyncIterator[Totals]:
-    """A day at a time, so that no read of a long period is slow. A closed day has all its sums at its first hour."""
+    """Yields one day at a time, so that no read is slow. A closed day has all its sums at its first hour."""
     oldest_hours = time.time() - TOTALS_SECONDS - DAY
     async for day, kept in _kept(records, days):
         if kept:

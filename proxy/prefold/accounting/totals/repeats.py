@@ -1,4 +1,4 @@
-"""Tool calls that repeat an earlier one. A distant repeat is a sign of forgetting, with or without a fold."""
+"""Finds tool calls that repeat an earlier one. A distant repeat is a sign of forgetting, with or without a fold."""
 
 from array import array
 from collections.abc import Hashable
@@ -50,7 +50,7 @@ class Repeats:
 
 
 def _checksums(history: History, at: int) -> list[bytes]:
-    if history.settled[at + 1] or history.role(at) is not Role.ASSISTANT:  # known without reading the item again
+    if history.settled[at + 1] or history.role(at) is not Role.ASSISTANT:  # This needs no parsing of the item.
         return []
     calls = [f"{part.tool} {part.text}" for part in history.items[at].parts if part.kind is Kind.CALL]
     return [crc32(call.encode(errors="replace")).to_bytes(_CHECKSUM_BYTES) for call in calls]

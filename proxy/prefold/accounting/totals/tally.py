@@ -32,14 +32,14 @@ class Tally:
     def add(self, group: Group, figures: Figures) -> None:
         self._figures[group].append(figures)
 
-    def add_request(self, group: Group, entry: Posting) -> None:
-        self.add(group, entry.figures)
-        delivery = entry.exchange.delivery
-        if entry.key_id:
-            self.named[group][f"{'keys' if entry.exchange.caller else 'refused_keys'}.{entry.key_id}"] += 1
-        if entry.figures.failed_requests:
+    def add_request(self, group: Group, posting: Posting) -> None:
+        self.add(group, posting.figures)
+        delivery = posting.exchange.delivery
+        if posting.key_id:
+            self.named[group][f"{'keys' if posting.exchange.caller else 'refused_keys'}.{posting.key_id}"] += 1
+        if posting.figures.failed_requests:
             self.named[group][f"failures.{delivery.status} {delivery.error or ''}".rstrip()] += 1
-        if miss := entry.miss:
+        if miss := posting.miss:
             for name, value in ("breaks", 1), ("break_tokens", miss.tokens), ("break_cost_usd", miss.cost_usd):
                 self.named[group][f"{name}.{miss.cause}"] += value or 0
                 if miss.line_id:

@@ -59,11 +59,11 @@ class Trials:
         self._repeats = Repeats(Memo(MEMO_BYTES))
         self._unsaved: defaultdict[str, dict[str, ConversationSums]] = defaultdict(dict)
 
-    def add_request(self, tally: Tally, group: Group, entry: Posting, search: Search | None) -> None:
-        call = entry.exchange.call
+    def add_request(self, tally: Tally, group: Group, posting: Posting, search: Search | None) -> None:
+        call = posting.exchange.call
         if not (call and call.conversation_name) or call.route.purpose is Purpose.COUNT:
             return
-        sums, distances = {name: getattr(entry.figures, name) for name in SUMMED_FIGURES}, []
+        sums, distances = {name: getattr(posting.figures, name) for name in SUMMED_FIGURES}, []
         if search and search.earlier:
             conversation = call.caller.tenant, call.conversation_name
             distances = self._repeats.distances(conversation, search.history, search.earlier_length)
@@ -74,7 +74,7 @@ class Trials:
             tally.named[group][f"trials.{trial_name(call.policy, rule)}"] += 1
             far = _distant(rule, call) / call.effective.profile.token_factor
             sums["repeated_calls"] = sum([distance > far for distance in distances])
-            self._add(call, rule, entry.exchange.started, sums)
+            self._add(call, rule, posting.exchange.started, sums)
 
     def add_extraction(self, call: Call, time: float, cost_usd: float) -> None:
         for rule in call.effective.trials if call.conversation_name else ():

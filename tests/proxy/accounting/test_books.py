@@ -14,7 +14,7 @@ from prefold_policies.enforce.withhold import DocumentStatus
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.policy.settings import Settings
 from prefold_policies.prompt.conversation import Api, Conversation, Tools, Traits
-from prefold_policies.prompt.history import History
+from prefold_policies.prompt.history import Bulk, History
 from prefold_policies.prompt.item import Item, Role, digest_of
 from prefold_policies.prompt.models import profile_of
 from prefold_policies.shaping.shaped import Layout, Shaped
@@ -45,7 +45,17 @@ def exchanges(draw):
     layout = Layout(5500, 900 * bool(cut), 44_000 * (turns - cut), 0)
     changed = bool(cut) or draw(st.booleans())
     shaped = Shaped(
-        system, b"", (), changed, layout, None, digest_of(system[0].digest), DocumentStatus(), cut=cut, trigger=cut
+        system,
+        b"",
+        (),
+        changed,
+        layout,
+        Bulk(0, 0),
+        None,
+        digest_of(system[0].digest),
+        DocumentStatus(),
+        cut=cut,
+        trigger=cut,
     )
     caller, route = Caller("default", "key"), route_of("POST", "/v1/messages")
     return Exchange(

@@ -2,7 +2,7 @@
 
 import html
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import partial
 
 from msgspec import Struct
@@ -10,20 +10,22 @@ from msgspec.structs import replace
 
 from prefold_policies.compact.readback.rounds import quoted_in
 from prefold_policies.effort import spend
-from prefold_policies.enforce.dependants import SYSTEM_TEXT, Quoted, dependants
+from prefold_policies.enforce.dependants import SYSTEM_TEXT, Hidden, Speaker, blanked, dependants, speaker_at
+from prefold_policies.enforce.tracing import Trace, Tracer
 from prefold_policies.policy.compaction import ToolKinds
 from prefold_policies.prompt.conversation import Conversation
 from prefold_policies.prompt.history import History
-from prefold_policies.prompt.item import DocumentRef, Item, Kind, Role, digest_of
+from prefold_policies.prompt.item import DocumentRef, Item, Kind, Part, Role, digest_of
 from prefold_policies.prompt.provenance import Citable, Citation, Provenance
 from prefold_policies.prompt.removal import Cleared, Removal
 from prefold_policies.workspace import Editor, Workspace
 
-NOTE_EFFORT = 100
-NOTE_BYTES = 1000
+ITEM_EFFORT, OUTLINE_EFFORT = 40, 100
+OUTLINE_BYTES, ENTRY_BYTES = 1000, 200  # what the memo is charged for an item's outline, and for one small value
 
 _NO_PROVENANCE = Provenance()
-_HIDDEN = Item(b"", Role.ASSISTANT, (), digest_of(b"hidden"))  # what the chain records for a reply that is not read
+# These stand in a history's chain of digests, so that it differs from the one that was there before.
+_HAS_DEPENDANTS, _BLANKED = (Item(b"", Role.SYSTEM, (), digest_of(name)) for name in (b"dependants", b"blanked"))
 
 
 class DocumentStatus(Struct, frozen=True):
@@ -68,70 +70,60 @@ def outdated_notices(conversation: Conversation, document_status: DocumentStatus
     return tuple(f'The text of document "{name}" in this conversation is outdated.' for name in names)
 
 
-def withhold(
-    conversation: Conversation, document_status: DocumentStatus, frozen: int, workspace: Workspace, read_back: Quoted
-) -> tuple[Conversation, int]:
-    """The conversation without the withheld text, and how many history items lead up to the last reply to it.
+class Withholding(Struct, frozen=True):
+    """A conversation without the text of its withheld documents, and what may still be quoted from it."""
 
-    Replies to that text are still forwarded, but lose their parts, so that no later step can read them.
-    """
+    system: tuple[Item, ...]
+    history: History
+    hidden: Mapping[int, Hidden] = {}  # the turns that depend on those documents
+    first: int | None = None  # the position of the first item that holds one; it may be `SYSTEM_TEXT`
+
+    @property
+    def end(self) -> int:
+        """The number of items up to the last that depends on a withheld document."""
+        return max(self.hidden, default=-1) + 1
+
+    def quotable(self, history: History, tools: ToolKinds) -> History:
+        """Blanks the dependent turns of `history`, which is this one's own or a later step's form of it."""
+        if not self.hidden:
+            return history
+        items = history.items.changed(self.hidden, lambda at, _: blanked(history, at, self.hidden[at], tools), {})
+        return replace(history, items=items, chain=history.chain.with_edits({min(self.hidden): _BLANKED}))
+
+
+def withhold_documents(
+    conversation: Conversation, document_status: DocumentStatus, frozen: int, workspace: Workspace
+) -> Withholding:
+    """Takes out the withheld documents and then their copies. `frozen` items precede a vendor's compaction."""
     history, editor = conversation.history, workspace.editor
-    spend(NOTE_EFFORT * len(history.notes) + len(history.items))
+    spend(ITEM_EFFORT * len(history.items) + OUTLINE_EFFORT * len(history.notes))
     turn_start = history.user_turns[-1] if history.user_turns else 0
     removals, system = _Removals(history, document_status, workspace.settings.documents.native_ids), []
     for item in conversation.system:
         removal = removals.of(item, SYSTEM_TEXT, frozen > 0 and not item.field)
         system.append(_cleared(editor, item, removal, False).item if removal else item)
 
-    # Only a note of each new form is kept. The form itself is made if some step reads it, or if it is sent.
     edits: dict[int, tuple[Removal, bool]] = {}
-    notes: dict[int, Item] = {}
+    outlines: dict[int, Item] = {}
 
-    def note_of(position: int) -> Cleared:
+    def outline_of(position: int) -> Cleared:
         cleared = _cleared(editor, history.items[position], *edits[position])
         return replace(cleared, item=cleared.item.note)
 
-    for position, note in sorted(history.noted(), key=_cites):
-        if removal := removals.of(note, position, position < frozen):
-            edits[position] = (removal, position < turn_start and note.role is Role.ASSISTANT)
-            key = ("cleared", note, edits[position])
-            cleared = workspace.memoised(key, partial(note_of, position), _note_bytes, effort=0, of_fold=True)
+    for position, outline in sorted(history.noted(), key=_cites):
+        if removal := removals.of(outline, position, position < frozen):
+            edits[position] = (removal, position < turn_start and outline.role is Role.ASSISTANT)
+            key = ("cleared", outline, edits[position])
+            cleared = workspace.memoised(key, partial(outline_of, position), _outline_bytes, effort=0, of_fold=True)
             removals.follow(position, cleared.changed)
-            notes[position] = cleared.item
+            outlines[position] = cleared.item
 
-    tainted = dependants(map(history.role, range(len(history.items))), removals.holders, read_back)
-    hidden = {position for position in tainted if history.role(position) is Role.ASSISTANT}
-
-    def form(position: int, item: Item) -> Item:
-        item = _cleared(editor, item, *edits[position]).item if position in edits else item
-        return _without_parts(item) if position in hidden else item
-
-    noted = history.replaced(notes)
-    items = history.items.changed(hidden.union(edits), form, {at: note.tokens for at, note in notes.items()})
-    chain = noted.chain.with_edits(dict.fromkeys(hidden, _HIDDEN)) if hidden else noted.chain
-    cleared_history = replace(noted, items=items, chain=chain)
-    return replace(conversation, system=tuple(system), history=cleared_history), max(tainted, default=-1) + 1
-
-
-class Withholding(Struct, frozen=True):
-    """A conversation without the text of its withheld documents."""
-
-    system: tuple[Item, ...]
-    history: History
-    end: int  # the number of items up to the last that depends on a withheld document
-    first: int | None  # the position of the first item that holds one; it may be `SYSTEM_TEXT`
-
-    def quotable(self, history: History, tools: ToolKinds) -> History:
-        return history
-
-
-def withhold_documents(
-    conversation: Conversation, document_status: DocumentStatus, frozen: int, workspace: Workspace
-) -> Withholding:
-    cleared, end = withhold(conversation, document_status, frozen, workspace, quoted_in(conversation.history))
-    native_ids, withheld = workspace.settings.documents.native_ids, document_status.withheld
-    holders = [at for at, note in notes_of(conversation) if not withheld.isdisjoint(declared_by(note, native_ids))]
-    return Withholding(cleared.system, cleared.history, end, min(holders, default=None))
+    cleared_history = _edited(history, outlines, lambda at, item: _cleared(editor, item, *edits[at]).item)
+    without_documents = Withholding(tuple(system), cleared_history)
+    if not removals.holders:
+        return without_documents
+    tracing = _Tracing(conversation, without_documents, document_status.withheld, frozen, turn_start, workspace)
+    return tracing.from_holders(removals.holders)
 
 
 def check_withheld(items: Iterable[Item], withheld: frozenset[DocumentRef], native_ids: bool) -> None:
@@ -185,6 +177,101 @@ class _Removals:
             self._changed_labels.add(cited.source)
 
 
+class _Step(Struct, frozen=True, gc=False):
+    """What was found in one item. It is memoised, so that a warm request reads only its new items."""
+
+    trace: Trace
+    speaker: Speaker
+    outline: Item | None = None  # of the item's new form, if it has one
+    drops_reasoning: bool = False
+    hidden: bool = False  # it writes a note, or has a copy where no edit is allowed
+
+
+class _Tracing:
+    """Takes copies and notes out of the items after a withheld document, and finds the turns that depend on it."""
+
+    def __init__(
+        self,
+        original: Conversation,
+        cleared: Withholding,
+        withheld: frozenset[DocumentRef],
+        frozen: int,
+        turn_start: int,
+        workspace: Workspace,
+    ) -> None:
+        self._original, self._cleared, self._tracer = original, cleared, Tracer(withheld)
+        self._frozen, self._turn_start, self._workspace = frozen, turn_start, workspace
+        self._system_digest = digest_of(b"".join([item.digest for item in (*original.system, *cleared.system)]))
+
+    def from_holders(self, holders: set[int]) -> Withholding:
+        history, first = self._cleared.history, min(holders)
+        system = tuple(self._system()) if first == SYSTEM_TEXT else self._cleared.system
+        steps = {position: self._step(position) for position in range(max(first, 0), len(history.items))}
+        speakers = {position: step.speaker for position, step in steps.items()}
+        hidden = dependants(history, speakers, holders, quoted_in(self._original.history))
+        hidden.update({position: Hidden.ALL for position, step in steps.items() if step.hidden})
+        outlines = {position: step.outline for position, step in steps.items() if step.outline}
+        history = _edited(history, outlines, lambda position, item: self._form(item, steps[position]))
+        if hidden:  # what is memoised under the chain must not outlast a change to the system text's documents
+            history = replace(history, chain=history.chain.with_edits({min(hidden): _HAS_DEPENDANTS}))
+        return Withholding(system, history, hidden, first)
+
+    def _system(self) -> Iterator[Item]:
+        for number, items in enumerate(zip(self._original.system, self._cleared.system, strict=True)):
+            may_edit = bool(items[0].field) or not self._frozen
+            step = self._memoised((SYSTEM_TEXT, number, may_edit), Role.SYSTEM, partial(self._traced, *items, may_edit))
+            yield self._form(items[1], step)
+
+    def _step(self, position: int) -> _Step:
+        history, role = self._cleared.history, self._cleared.history.role(position)
+        may_edit, turn_is_over = position >= self._frozen, role is Role.ASSISTANT and position < self._turn_start
+
+        def read() -> _Step:
+            step = self._traced(self._original.history.items[position], history.items[position], may_edit, turn_is_over)
+            return replace(step, speaker=speaker_at(history, position))
+
+        return self._memoised((history.chain[position + 1], may_edit, turn_is_over), role, read)
+
+    def _memoised(self, key: Hashable, role: Role, read: Callable[[], _Step]) -> _Step:
+        native_ids = self._workspace.settings.documents.native_ids
+        key = ("traced", self._workspace.editor, self._system_digest, native_ids, key)
+        step = self._workspace.memoised(key, read, _step_bytes, effort=0, of_fold=True)
+        self._tracer.advance(role, step.trace)
+        return step
+
+    def _traced(self, original: Item, cleared: Item, may_edit: bool, turn_is_over: bool = False) -> _Step:
+        documents = frozenset(declared_by(cleared, self._workspace.settings.documents.native_ids))
+        trace = self._tracer.trace(original, cleared, documents)
+        parts = cleared.parts
+        edits = {at: each for at, each in trace.edits.items() if _may_edit(parts[at])}
+        edits = edits if may_edit else {}
+        step = _Step(replace(trace, edits=edits), Speaker.PROGRAM, hidden=bool(trace.notes) or edits != trace.edits)
+        form = self._form(cleared, step)
+        if may_edit and turn_is_over and any(part.kind is Kind.SIGNED for part in parts):
+            # Signed reasoning cannot be edited, but it may be left out once its turn is over.
+            step = replace(step, drops_reasoning=self._tracer.has_copies(form.raw.decode(errors="replace")))
+            form = self._form(cleared, step)
+        return replace(step, outline=form.note) if form.raw != cleared.raw else step
+
+    def _form(self, item: Item, step: _Step) -> Item:
+        editor = self._workspace.editor
+        item = editor.with_texts(item, step.trace.texts(item)) if step.trace.edits else item
+        return editor.without_reasoning(item) if step.drops_reasoning else item
+
+
+def _may_edit(part: Part) -> bool:
+    """Arguments that are a JSON object have no path, but the editor can find them."""
+    return bool(part.path) or (part.kind is Kind.CALL and part.text.startswith(("{", "[")))
+
+
+def _edited(history: History, outlines: Mapping[int, Item], form: Callable[[int, Item], Item]) -> History:
+    """Only the outline of each new form is kept. The form itself is made if some step reads it, or if it is sent."""
+    if not outlines:
+        return history
+    sizes = {position: outline.tokens for position, outline in outlines.items()}
+    return replace(history.replaced(outlines), items=history.items.changed(outlines, form, sizes))
+
+
 def _cites(noted: tuple[int, Item]) -> bool:
     return bool((provenance := noted[1].provenance) and provenance.citations)
 
@@ -199,10 +286,11 @@ def _cleared(editor: Editor, item: Item, removal: Removal, turn_is_over: bool) -
     return cleared
 
 
-def _without_parts(item: Item) -> Item:
-    signed = tuple([part for part in item.parts if part.kind is Kind.SIGNED])
-    return replace(item, parts=signed, digest=digest_of(b"unreadable" + item.digest))
+def _outline_bytes(cleared: Cleared) -> int:
+    return OUTLINE_BYTES + ENTRY_BYTES * len(cleared.item.documents)
 
 
-def _note_bytes(cleared: Cleared) -> int:
-    return NOTE_BYTES + 200 * len(cleared.item.documents)
+def _step_bytes(step: _Step) -> int:
+    trace = step.trace
+    entries = sum(map(len, (trace.withheld, trace.allowed, trace.passed_on, *trace.edits.values())))
+    return ENTRY_BYTES * (1 + entries) + (OUTLINE_BYTES if step.outline else 0)

@@ -1,26 +1,38 @@
-"""What the audit trail stores. A history is a list of pages, each a list of turns; both are keyed by their content."""
+"""The formats that the audit trail stores.
 
-from typing import Any
+A history is a list of pages, and each page is a list of turns. Both are keyed by their content, so a longer history
+stores only what is new.
+"""
+
+from typing import Any, Self
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from prefold_cache_keys.protocols import Record, StoreUnavailable
-from prefold_policies.enforce.dependants import dependants, holders_behind
-from prefold_policies.enforce.notices import WITHHELD_NOTICE, withhold_texts
-from prefold_policies.prompt.item import DocumentRef, Kind, Role
+from prefold_policies.prompt.item import DocumentRef, Item, Kind, Part, Role
+from prefold_policies.prompt.markers import marking_of
+from prefold_policies.prompt.provenance import Provenance
 
 FORMAT = 1
 PAGE_TURNS = 32
-
-_ROLES = {role[0]: role for role in Role}
 
 
 class Passage(Struct, frozen=True, omit_defaults=True):
     kind: Kind
     text: str = ""
     tool: str = ""
+    call_id: str = ""
+    failed: bool = False
+    withheld: bool = False
+
+    @classmethod
+    def of(cls, part: Part) -> Self:
+        call_id = part.ref if part.kind in (Kind.CALL, Kind.RESULT) else ""
+        return cls(part.kind, part.text, part.tool, call_id, part.failed, part.withheld)
+
+    def as_part(self) -> Part:
+        return Part(self.kind, self.text, tool=self.tool, ref=self.call_id, failed=self.failed, withheld=self.withheld)
 
 
 class Turn(Struct, frozen=True, omit_defaults=True):
@@ -28,20 +40,24 @@ class Turn(Struct, frozen=True, omit_defaults=True):
     parts: list[Passage]
     unlocated: tuple[str, ...] = ()  # the ids of documents that it holds, though no marker in its parts shows where
 
-    def without(self, withheld: frozenset[DocumentRef]) -> "Turn":
-        """For a turn that holds or answers the withheld text. An answer may quote it, so goes whole."""
-        if self.role is Role.ASSISTANT or any(document.id in self.unlocated for document in withheld):
-            return Turn(self.role, [Passage(Kind.TEXT, WITHHELD_NOTICE)])
-        texts = withhold_texts([part.text for part in self.parts], withheld)
-        return Turn(self.role, [replace(part, text=text) for part, text in zip(self.parts, texts, strict=True)])
+    @classmethod
+    def of(cls, item: Item) -> Self:
+        return cls(item.role, list(map(Passage.of, item.parts)), item.provenance.unlocated if item.provenance else ())
+
+    def as_item(self) -> Item:
+        """Returns as much of the original item as withholding needs."""
+        parts = [passage.as_part() for passage in self.parts]
+        documents = tuple(marking_of([part.text for part in parts]).documents)
+        return Item(b"", self.role, tuple(parts), documents=documents, provenance=Provenance(self.unlocated))
 
 
 class DocumentUse(Struct, frozen=True):
-    """With neither list, nothing shows which turns hold it."""
+    """Where a request had a document. With neither list, nothing shows which turns hold it."""
 
     document: DocumentRef
-    positions: list[int] | None  # only in older records: of the turns that hold or answer it
-    holders: list[int] | None = None  # of the turns that hold it
+    positions: list[int] | None  # only the first release wrote this: the turns that hold or answer the document
+    holders: list[int] | None = None  # the turns that hold it
+    was_withheld: bool | None = None  # if so, nothing that depends on it was stored; None in older records
 
     @property
     def is_located(self) -> bool:
@@ -54,20 +70,9 @@ class StoredText(Struct, frozen=True):
     ledger: str | None
     subjects: list[str]
     documents: list[DocumentUse]
-    roles: str = ""  # the initial of each turn's, if there are documents
     read_back: dict[int, list[tuple[int, int]]] = {}  # what each answer to a read may quote
     varying_line: str = ""
-
-    def dependants_of(self, uses: list[DocumentUse]) -> set[int]:
-        holders = {position for use in uses for position in use.holders or ()}
-        found = dependants((_ROLES[initial] for initial in self.roles), holders, self.read_back)
-        return found.union(*(use.positions or () for use in uses))
-
-    def behind(self, position: int, uses: list[DocumentUse]) -> list[DocumentUse]:
-        """Those of `uses` that the turn holds or answers."""
-        roles = [_ROLES[initial] for initial in self.roles[: position + 1]]
-        sources = holders_behind(roles, self.read_back)
-        return [use for use in uses if position in (use.positions or ()) or not sources.isdisjoint(use.holders or ())]
+    system_documents: str | None = None  # a turn with the documents of the system text, to find their copies by
 
 
 class Payload(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -15,12 +15,13 @@ from prefold_cache_keys.protocols import Record, RecordStore
 from prefold_cache_keys.scopes import MAX_ID_CHARS, with_parents
 from prefold_policies.compact.ledger import WrittenLedger
 from prefold_policies.compact.readback.rounds import quoted_in
+from prefold_policies.enforce.notices import marked_texts
 from prefold_policies.enforce.withhold import declared_by, notes_of
 from prefold_policies.memo import Memo
 from prefold_policies.policy.settings import AuditSettings
 from prefold_policies.prompt.conversation import Conversation
 from prefold_policies.prompt.history import History
-from prefold_policies.prompt.item import DocumentRef, Item, digest_of
+from prefold_policies.prompt.item import DocumentRef, Item, Kind, Role, digest_of
 
 DAY = 86_400
 REFRESH_SECONDS = 3600  # text still in use is written again this often, and may outlive its records by as much
@@ -94,46 +95,49 @@ class _NewTexts:
         self._shelved = shelved
 
     def add(self, exchange: Exchange) -> StoredText:
+        """What was withheld from the model is not stored, or a client that resends it would undo a purge."""
         conversation, shaped = exchange.conversation, exchange.shaped
-        assert conversation and exchange.caller
-        history, holders = conversation.history, _holders(exchange, conversation)
-        bare = unmarked(exchange.documents, frozenset(holders))
-        text = StoredText(
+        assert conversation and exchange.caller and exchange.policy
+        settings, system, history = exchange.policy.settings, conversation.system, conversation.history
+        withheld = shaped.document_status.withheld if shaped else frozenset()
+        if shaped and (withholding := shaped.withholding) and withheld:
+            system, history = withholding.system, withholding.quotable(withholding.history, settings.ledger.tools)
+        holders = _holders(conversation, settings.documents.native_ids)
+        located = [DocumentUse(document, None, at, document in withheld) for document, at in holders.items()]
+        return StoredText(
             turns=len(history.items),
-            pages=[],
+            pages=[self._page(history, start) for start in range(0, len(history.items), PAGE_TURNS)],
             ledger=self._ledger(shaped.ledger) if shaped and shaped.ledger else None,
             subjects=subjects_of(exchange.caller),
             documents=[
-                *(DocumentUse(document, None, positions) for document, positions in holders.items()),
-                *(DocumentUse(document, None) for document in bare),
+                *located,
+                *(DocumentUse(each, None) for each in unmarked(exchange.documents, frozenset(holders))),
             ],
-            roles=history.roles.decode() if holders else "",
-            read_back=quoted_in(history) if holders else {},
+            read_back=quoted_in(conversation.history) if holders else {},
+            system_documents=self._system_documents(system),
         )
-        withheld = shaped.document_status.withheld if shaped else frozenset()
-        unfit = [use for use in text.documents if use.document in withheld]
-        losses: dict[int, list[DocumentRef]] = {position: [] for position in text.dependants_of(unfit)}
-        for use in unfit:
-            for position in use.holders or ():
-                losses.setdefault(position, []).append(use.document)
-        return replace(text, pages=[self._page(history, start, losses) for start in range(0, text.turns, PAGE_TURNS)])
 
-    def _page(self, history: History, start: int, losses: dict[int, list[DocumentRef]]) -> str:
-        """`losses` has the withheld documents that each turn holds; none, for one that only answers them."""
+    def _page(self, history: History, start: int) -> str:
         items = history.items[start : start + PAGE_TURNS]
-        lost = [losses.get(position) for position in range(start, start + len(items))]
-        key = _key("p", history.chain[start + len(items)], lost)
+        key = "p" + history.chain[start + len(items)].hex()
         if self._lacks(key):
-            self.texts[key] = _encode([self._turn(item, withheld) for item, withheld in zip(items, lost, strict=True)])
+            self.texts[key] = _encode(list(map(self._turn, items)))
         return key
 
-    def _turn(self, item: Item, withheld: list[DocumentRef] | None) -> str:
-        """What was withheld from the model is not stored, or a client that resends it would undo a purge."""
-        key = _key("m", item.digest, [withheld])
+    def _turn(self, item: Item) -> str:
+        key = "m" + item.digest.hex()
         if self._lacks(key):
-            unlocated = (*item.provenance.native, *item.provenance.outside) if item.provenance else ()
-            turn = Turn(item.role, [Passage(part.kind, part.text, part.tool) for part in item.parts], unlocated)
-            self.texts[key] = _encode(turn if withheld is None else turn.without(frozenset(withheld)))
+            self.texts[key] = _encode(Turn.of(item))
+        return key
+
+    def _system_documents(self, system: Sequence[Item]) -> str | None:
+        """Only the marked documents of the system text are stored, so that their copies can be found later."""
+        if not (holders := [item for item in system if item.documents]):
+            return None
+        key = "m" + digest_of(b"".join([b"system", *(item.digest for item in holders)])).hex()
+        if self._lacks(key):
+            texts = (text for item in holders for text in marked_texts(item, item.documents))
+            self.texts[key] = _encode(Turn(Role.SYSTEM, [Passage(Kind.TEXT, text) for text in texts]))
         return key
 
     def _ledger(self, written: WrittenLedger) -> str:
@@ -146,8 +150,7 @@ class _NewTexts:
         return key not in self.texts and not self._shelved.get((self._shelf, key))
 
 
-def _holders(exchange: Exchange, conversation: Conversation) -> dict[DocumentRef, list[int]]:
-    native_ids = bool(exchange.policy and exchange.policy.settings.documents.native_ids)
+def _holders(conversation: Conversation, native_ids: bool) -> dict[DocumentRef, list[int]]:
     holders: dict[DocumentRef, list[int]] = {}
     for position, note in notes_of(conversation):
         for document in declared_by(note, native_ids):
@@ -182,12 +185,6 @@ def _document_ids(exchange: Exchange) -> tuple[str, ...]:
     declared = (document.id[:MAX_ID_CHARS] for document in islice(exchange.documents, MAX_DOCUMENTS))
     ids = (name for document in declared for name in with_parents(document, separator))
     return tuple(sorted(set(islice(ids, MAX_DOCUMENTS + MAX_PARENTS))))
-
-
-def _key(kind: str, digest: bytes, losses: list[list[DocumentRef] | None]) -> str:
-    if any(lost is not None for lost in losses):
-        digest = digest_of(digest + _encode(losses))
-    return kind + digest.hex()
 
 
 def _in_batches(texts: dict[str, bytes]) -> Iterator[dict[str, bytes]]:

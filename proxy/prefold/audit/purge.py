@@ -55,16 +55,16 @@ async def _pages(store: RecordStore, label: Label | None) -> AsyncIterator[list[
 
 async def _delete_texts(store: RecordStore, records: Sequence[Record]) -> int:
     """A turn that someone else in the tenant also sent goes too; their next request stores it again."""
-    ledgers: dict[str, set[str]] = defaultdict(set)
+    others: dict[str, set[str]] = defaultdict(set)
     pages: dict[str, set[str]] = defaultdict(set)
     for record in records:
         if text := payload_of(record).text:
             pages[record.tenant].update(text.pages)
-            ledgers[record.tenant].update([text.ledger] if text.ledger else [])
+            others[record.tenant].update(filter(None, [text.ledger, text.system_documents]))
     count = 0
     for tenant, keys in pages.items():
         listed = filter(None, await store.get_texts(tenant, list(keys)))
         turns = {turn for page in listed for turn in msgspec.json.decode(page)}
-        count += await store.delete_texts(tenant, [*turns, *ledgers[tenant]])
+        count += await store.delete_texts(tenant, [*turns, *others[tenant]])
         await store.delete_texts(tenant, list(keys))
     return count

@@ -1,18 +1,24 @@
 """Reads the audit trail as today's revocations and denials allow."""
 
+import asyncio
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
+from itertools import groupby
 from typing import Any
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
-from prefold.audit.formats import PAGE_TURNS, DocumentUse, StoredText, Turn, payload_of
+from prefold.audit.formats import PAGE_TURNS, DocumentUse, Passage, StoredText, Turn, payload_of
+from prefold.audit.redaction import StoredTurns, redacted
 from prefold.errors import Refusal
 from prefold.request.versions import labels_to_read, standing_of
 from prefold_cache_keys.protocols import Record
 from prefold_cache_keys.scopes import Facet, Label
 from prefold_cache_keys.stores import Stores
+from prefold_policies.enforce.dependants import SYSTEM_TEXT
+from prefold_policies.enforce.notices import WITHHELD_NOTICE
 from prefold_policies.prompt.item import DocumentRef, source_id
 
 _LABELS_A_READ = 1000
@@ -37,7 +43,7 @@ async def summaries_of(stores: Stores, records: Sequence[Record]) -> list[dict[s
 async def withheld_documents(stores: Stores, separators: Set[str], record: Record) -> list[str]:
     """Returns the ids of the documents that a reader of this record's text may not see today. It reads no text."""
     text = payload_of(record).text
-    return sorted({use.document.id for use in await _withheld(stores, separators, text)}) if text else []
+    return _ids(await _withheld(stores, separators, text)) if text else []
 
 
 async def read_request(stores: Stores, separators: Set[str], record: Record, reader: str | None) -> dict[str, Any]:
@@ -51,11 +57,10 @@ async def read_request(stores: Stores, separators: Set[str], record: Record, rea
     if text.ledger and all(use.is_located for use in withheld):
         [stored] = await stores.records.get_texts(record.tenant, [text.ledger])
         if stored:
-            sources = set(map(source_id, text.dependants_of(withheld)))
-            ledger = _ledger_without(msgspec.json.decode(stored), sources)
+            changed = await _redacted(stores, record, text, withheld, text.turns)
+            ledger = _ledger_without(msgspec.json.decode(stored), set(map(source_id, changed)))
             log.info("audit_text_read", request_id=record.id, what="ledger", tenant=record.tenant, reader=reader)
-    names = sorted({use.document.id for use in withheld})
-    return {**found, "ledger": ledger, "sources": text.turns, "withheld_documents": names}
+    return {**found, "ledger": ledger, "sources": text.turns, "withheld_documents": _ids(withheld)}
 
 
 async def read_source(
@@ -72,17 +77,37 @@ async def read_source(
         if not use.is_located:
             message = f"Document {use.document.id!r} was revoked or denied, and no marker shows which turns hold it."
             raise Refusal(403, "document_revoked", message)
-    turn = await _turn(stores, record, text, position)
-    if here := frozenset(use.document for use in text.behind(position, withheld)):
-        turn = turn.without(here)
+    turn = (await _turns(stores, record, text, range(position, position + 1)))[position]
+    if turn is None:
+        raise Refusal(404, "text_not_stored", "This turn was purged, or gave way to newer text.")
+    # Only the next turn shows whether a reply's text made a call.
+    changed = await _redacted(stores, record, text, withheld, min(position + 2, text.turns))
+    parts = _with_notice(changed.get(position, turn).parts)
+    lost_text = position in changed or any(WITHHELD_NOTICE in part.text for part in parts)
     log.info("audit_text_read", request_id=record.id, what=source, tenant=record.tenant, reader=reader)
     return {
         "source_id": source,
         "role": turn.role,
-        "text": "\n".join(part.text for part in turn.parts if part.text),
-        "parts": turn.parts,
-        "withheld_documents": sorted({document.id for document in here}),
+        "text": "\n".join(part.text for part in parts if part.text),
+        "parts": parts,
+        "withheld_documents": _ids(_causes(position, withheld)) if lost_text else [],
     }
+
+
+def _ids(uses: Iterable[DocumentUse]) -> list[str]:
+    return sorted({use.document.id for use in uses})
+
+
+def _causes(position: int, withheld: list[DocumentUse]) -> list[DocumentUse]:
+    """Returns the documents that a turn holds or, if it holds none, those that came before it."""
+    held = [use for use in withheld if position in (use.holders or use.positions or ())]
+    return held or [use for use in withheld if min(use.holders or use.positions or [SYSTEM_TEXT]) < position]
+
+
+def _with_notice(parts: list[Passage]) -> list[Passage]:
+    """One notice stands for all the withheld parts of a turn."""
+    first = next((part for part in parts if part.withheld), None)
+    return [replace(part, text=WITHHELD_NOTICE) if part is first else part for part in parts]
 
 
 async def _revoked_among(stores: Stores, documents: set[str]) -> set[str]:
@@ -104,19 +129,43 @@ async def _withheld(stores: Stores, separators: Set[str], text: StoredText) -> l
     return [use for use in text.documents if use.document in withheld]
 
 
-async def _turn(stores: Stores, record: Record, text: StoredText, position: int) -> Turn:
-    page_number, place = divmod(position, PAGE_TURNS)
-    [stored] = await stores.records.get_texts(record.tenant, [text.pages[page_number]])
-    if stored:
-        [stored] = await stores.records.get_texts(record.tenant, [msgspec.json.decode(stored)[place]])
-    if not stored:
-        raise Refusal(404, "text_not_stored", "This turn was purged, or gave way to newer text.")
-    return msgspec.json.decode(stored, type=Turn)
+async def _redacted(
+    stores: Stores, record: Record, text: StoredText, withheld: list[DocumentUse], length: int
+) -> dict[int, Turn]:
+    """Returns the new form of each of the first `length` turns that has to change."""
+    if not (uses := [use for use in withheld if not use.was_withheld]):
+        return {}
+    turns = await _turns(stores, record, text, range(length))
+    [system] = (
+        await stores.records.get_texts(record.tenant, [text.system_documents]) if text.system_documents else [None]
+    )
+    return await asyncio.to_thread(redacted, {SYSTEM_TEXT: _decoded(system), **turns}, text, uses)
+
+
+async def _turns(stores: Stores, record: Record, text: StoredText, positions: range) -> StoredTurns:
+    turns: StoredTurns = dict.fromkeys(positions)
+    for number, group in groupby(positions, lambda position: position // PAGE_TURNS):
+        [page] = await stores.records.get_texts(record.tenant, [text.pages[number]])
+        if page:
+            keys, wanted = msgspec.json.decode(page), list(group)
+            stored = await stores.records.get_texts(record.tenant, [keys[at % PAGE_TURNS] for at in wanted])
+            turns.update(zip(wanted, map(_decoded, stored), strict=True))
+    return turns
+
+
+def _decoded(stored: bytes | None) -> Turn | None:
+    return msgspec.json.decode(stored, type=Turn) if stored else None
 
 
 def _ledger_without(ledger: dict[str, Any], sources: set[str]) -> dict[str, Any]:
     """Drops each entry that cites one of `sources`, whatever its section."""
-    for section in ledger.values():
+
+    def may_stay(entry: dict[str, Any]) -> bool:
+        return sources.isdisjoint([*entry.get("source_ids", ()), entry.get("source_id")])
+
+    for name, section in ledger.items():
         if isinstance(section, list):
-            section[:] = [entry for entry in section if sources.isdisjoint(entry.get("source_ids", ()))]
+            ledger[name] = list(filter(may_stay, section))
+        elif isinstance(section, dict) and not may_stay(section):
+            ledger[name] = None
     return ledger

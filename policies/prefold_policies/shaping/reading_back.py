@@ -1,6 +1,11 @@
-"""Reading back, as a step of a plan: which asks are answered and at what length, and what the ledger says of it."""
+"""The planning step for reading back. It decides which reads are answered, at what length, and how the model asks."""
 
-from prefold_policies.compact.readback.answering import answered
+from collections.abc import Callable, Container
+
+from msgspec import Struct
+
+from prefold_policies.compact.fold import Room, find_fold
+from prefold_policies.compact.readback.answering import with_answers
 from prefold_policies.compact.readback.hint import hint_for
 from prefold_policies.compact.readback.rounds import rounds_in
 from prefold_policies.prompt.history import History
@@ -9,18 +14,37 @@ from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.plan import Plan
 from prefold_policies.workspace import Workspace
 
-ROOM_SHARE = 0.35  # of what the head leaves: a fold would have to cut the middle out of a longer answer
+ROOM_SHARE = (
+    0.35  # This is a share of what the head leaves. A fold would have to cut the middle out of a longer answer.
+)
 
 
-def answer_asks(plan: Plan, sources: History, workspace: Workspace) -> None:
-    """`sources` is the history once it is withheld, and before any result is cut short."""
+class _Visibility(Struct, frozen=True):
+    """Finds what the fold in force had left in the prompt when the model asked."""
+
+    room: Room | None
+    answer_tokens: int
+
+    def in_prompt(self, history: History, length: int, workspace: Workspace) -> Container[int]:
+        if not (room := self.room):
+            return ()
+        fold, _ = find_fold(history, room, workspace, until=length)
+        if fold.size(history, length) + self.answer_tokens > room.ceiling:  # the answer itself may cause a fold
+            return ()
+        return {*range(room.start), *fold.survivors, *range(fold.cut, length)} - {at for at, _ in fold.trims}
+
+
+def answer_asks(
+    plan: Plan, sources: History, workspace: Workspace, room: Callable[[], Room | None] = lambda: None
+) -> None:
+    """`sources` is what may be quoted of the history, before any result is cut short."""
     is_partial = plan.original.traits.server_held  # source ids would count from the wrong turn
     if is_partial or not plan.policy.settings.read_back.enabled:
         return
     if not (rounds := [each for each in rounds_in(plan.original.history) if each.reads[0].position >= plan.frozen]):
         return
-    forms = answered(sources, plan.history, rounds, _answer_tokens(plan), workspace)
-    plan.history = plan.history.replaced(forms)
+    tokens = _answer_tokens(plan)
+    plan.history = with_answers(plan.history, sources, rounds, tokens, _Visibility(room(), tokens), workspace)
     plan.actions += (Action.READ_BACK,)
     if rounds[-1].is_newest:
         plan.reads = sum([len(read.ask.wanted) for read in rounds[-1].reads])

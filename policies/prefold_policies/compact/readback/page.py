@@ -1,4 +1,4 @@
-"""An answer as the model reads it. Its text is exact, but for our own tags, so that none can be forged."""
+"""Writes an answer as the model reads it. Quoted text is exact, except that our own tags in it are escaped."""
 
 from collections.abc import Iterable
 from itertools import groupby
@@ -17,15 +17,16 @@ _ASIDES = (Voice.CLIENT, Voice.REASONING)
 
 class Excerpt(Struct, frozen=True, gc=False):
     position: int
-    offset: int  # in the item's text, which is its `texts_of` end to end
+    offset: int  # into the item's `texts_of`, taken end to end
     origin: Origin
     text: str
-    resumes: bool  # it starts in the middle of a text
-    goes_on: bool = False
+    resumes: bool = False  # it starts in the middle of a text
+    goes_on: bool = False  # it ends in the middle of a text
+    absence: str = ""  # why there is no text, for a part that has none to give
 
 
 def texts_of(history: History, position: int) -> list[tuple[Origin, str]]:
-    """Each part whole, with the tags that set a client's notices and an assistant's thoughts apart, if it has any."""
+    """Returns an item's parts in order. Each is whole, with any tags around a client's notice or a model's thoughts."""
     texts: list[tuple[Origin, str]] = []
     for index, group in groupby(stretches_of(history, position), key=lambda stretch: stretch[0].part):
         stretches = list(group)
@@ -41,7 +42,8 @@ def texts_of(history: History, position: int) -> list[tuple[Origin, str]]:
 def quoted(history: History, excerpt: Excerpt) -> str:
     place = Span(excerpt.position, excerpt.position, excerpt.offset if excerpt.resumes else 0)
     who = speaker(excerpt.origin, tool_behind(history, excerpt.position, excerpt.origin))
-    return f"<prefold-turn {place} {who}{' (goes on)' * excerpt.goes_on}>\n{unmarked(excerpt.text)}"
+    remark = "goes on" if excerpt.goes_on else excerpt.absence
+    return f"<prefold-turn {place} {who}{f' ({remark})' if remark else ''}>\n{unmarked(excerpt.text)}"
 
 
 def page(quotations: Iterable[str], note: str = "") -> str:

@@ -1,4 +1,4 @@
-"""BM25 over the passages of a history, from an index of packed numbers that keeps no text.
+"""A BM25 index of the passages of a history. It holds packed numbers, and no text.
 
 The index is in segments that end at fixed places, so a longer history builds only its last one again. Scores use the
 totals of all segments, and so do not depend on where those end.
@@ -8,9 +8,11 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from itertools import accumulate, chain
 from math import log
 from sys import getsizeof
+from typing import Self
 from zlib import crc32
 
 from msgspec import Struct
@@ -26,15 +28,16 @@ from prefold_policies.workspace import Workspace
 SEGMENT_TOKENS = 32_000
 SATURATION = 1.2  # BM25's k1
 LENGTH_EFFECT = 0.75  # and its b
+MAX_SCORED = 2000  # passages for one search, so that its cost does not grow with the history
 
 Place = tuple[int, int]  # a position, and the index of a part
 
 
 class Hit(Struct, frozen=True, gc=False):
-    """A passage, as a span of one speaker's stretch of an item."""
+    """A passage: the span from `start` to `end` of `whole`, which is one speaker's stretch of an item."""
 
     position: int
-    stretch: int  # its number within the item
+    stretch: int  # the stretch's number within the item
     origin: Origin
     whole: str
     start: int
@@ -52,16 +55,15 @@ class Hit(Struct, frozen=True, gc=False):
 class _Segment(Struct, frozen=True, gc=False):
     hashes: "array[int]"  # of the terms, sorted
     bounds: "array[int]"  # where each term's postings start
-    postings: "array[int]"  # a passage's number, once for each time that it holds the term
-    # The rest are by passage.
+    postings: "array[int]"  # for each term, the passages that hold it, in order and once for each time that they do
+    # The rest have an entry for each passage.
     positions: "array[int]"
     stretches: "array[int]"
     starts: "array[int]"
     ends: "array[int]"
-    lengths: "array[int]"  # in words
-    words: int
+    words_before: "array[int]"  # this has one more entry, for the total
 
-    def holders(self, hashed: int) -> Sequence[int]:
+    def postings_of(self, hashed: int) -> Sequence[int]:
         at = bisect_left(self.hashes, hashed)
         if at == len(self.hashes) or self.hashes[at] != hashed:
             return ()
@@ -69,40 +71,52 @@ class _Segment(Struct, frozen=True, gc=False):
 
 
 class Index:
-    """Of the items at `span`, in passages of at most `chars`. Passages are numbered in order, from 0."""
+    """Indexes the items at `span`, in passages of at most `chars` characters. They are numbered in order, from 0."""
 
     def __init__(self, history: History, span: range, chars: int, workspace: Workspace) -> None:
         self._history = history
         self._segments = [_segment(history, part, chars, workspace) for part in _divided(history, span)]
         self._firsts = [0, *accumulate(len(segment.positions) for segment in self._segments)]
-        self._rarities: dict[str, float] = {}
+        self._length = self._firsts[-1]
+        # These are filled as they are needed, and shared with the views that `before` makes.
+        self._counts: dict[str, tuple[list[int], list[int]]] = {}
         self._stretches: dict[int, list[tuple[Origin, str]]] = {}
 
     def __len__(self) -> int:
-        return self._firsts[-1]
+        return self._length
+
+    def before(self, position: int) -> Self:
+        """Returns the index that the items before `position` would have on their own, without building another."""
+        view = copy(self)
+        view._length = bisect_left(range(self._length), position, key=self.position)
+        return view
 
     def holders(self, term: str) -> set[int]:
-        hashed = _hashed(term)
-        segments = zip(self._firsts, self._segments, strict=False)
-        return {first + number for first, segment in segments for number in segment.holders(hashed)}
+        """Returns the passages that hold a term."""
+        return set(self._counted(term)[0][: self._frequency(term)])
 
     def rarity(self, term: str) -> float:
-        if term not in self._rarities:
-            hashed = _hashed(term)
-            holders = sum([len(set(segment.holders(hashed))) for segment in self._segments])
-            self._rarities[term] = log((len(self) + 1) / (holders + 0.5))
-        return self._rarities[term]
+        return log((len(self) + 1) / (self._frequency(term) + 0.5))
 
     def scores(self, terms: Iterable[str]) -> dict[int, float]:
-        """For each passage that holds any of the terms."""
-        usual_length = sum([segment.words for segment in self._segments]) / max(len(self), 1)
-        scores: defaultdict[int, float] = defaultdict(float)
-        for term in dict.fromkeys(terms):
-            hashed, most = _hashed(term), self.rarity(term) * (SATURATION + 1)
-            for first, segment in zip(self._firsts, self._segments, strict=False):
-                for number, times in Counter(segment.holders(hashed)).items():
-                    length = 1 - LENGTH_EFFECT + LENGTH_EFFECT * segment.lengths[number] / usual_length
-                    scores[first + number] += most * times / (times + SATURATION * length)
+        """Scores the passages that hold any of the terms, or `MAX_SCORED` of them, starting with the rarest term's."""
+        if not self._length:
+            return {}
+        last, at = self._found(self._length - 1)
+        earlier = self._segments[: bisect_right(self._firsts, self._length - 1) - 1]
+        usual_words = (sum([each.words_before[-1] for each in earlier]) + last.words_before[at + 1]) / self._length
+        scores: dict[int, float] = {}
+        saturations: dict[int, float] = {}
+        for term in sorted(dict.fromkeys(terms), key=self._frequency):
+            (numbers, counts), frequency = self._counted(term), self._frequency(term)
+            for number in numbers[: min(frequency, MAX_SCORED)]:
+                if number not in scores and len(scores) < MAX_SCORED:
+                    length = 1 - LENGTH_EFFECT + LENGTH_EFFECT * self._words(number) / usual_words
+                    scores[number], saturations[number] = 0, SATURATION * length
+            most = self.rarity(term) * (SATURATION + 1)
+            for at in range(frequency) if frequency <= MAX_SCORED else _places_of(scores, numbers):
+                if (number := numbers[at]) in scores:
+                    scores[number] += most * counts[at] / (counts[at] + saturations[number])
         return scores
 
     def position(self, number: int) -> int:
@@ -110,7 +124,7 @@ class Index:
         return segment.positions[at]
 
     def hit(self, number: int) -> Hit:
-        """Its text is read from the history again."""
+        """Reads a passage's text from the history."""
         segment, at = self._found(number)
         position = segment.positions[at]
         if position not in self._stretches:
@@ -118,9 +132,30 @@ class Index:
         origin, whole = self._stretches[position][stretch := segment.stretches[at]]
         return Hit(position, stretch, origin, whole, segment.starts[at], segment.ends[at])
 
+    def _counted(self, term: str) -> tuple[list[int], list[int]]:
+        """Returns the passages of the whole index that hold a term, in order, and how often each does."""
+        if term not in self._counts:
+            hashed, segments = _hashed(term), zip(self._firsts, self._segments, strict=False)
+            counts = Counter([first + number for first, segment in segments for number in segment.postings_of(hashed)])
+            self._counts[term] = list(counts), list(counts.values())
+        return self._counts[term]
+
+    def _frequency(self, term: str) -> int:
+        return bisect_left(self._counted(term)[0], self._length)
+
+    def _words(self, number: int) -> int:
+        segment, at = self._found(number)
+        return segment.words_before[at + 1] - segment.words_before[at]
+
     def _found(self, number: int) -> tuple[_Segment, int]:
         which = bisect_right(self._firsts, number) - 1
         return self._segments[which], number - self._firsts[which]
+
+
+def _places_of(wanted: Iterable[int], numbers: list[int]) -> list[int]:
+    """Returns the index in `numbers`, which are sorted, of each of `wanted` that is among them."""
+    places = ((bisect_left(numbers, number), number) for number in wanted)
+    return [at for at, number in places if at < len(numbers) and numbers[at] == number]
 
 
 def _divided(history: History, span: range) -> Iterator[range]:
@@ -155,7 +190,7 @@ def _indexed(history: History, span: range, chars: int) -> _Segment:
         for term in terms_of(word):
             by_hash[_hashed(term)] += numbers
     hashes = sorted(by_hash)
-    postings = [by_hash[hashed] for hashed in hashes]
+    postings = [sorted(by_hash[hashed]) for hashed in hashes]
     positions, stretches, starts, ends, lengths = (_packed([row[at] for row in rows]) for at in range(5))
     return _Segment(
         _packed(hashes),
@@ -165,8 +200,7 @@ def _indexed(history: History, span: range, chars: int) -> _Segment:
         stretches,
         starts,
         ends,
-        lengths,
-        sum(lengths),
+        _packed([0, *accumulate(lengths)]),
     )
 
 

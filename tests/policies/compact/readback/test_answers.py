@@ -1,9 +1,14 @@
 import json
+import re
 
 import pytest
 
+from prefold_policies.compact.search import index
+from prefold_policies.enforce.withhold import DocumentStatus
 from prefold_policies.prompt.conversation import Api
+from prefold_policies.prompt.item import DocumentRef
 from tests.support import wire
+from tests.support.documents import marked
 from tests.support.ledgers import chat, looked_up
 from tests.support.reading_back import answer, by_shell, by_tool, quotations, rest_of, results_in, spelled
 from tests.support.shaping import Shaping
@@ -78,6 +83,54 @@ def test_a_passage_says_where_to_read_on_from():
     [(_, _, passage)] = quotations(text)
     assert f"<prefold-turn m3:{long.index(passage)} tool lookup (goes on)>" in text
     assert quotations(asked(by_tool(f"m3:{long.index(passage)}"), history=history))[0][2].startswith(passage)
+
+
+def test_a_broad_search_brings_the_objection_that_follows_the_best_match():
+    notes = [turn for number in range(40) for turn in looked_up(f"The theme has colour {number}.", number)]
+    objection = [wire.assistant("I ported the selector to the new theme."), wire.user("No! Undo that.")]
+    found = quotations(asked(by_tool("ported theme selector"), history=[wire.user("Go."), *notes, *objection]))
+    assert found[-1][2] == "No! Undo that."
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_a_passage_runs_on_to_the_end_of_its_block(numbered):
+    body = [f"    step_{number} = prepare(step_{number - 1})" for number in range(22)]
+    lines = ["def launch(rocket):", *body, "    return orbit_reached", "", "def other():", *body, *body]
+    code = "\n".join(f"{number:4}\t{line}" if numbered else line for number, line in enumerate(lines))
+    [(_, _, passage)] = quotations(asked(by_tool("launch"), history=[wire.user("Go."), *looked_up(code)], budget=8000))
+    assert ("return orbit_reached" in passage, "def other" in passage) == (True, False)
+
+
+def test_a_large_turn_does_not_use_up_a_range():
+    history = [wire.user("Go."), *looked_up(wire.prose(3000)), *chat("Use port 8123.")[1:]]
+    text = asked(by_tool("m1-m5"), history=history, budget=8000)
+    found = quotations(text)
+    assert [source for source, _, _ in found] == [f"m{number}" for number in range(1, 6)]
+    assert rest_of(text) == f"m3:{len(found[2][2])}"
+    assert len(found[2][2]) > 3000
+
+
+@pytest.mark.parametrize("api", Api)
+def test_an_empty_result_is_told_from_a_withheld_one(api):
+    def run(id, tool, output):
+        return [wire.assistant(calls=[(id, tool, {"to": "Ann"})]), wire.results((id, tool, output))]
+
+    turns = [wire.user("Go."), *run("1", "notify", ""), *run("2", "lookup", marked()), *run("3", "mail", "Error: no")]
+    body = wire.request(api, [*turns, *by_tool("m3 m6-m7")])
+    text = results_in(api, Shaping().send(api, body, DocumentStatus(frozenset([DocumentRef("pay")]))))[-1]
+    assert re.findall("<prefold-turn (.*)>", text) == [
+        "m3 tool notify (empty)",
+        "m6 call mail (withheld)",
+        "m7 tool mail (withheld; it failed)",
+    ]
+
+
+def test_many_searches_index_each_turn_once(monkeypatch):
+    indexed, index_items = [], index._indexed
+    monkeypatch.setattr(index, "_indexed", lambda *given: indexed.extend(given[1]) or index_items(*given))
+    rounds = [[*wire.tool_round(number), *by_tool(f"file_{number}", id=f"r{number}")] for number in range(20)]
+    asked([turn for turns in rounds for turn in turns], budget=None)
+    assert len(indexed) == len(set(indexed)) > 100
 
 
 def test_a_search_finds_neither_an_earlier_ask_nor_its_answer():

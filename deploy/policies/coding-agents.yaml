@@ -19,8 +19,10 @@ tenants:
 defaults:
   allowed_models: ["gpt-*", "claude-*", "gemini-*"]
   # Well below 272,000 tokens, past which OpenAI doubles the price of input. An agent's system prompt and tools
-  # cannot be folded, so forward a prompt that will not fit instead of ending the session.
+  # cannot be folded, and nor can the one long message in which opencode and pi ask for a summary. So forward a
+  # prompt that will not fit instead of ending the session.
   budget: {max_input_tokens: 160000, on_overflow: forward}
+  open_routes: ["/v1/alpha/search"]  # Codex's web search; a prefold key opens only the inference routes by itself
   instructions: |
     Never write a secret into a file, a commit or a command line.
     Do not push to the main branch; open a pull request.
@@ -34,6 +36,7 @@ rules:
     set:
       budget: {max_input_tokens: 64000}
       trim: {max_result_tokens: 8000}  # a build log is cut as it arrives
+      open_routes: []
       guards:
         - {tool: "web*", arguments: false}  # no arguments satisfy `false`, so every call is blocked
 

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,9 +23,10 @@ from prefold.request.access import destination_of
 from prefold.request.call import resolve
 from prefold.request.caller import Caller
 
-# As a shell has them.
+# The exit statuses that a shell uses.
 CANNOT_RUN, NOT_FOUND, KILLED_BY = 126, 127, 128
 
+_CODEX_SERVER_SETTINGS = ("openai_base_url", "model_provider")
 _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 _PASSED_ON = (*_FROM_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
@@ -42,9 +44,10 @@ async def _run(command: Sequence[str], options: Options) -> int:
         environment = {**os.environ, **bypassing_proxies(os.environ, LOOPBACK)}
         for vendor, base_url in base_urls.items():
             environment |= leading_to(proxy.url, vendor, base_url)
+        environment |= claude_code_variables(os.environ, options.upstream)
         _say(*_plan(options, proxy.url))
         try:
-            status = await _outcome_of(command, environment)
+            status = await _outcome_of(with_base_url(command, environment), environment)
         except OSError as error:
             _say(f"cannot run {command[0]!r}: {error.strerror}")
             return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN
@@ -54,6 +57,34 @@ async def _run(command: Sequence[str], options: Options) -> int:
     else:
         _say("No request came. If the command called a model, it takes its base URL from somewhere else.")
     return status
+
+
+def claude_code_variables(environment: Mapping[str, str], upstream: str | None) -> dict[str, str]:
+    """Claude Code turns some features off behind any base URL. These turn on again what our URL would cost it."""
+    if environment.get("ANTHROPIC_BASE_URL"):
+        return {}
+    wanted = {"ENABLE_TOOL_SEARCH": "true"}
+    if not upstream:  # this adds a field to each tool, which other servers may refuse
+        wanted["CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING"] = "1"
+    return {name: value for name, value in wanted.items() if name not in environment}
+
+
+def with_base_url(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
+    """Codex ignores OPENAI_BASE_URL, so it is given that URL as a flag."""
+    program, *arguments = command
+    if Path(program).stem != "codex" or _codex_has_a_server(arguments, environment):
+        return list(command)
+    return [program, "--config", f'openai_base_url="{environment["OPENAI_BASE_URL"]}"', *arguments]
+
+
+def _codex_has_a_server(arguments: Sequence[str], environment: Mapping[str, str]) -> bool:
+    """If it has, its key is for that server, and must not be sent on to OpenAI."""
+    home = Path(environment.get("CODEX_HOME") or Path.home() / ".codex")
+    settings = list(arguments)
+    for path in (*home.glob("*config.toml"), Path("/etc/codex/config.toml")):
+        with suppress(OSError, ValueError):  # Codex itself reports a file that it cannot read
+            settings += [name for name, value in tomllib.loads(path.read_text("utf-8")).items() if value != "openai"]
+    return any(name in setting for setting in settings for name in _CODEX_SERVER_SETTINGS)
 
 
 def _plan(options: Options, proxy_url: str) -> Iterator[str]:

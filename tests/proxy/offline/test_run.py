@@ -11,6 +11,7 @@ from prefold.apis.registry import VENDORS
 from prefold.errors import StartupError
 from prefold.offline.embedded import savings_in
 from prefold.offline.environment import base_url_in, bypassing_proxies, leading_to
+from prefold.offline.run import claude_code_variables, with_base_url
 from tests.support.upstream import RecordingUpstream
 
 OPENAI, ANTHROPIC, _ = VENDORS
@@ -160,3 +161,33 @@ def test_hosts_that_bypassed_the_http_proxy_still_do(given, made):
 def test_a_loss_shows_as_a_loss_and_an_unknown_price_as_unknown():
     said = " ".join(savings_in(Counter(requests=3, cost_usd=1.5, direct_cost_usd=1.0, unpriced_requests=1)))
     assert "Lost an estimated $0.50 (50%)" in said and "price is unknown: 1" in said
+
+
+@pytest.mark.parametrize(
+    ("environment", "upstream", "added"),
+    [
+        ({}, None, {"ENABLE_TOOL_SEARCH", "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING"}),
+        ({}, "http://gateway.invalid", {"ENABLE_TOOL_SEARCH"}),
+        ({"ENABLE_TOOL_SEARCH": "false"}, "http://gateway.invalid", set()),
+        ({"ANTHROPIC_BASE_URL": "http://gateway.invalid"}, None, set()),
+    ],
+)
+def test_claude_code_keeps_the_features_that_it_would_have_had(environment, upstream, added):
+    assert set(claude_code_variables(environment, upstream)) == added
+
+
+@pytest.mark.parametrize(
+    ("settings", "redirected"),
+    [
+        ("", True),
+        ('model_provider = "openai"', True),
+        ('openai_base_url = "x"', False),
+        ('model_provider = "x"', False),
+    ],
+)
+def test_codex_is_told_the_url_unless_it_has_a_server_of_its_own(tmp_path, settings, redirected):
+    (tmp_path / "config.toml").write_text(settings)
+    environment = {"CODEX_HOME": str(tmp_path), "OPENAI_BASE_URL": "http://127.0.0.1:1/v1"}
+    flag = ["--config", 'openai_base_url="http://127.0.0.1:1/v1"'] * redirected
+    assert with_base_url(["bin/codex", "exec"], environment) == ["bin/codex", *flag, "exec"]
+    assert with_base_url(["python", "codex"], environment) == ["python", "codex"]

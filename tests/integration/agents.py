@@ -21,6 +21,7 @@ OPENCODE = Npm(("opencode-ai@1.19.5",))
 TASK = "Read every note in this folder. Never change notes/frozen.txt."
 DONE = "All the notes are read."
 
+CLAUDE_CODE_OFFLINE = {"ANTHROPIC_API_KEY": "sk-test", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
 _CODEX_OFFLINE = """
 check_for_update_on_startup = false
 analytics.enabled = false
@@ -44,40 +45,56 @@ def write_notes(folder, count):
 
 
 def run_claude_code(url, folder, home, *options):
-    environment = offline_environment(
-        home, ANTHROPIC_BASE_URL=url, ANTHROPIC_API_KEY="sk-test", CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1"
-    )
-    return _run([CLAUDE_CODE.program("claude"), *options, "--print", TASK], folder, environment)
+    environment = offline_environment(home, ANTHROPIC_BASE_URL=url, **CLAUDE_CODE_OFFLINE)
+    return last_line_of([CLAUDE_CODE.program("claude"), *options, "--print", TASK], folder, environment)
 
 
-def run_codex(settings, folder, home):
-    """`settings` is TOML. Returns the last thing that the agent said."""
+def configure_codex(settings, home):
     (home / ".codex").mkdir(parents=True)
     (home / ".codex" / "config.toml").write_text(_CODEX_OFFLINE + settings)
-    environment = offline_environment(home, CODEX_API_KEY="sk-test", OPENAI_API_KEY="sk-test")
-    return _run([CODEX.program("codex"), "exec", "--skip-git-repo-check", TASK], folder, environment)
+
+
+def run_codex(settings, folder, home, key="sk-test"):
+    """`settings` is TOML. Returns the last thing that the agent said."""
+    configure_codex(settings, home)
+    environment = offline_environment(home, CODEX_API_KEY=key, OPENAI_API_KEY=key)
+    return last_line_of([CODEX.program("codex"), "exec", "--skip-git-repo-check", TASK], folder, environment)
 
 
 def run_opencode(model, provider, folder, home):
     settings = {"autoupdate": False, "share": "disabled", "provider": {model.partition("/")[0]: provider}}
     (folder / "opencode.json").write_text(json.dumps(settings))
     command = [OPENCODE.program("opencode"), "run", "--model", model, "--title", "Notes", TASK]
-    return _run(command, folder, offline_environment(home))
+    return last_line_of(command, folder, offline_environment(home))
 
 
 def run_sdk_loop(sdk, url, folder, home):
     environment = offline_environment(
         home, ANTHROPIC_BASE_URL=url, ANTHROPIC_API_KEY="sk-test", GOOGLE_GEMINI_BASE_URL=url, GEMINI_API_KEY="sk-test"
     )
-    return _run([sys.executable, "-P", Path(__file__).with_name("sdk_tool_loop.py"), sdk, TASK], folder, environment)
+    return last_line_of(
+        [sys.executable, "-P", Path(__file__).with_name("sdk_tool_loop.py"), sdk, TASK], folder, environment
+    )
 
 
-def _run(command, folder, environment):
+def last_line_of(command, folder, environment):
     run = subprocess.run(
         command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=240
     )
     assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout.strip().splitlines()[-1]
+
+
+def in_javascript(name):
+    return "exec", f'text(await tools.exec_command({{cmd: "cat {name}", login: false}}))'
+
+
+def in_a_shell(name):
+    return "exec_command", {"cmd": f"cat {name}", "login": False}
+
+
+def with_the_read_tool(name):
+    return "read", {"filePath": name}
 
 
 def signature_of(number):
@@ -122,9 +139,14 @@ class NoteReader:
 def _events(api, number, reply):
     if api is not Api.RESPONSES:  # Claude Code takes replies that share an id for one
         return [event.replace(b'"msg_1"', b'"msg_%d"' % number) for event in reply_events(api, **reply)]
+    return responses_events(numbered_reply(api, number, reply))
+
+
+def numbered_reply(api, number, reply):
     response = reply_body(api, **reply)
-    for item in response["output"]:
+    response["id"] = f"reply_{number}"
+    for item in response.get("output", ()):
         item["id"] += f"_{number}"  # Codex takes an id that it has seen before for a repeat
         if item.get("name") == "exec":  # its input is JavaScript, not JSON
             item |= {"type": "custom_tool_call", "input": item.pop("arguments")}
-    return responses_events(response)
+    return response

@@ -5,24 +5,23 @@ from itertools import pairwise
 import pytest
 
 from prefold.apis.routing.paths import route_of
-from tests.integration.agents import DONE, TASK, NoteReader, run_claude_code, run_codex, run_opencode, write_notes
+from tests.integration.agents import (
+    DONE,
+    TASK,
+    NoteReader,
+    in_a_shell,
+    in_javascript,
+    run_claude_code,
+    run_codex,
+    run_opencode,
+    with_the_read_tool,
+    write_notes,
+)
 from tests.support.wire import HISTORY, check_structure, without_marks
 
 NOTES = 18
 BUDGET = 24_000
 CLAUDE_CODE_BUDGET = 40_000  # its tools and system text take half
-
-
-def in_javascript(name):
-    return "exec", f'text(await tools.exec_command({{cmd: "cat {name}", login: false}}))'
-
-
-def in_a_shell(name):
-    return "exec_command", {"cmd": f"cat {name}", "login": False}
-
-
-def with_the_read_tool(name):
-    return "read", {"filePath": name}
 
 
 @pytest.fixture

@@ -5,8 +5,17 @@ import subprocess
 
 import pytest
 
-from tests.integration.agents import CODEX, OPENCODE, NoteReader, run_claude_code, run_codex, run_opencode, write_notes
-from tests.integration.test_agents import in_javascript, with_the_read_tool
+from tests.integration.agents import (
+    CODEX,
+    OPENCODE,
+    NoteReader,
+    in_javascript,
+    run_claude_code,
+    run_codex,
+    run_opencode,
+    with_the_read_tool,
+    write_notes,
+)
 from tests.support.logs import replay, save
 from tests.support.packages import offline_environment
 

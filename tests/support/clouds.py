@@ -5,9 +5,13 @@ import hashlib
 import hmac
 import json
 import re
-from urllib.parse import quote
+from functools import cache
+from itertools import chain
+from urllib.parse import quote, unquote
 
 from aiohttp import web
+from botocore.session import Session
+from botocore.validate import validate_parameters
 
 from prefold.request.identity import hash_of, new_key
 from tests.support.replies import EVENT_STREAM, frame, reply_body, reply_events
@@ -42,6 +46,32 @@ def _complaint(body, betas):
     return None
 
 
+def _converse_complaint(model, body):
+    """The shape is checked against AWS's own description of the API."""
+    validate_parameters(body | {"modelId": model}, _converse_shape())
+    check_structure("converse", body)
+    tools, contents = body.get("toolConfig", {}).get("tools", []), [each["content"] for each in body["messages"]]
+    marked = [
+        blocks for blocks in (tools, body.get("system", []), *contents) for block in blocks if "cachePoint" in block
+    ]
+    beside_tools = any("tool" in key for blocks in marked for block in blocks for key in block)
+    if len(marked) > 4 or (marked and "claude" not in model and (beside_tools or "nova" not in model)):
+        return "Malformed input request: extraneous key [cachePoint] is not permitted"
+    if "llama" in model and any({"toolResult", "text"} <= {*chain(*blocks)} for blocks in contents):
+        return "Conversation blocks and tool result blocks cannot be provided in the same turn."
+    if ":prompt/" in model and "system" in body:
+        return "A prompt resource cannot be used with `system`."
+    fields = body.get("additionalModelRequestFields", {})
+    if "block_binding" in fields.get("thinking", {}) and BINDING_BETA not in fields.get("anthropic_beta", ()):
+        return "thinking.block_binding: Extra inputs are not permitted"
+    return None
+
+
+@cache
+def _converse_shape():
+    return Session().get_service_model("bedrock-runtime").operation_model("Converse").input_shape
+
+
 async def _streamed(request, content_type, pieces):
     response = web.StreamResponse(headers={"Content-Type": content_type})
     await response.prepare(request)
@@ -59,6 +89,8 @@ class Bedrock:
     async def __call__(self, request, received):
         if received.headers["Authorization"].startswith("AWS4") and not _is_signed(received):
             return web.json_response({"message": "The request signature we calculated does not match"}, status=403)
+        if "/converse" in received.path or "converse" in received.json.get("input", ()):
+            return await self._converse(request, received)
         if "claude" not in received.path and "anthropic_version" not in received.json:
             return web.json_response({"inputTokens": 7})
         counts = received.path.endswith("/count-tokens")
@@ -69,6 +101,16 @@ class Bedrock:
         if received.path.endswith("-stream"):
             return await _streamed(request, EVENT_STREAM, self.frames or reply_frames(**self.reply))
         return web.json_response({"inputTokens": 7} if counts else reply_body("messages", **self.reply))
+
+    async def _converse(self, request, received):
+        body = received.json.get("input", {}).get("converse") or received.json
+        if complaint := _converse_complaint(unquote(received.path.split("/")[2]), body):
+            return web.json_response({"message": complaint, "__type": "ValidationException"}, status=400)
+        if received.path.endswith("-stream"):
+            return await _streamed(request, EVENT_STREAM, self.frames or reply_events("converse", **self.reply))
+        return web.json_response(
+            {"inputTokens": 7} if "input" in received.json else reply_body("converse", **self.reply)
+        )
 
 
 class Vertex:

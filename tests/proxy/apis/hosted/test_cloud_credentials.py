@@ -23,6 +23,7 @@ from prefold.request.identity import hash_of
 from prefold_policies.policy.policy import Policy
 from prefold_policies.policy.schema import validated
 from tests.support import wire
+from tests.support.accounts import record_of
 from tests.support.background import wait_for
 from tests.support.clouds import AWS_KEY_ID, KEY, holding
 from tests.support.upstream import RecordingUpstream
@@ -92,11 +93,27 @@ def test_only_a_caller_with_its_own_key_chooses_the_user_profile(start_proxy, up
     assert ["theirs" in sent.text for sent in upstream.requests] == [True, False]
 
 
+def test_a_held_key_drops_googles_selectors_from_headers_and_query(start_proxy, upstream, monkeypatch):
+    monkeypatch.setenv("HELD_KEY", "held")
+    policy = holding(upstream.url, None) | {"upstreams": {"cloud": {"url": upstream.url, "api_key_env": "HELD_KEY"}}}
+    query = "?alt=json&%24userProject=theirs&quotaUser=theirs&access_token=theirs"
+    headers = {"Authorization": f"Bearer {KEY}", "X-Goog-Quota-User": "theirs"}
+    start_proxy(policy).post(wire.PATHS["gemini"] + query, wire.request("gemini", [wire.user("Hi")]), headers)
+    assert upstream.last.path.endswith("?alt=json")
+    assert "theirs" not in str(upstream.last.headers)
+
+
+def test_gemini_on_vertex_is_priced_as_vertex_prices_it(proxy):
+    model, body = "models/gemini-2.5-pro:generateContent", wire.request("gemini", [wire.user("Hi")])
+    cost = record_of(proxy, proxy.post(f"/v1/projects/p/locations/eu/publishers/google/{model}", body))["cost"]
+    assert cost["usd"] == pytest.approx((100 * 1.25 + 5 * 10) / 1e6)
+
+
 @on_bedrock
 def test_a_large_body_on_an_open_route_is_signed_too(start_proxy, upstream, host):
-    proxy, key = start_proxy(holding(upstream.url, "aws", open_routes=["/model/*/converse"])), f"Bearer {KEY}"
-    assert proxy.post("/model/nova/converse", {"image": "A" * 2**21}, {"Authorization": key}).status_code == 200
-    assert proxy.post("/model/nova/invoke", {}, {"Authorization": key}).status_code == 403
+    proxy, key = start_proxy(holding(upstream.url, "aws", open_routes=["/model/nova/invoke"])), f"Bearer {KEY}"
+    assert proxy.post("/model/nova/invoke", {"image": "A" * 2**21}, {"Authorization": key}).status_code == 200
+    assert proxy.post("/model/titan/invoke", {}, {"Authorization": key}).status_code == 403
 
 
 @on_bedrock

@@ -24,10 +24,14 @@ START_SECONDS = 300
 
 
 @contextmanager
-def chat_server(port=0):
-    """llama.cpp's server. It keeps the last prompt in its cache, and reports how much of it the next one reused."""
-    flags = ["--ctx-size", 8192, "--parallel", 1, "--threads", 1, "--cache-ram", 0, "--temp", 0, "--offline", "--no-ui"]
-    with _serving([_llama() / "llama-server", "--model", _weights(CHAT_MODEL), *flags, "--port"], port) as url:
+def chat_server(port=0, *, window=8192, layers=None, flags=()):
+    """llama.cpp's server. It keeps the last prompt in its cache, and reports how much of it the next one reused.
+
+    A model cut to its first `layers` talks nonsense, but is far quicker and has the same tokenizer and template.
+    """
+    flags = ["--ctx-size", window, "--parallel", 1, "--threads", 1, "--cache-ram", 0, "--temp", 0, *flags]
+    command = [_llama() / "llama-server", "--model", _weights(CHAT_MODEL, layers), *flags, "--offline", "--no-ui"]
+    with _serving([*command, "--port"], port) as url:
         yield url
 
 
@@ -55,13 +59,13 @@ def _conda_environment(name, *packages):
     return folder / "bin"
 
 
-def _weights(model):
-    weights = CACHE / f"{model.partition('/')[2]}.gguf"
+def _weights(model, layers):
+    weights = CACHE / f"{model.partition('/')[2]}{f'-{layers}' if layers else ''}.gguf"
     if not weights.exists():
         converter, exact, rounded = CACHE / "converter", CACHE / "exact.part", CACHE / "rounded.part"
         _run(sys.executable, "-m", "venv", converter)
         _run(converter / "bin/pip", "install", "--quiet", "gguf==0.19.0", "huggingface_hub", "ml_dtypes", "safetensors")
-        _run(converter / "bin/python", HERE / "to_gguf.py", model, exact)
+        _run(converter / "bin/python", HERE / "to_gguf.py", model, exact, *[layers] * bool(layers))
         _run(_llama() / "llama-quantize", exact, rounded, "Q8_0")
         exact.unlink()
         rounded.rename(weights)

@@ -1,6 +1,7 @@
 """Downloads a SmolLM2 model and writes it as GGUF, because llama.cpp's conda package has no converter.
 
-Usage: python to_gguf.py MODEL OUTPUT. It runs in the environment that local_model.py builds.
+Usage: python to_gguf.py MODEL OUTPUT [LAYERS]. With LAYERS, only so many of the first are kept.
+It runs in the environment that local_model.py builds.
 """
 
 import json
@@ -44,23 +45,26 @@ def interleaved(weights, heads):
     return weights.reshape(heads, 2, -1, weights.shape[-1]).transpose(0, 2, 1, 3).reshape(weights.shape)
 
 
-def convert(model, output):
+def convert(model, output, layers=None):
     folder = Path(snapshot_download(model, allow_patterns=["*.json", "model.safetensors"]))
 
     def read(name):
         return json.loads((folder / name).read_bytes())
 
     config, writer = read("config.json"), gguf.GGUFWriter(output, "llama")
+    config["num_hidden_layers"] = int(layers or config["num_hidden_layers"])
     describe_network(writer, config)
     describe_tokenizer(writer, read("tokenizer.json"), read("tokenizer_config.json")["chat_template"])
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     rotated = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     for name, weights in load_file(folder / "model.safetensors").items():
+        if not (gguf_name := names.get_name(name, try_suffixes=[".weight"])):  # a layer that is left out
+            continue
         heads = rotated.get(name.split(".")[-2])
         tensor = (interleaved(weights, heads) if heads else weights).astype(
             "float16" if weights.ndim > 1 else "float32"
         )
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), tensor)
+        writer.add_tensor(gguf_name, tensor)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -79,11 +79,6 @@ def beside_output(window: int, output_limit: int) -> int:
     return max(window - output_limit, int(window * MIN_PROMPT_SHARE)) if output_limit < window else window
 
 
-def prompt_room(window: int, output_limit: int) -> int:
-    """The size past which a model's window calls for a fold."""
-    return min(beside_output(window, output_limit), int(window * WINDOW_SHARE))
-
-
 def least(first: int | None, second: int | None) -> int | None:
     """The tighter of two limits, either of which may be unset."""
     return min(first, second) if first and second else first or second

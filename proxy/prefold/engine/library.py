@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from prefold.apis.adapter import Outgoing
 from prefold.apis.documents.mentions import Windows, mentions_in
 from prefold.apis.parsing.conversation_ids import bounded_id
+from prefold.apis.registry import api_named
 from prefold.apis.routing.paths import reply_route
 from prefold.config.policy_file import load_policy
 from prefold.engine.admitting import open_call, read_prompt
@@ -24,7 +25,6 @@ from prefold.request.report import Report
 from prefold_policies.enforce.withhold import DocumentStatus
 from prefold_policies.policy.document import DEFAULT_TENANT
 from prefold_policies.policy.settings import Mode, Settings
-from prefold_policies.prompt.conversation import Api
 from prefold_policies.shaping.outcomes import Caution
 
 log = logging.getLogger("prefold")
@@ -65,7 +65,7 @@ class Engine:
 
         `model` is for a request that names it in the URL, as Gemini's do, and `conversation` for an id in a header.
         """
-        wire, report = _api_named(api), Report()
+        wire, report = api_named(api), Report()
         caller, route = self._caller(tenant, principal), reply_route(wire, model or "")
         caller = replace(caller, conversation_id=bounded_id(conversation or ""))
         opened = open_call(self._shaper, self._policy, caller, route, wire, _as_bytes(body))
@@ -93,13 +93,6 @@ class Engine:
         if not self._policy.admits_unknown_keys or (tenants and tenant not in (None, DEFAULT_TENANT)):
             raise Refusal(401, "invalid_api_key", f"`tenant` must be one of the policy's tenants, not {tenant!r}.")
         return Caller(tenant or DEFAULT_TENANT, "", principal=principal)
-
-
-def _api_named(name: str) -> Api:
-    try:
-        return Api(name)
-    except ValueError:
-        raise ValueError(f"api must be one of {', '.join(Api)}, not {name!r}") from None
 
 
 def _as_bytes(body: bytes | Mapping[str, Any]) -> bytes:

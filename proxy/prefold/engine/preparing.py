@@ -27,6 +27,7 @@ class Prepared(Struct, frozen=True):
     tokens: int  # of what is sent
     shaped: Shaped | None  # in observe mode, what would have been sent
     refusal: Refusal | None = None  # returned and not raised, so that the record can show the prompt behind it
+    has_optional_salt: bool = False  # the proxy added a `cache_salt` that the policy does not insist on
 
 
 def inputs_of(prompt: Prompt, document_status: DocumentStatus, findings: Findings = _NOTHING_FOUND) -> Inputs:

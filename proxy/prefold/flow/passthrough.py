@@ -11,10 +11,12 @@ from prefold.apis.common.format import Fields
 from prefold.apis.common.parts import as_text
 from prefold.apis.common.rawjson import Unreadable, loads, members
 from prefold.apis.registry import wire_of
+from prefold.apis.routing import reach
 from prefold.config.options import MIB
 from prefold.errors import Refusal
 from prefold.flow.bodies import Body
 from prefold.flow.relay import Relay
+from prefold.flow.self_hosted import SelfHosted
 from prefold.flow.services import Services
 from prefold.flow.unread import UnreadCheck
 from prefold.request.access import admit, destination_of
@@ -66,6 +68,8 @@ async def pass_through(
         await check.whole(body.unpacked(head) if is_text else ())
         content = (head if request.body_exists else None) if body.ended else _joined(head, body.pieces())
 
+    if reach.carries_prompts(exchange.route):
+        SelfHosted(services, request, call, destination).note_unsalted("prefold does not read prompts on this route")
     url = url_for(destination, exchange.route.raw_path, request.rel_url.raw_query_string)
     exchange.delivery.added_seconds = time.perf_counter() - exchange.clock
     headers = headers_for(request, destination)

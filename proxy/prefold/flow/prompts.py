@@ -1,21 +1,24 @@
 """The life of a request that carries a prompt: read, check, prepare, forward."""
 
 import time
+from collections.abc import Awaitable
 from functools import partial
 
 from aiohttp import web
 
 from prefold.apis.adapter import Outgoing
+from prefold.apis.common.refusals import Extra
 from prefold.apis.common.routes import Purpose
 from prefold.engine.admitting import Prompt, open_call, read_prompt
 from prefold.engine.preparing import Prepared, inputs_of, prepare
 from prefold.extraction.extractor import Assistance
+from prefold.flow.attempts import Attempts
 from prefold.flow.bodies import Body, pieces_of
 from prefold.flow.forwarding import Forwarding
-from prefold.flow.reply_start import NOTHING_READ
+from prefold.flow.learning.learner import Learner
 from prefold.flow.reporting import report_headers
 from prefold.flow.response_cache import Lookup, StoredReply
-from prefold.flow.retry import RetryOnRefusal
+from prefold.flow.self_hosted import SelfHosted
 from prefold.flow.services import Services
 from prefold.flow.unread import UnreadCheck
 from prefold.request.access import destination_of
@@ -26,6 +29,7 @@ from prefold.request.exchange import CacheOutcome, CacheResult, Exchange
 from prefold.request.versions import Checked, check_versions
 from prefold_policies.policy.policy import Policy
 from prefold_policies.policy.settings import Mode
+from prefold_policies.shaping.outcomes import Caution
 
 _NOTHING_CHECKED, _NO_LOOKUP = Checked(), Lookup()
 
@@ -40,28 +44,62 @@ class PromptFlow:
         began, exchange.body_bytes = time.perf_counter(), len(content)
 
         call, destination, prompt = await self._read(policy, caller, content)
+        server = SelfHosted(services, self._request, call, destination)
+        prompt = prompt and await server.with_window(prompt)
+        exchange.call = call = prompt.call if prompt else call
         checked = await self._check(call, prompt, content)
         lookup = await self._look_up(call, destination, prompt, checked, content)
         exchange.cache = lookup.result
         if lookup.reply:
             return self._cached(lookup.reply)
 
-        assistance = services.extractor.assist(exchange.id, call, destination, checked, exchange.report)
-        preparer = partial(self._prepare, checked, assistance)
-        net = prompt and RetryOnRefusal(services.lessons, exchange, destination, prompt, preparer)
-        prepared = await net.first_try() if net else Prepared(Outgoing(content), 0, None)
-        exchange.delivery.added_seconds = time.perf_counter() - began
-
         forwarding = Forwarding(services, self._request, exchange, call, destination)
+        if not prompt:
+            server.note_unsalted("prefold cannot read the request")
+            exchange.delivery.added_seconds = time.perf_counter() - began
+            async with await forwarding.send(outgoing := Outgoing(content)) as reply:
+                return await forwarding.relay(reply, outgoing, lookup)
+
+        self._note_unknown_window(call)
+        assistance = services.extractor.assist(exchange.id, call, destination, checked, exchange.report)
+        preparer = partial(self._prepare, checked, assistance, server)
+        learner = Learner(services.memory, prompt, destination)
+        if server.has_own_window:
+            await learner.share_density()
+        attempts = Attempts(learner, exchange, prompt, preparer)
+        prepared = await attempts.first_try()
+        exchange.delivery.added_seconds = time.perf_counter() - began
         while True:
             async with await forwarding.send(prepared.outgoing) as reply:
-                opening = await net.open(reply, prepared) if net else NOTHING_READ
-                if net and opening.error and (again := await net.next_try(opening.error, prepared)):
+                start = await attempts.open(reply)
+                if start.error and (again := await attempts.next_try(reply.status, start.error)):
                     prepared = again
                     continue
-                if assistance and forwarding.was_answered(reply):
+                relay = partial(forwarding.relay, reply, prepared.outgoing, lookup, start.read)
+                if not forwarding.was_answered(reply):
+                    return await relay()
+                if assistance:
                     assistance.read_ahead(self._request)
-                return await forwarding.relay(reply, prepared.outgoing, lookup, opening.read)
+                return await self._learning_from(relay(), attempts, server)
+
+    async def _learning_from(
+        self, relay: Awaitable[web.StreamResponse], attempts: Attempts, server: SelfHosted
+    ) -> web.StreamResponse:
+        report = self._exchange.report
+        said = len(report.warnings)
+        try:
+            response = await relay
+        finally:  # also when the client has left, as some do the moment that they have the last event
+            attempts.learn(self._exchange.delivery.usage, may_be_cut=server.applies)
+            server.note_answer(was_cut=Caution.PROMPT_TRUNCATED in report.warnings)
+        if len(report.warnings) > said and not response.prepared:
+            response.headers.update(report_headers(self._exchange))
+        return response
+
+    def _note_unknown_window(self, call: Call) -> None:
+        if not (call.effective.profile.window or call.effective.settings.budget.max_input_tokens):
+            advice = "folded only once the upstream refuses it; set a budget, or its window under `models`"
+            self._services.notices.warn("unknown_window", model=call.model, advice=advice)
 
     async def _read(self, policy: Policy, caller: Caller, content: bytes) -> tuple[Call, Destination, Prompt | None]:
         services, exchange = self._services, self._exchange
@@ -75,7 +113,6 @@ class PromptFlow:
         if prompt := await run(partial(read_prompt, shaper, opened, exchange.report)):
             exchange.call = call = prompt.call
             exchange.conversation, exchange.tokens_received = prompt.conversation, prompt.tokens
-            services.unknown_models.note(call)
         return call, destination, prompt
 
     async def _check(self, call: Call, prompt: Prompt | None, content: bytes) -> Checked:
@@ -106,12 +143,18 @@ class PromptFlow:
         return web.Response(body=reply.body, headers={"Content-Type": reply.content_type, **report_headers(exchange)})
 
     async def _prepare(
-        self, checked: Checked, assistance: Assistance | None, prompt: Prompt, may_ask: bool
+        self,
+        checked: Checked,
+        assistance: Assistance | None,
+        server: SelfHosted,
+        prompt: Prompt,
+        refused: frozenset[Extra],
     ) -> Prepared:
         shaper, exchange = self._services.shaper, self._exchange
         run = partial(self._services.threads.run, exchange.body_bytes)
         inputs = inputs_of(prompt, checked.document_status)
         if assistance:
             inputs = inputs_of(prompt, checked.document_status, await assistance.findings_for(shaper, inputs, run))
-        asks = may_ask and inputs.policy.settings.ask_for_usage
-        return await run(partial(prepare, shaper, prompt, inputs, exchange.report, ask_for_usage=asks))
+        asks = inputs.policy.settings.ask_for_usage and Extra.USAGE not in refused
+        prepared = await run(partial(prepare, shaper, prompt, inputs, exchange.report, ask_for_usage=asks))
+        return server.salted(prepared, prompt, refused)

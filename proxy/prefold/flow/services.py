@@ -8,11 +8,13 @@ from prefold.config.policy_file import PolicyFile
 from prefold.engine.shaper import Shaper
 from prefold.extraction.extractor import Extractor
 from prefold.flow.bodies import Intake
-from prefold.flow.lessons import Lessons
+from prefold.flow.learning.learner import Memory
+from prefold.flow.notices import Notices
 from prefold.flow.response_cache import ResponseCache
 from prefold.flow.threads import Threads
-from prefold.flow.unknown_models import UnknownModels
+from prefold.upstream.salts import Salts
 from prefold.upstream.sender import Sender
+from prefold.upstream.servers import Servers
 from prefold_cache_keys.stores import Stores
 
 
@@ -28,5 +30,7 @@ class Services:
     upstream: Sender
     accountant: Accountant
     extractor: Extractor
-    lessons: Lessons = field(default_factory=Lessons)
-    unknown_models: UnknownModels = field(default_factory=UnknownModels)
+    servers: Servers
+    salts: Salts
+    memory: Memory
+    notices: Notices = field(default_factory=Notices)

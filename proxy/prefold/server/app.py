@@ -19,12 +19,17 @@ from prefold.errors import Refusal, StartupError
 from prefold.extraction.extractor import Extractor
 from prefold.flow.bodies import Intake
 from prefold.flow.gateway import Gateway
+from prefold.flow.learning.learner import Memory
+from prefold.flow.learning.saved import SavedDensities
 from prefold.flow.reporting import refusal_response
 from prefold.flow.response_cache import ResponseCache
 from prefold.flow.services import Services
 from prefold.flow.threads import Threads
+from prefold.tracing import tracing
 from prefold.upstream.connections import MAX_HEADER_BYTES
+from prefold.upstream.salts import Salts
 from prefold.upstream.sender import Sender
+from prefold.upstream.servers import Servers
 from prefold_cache_keys.stores import open_stores
 
 BACKLOG = 2048
@@ -39,7 +44,7 @@ async def serving(
 ) -> AsyncIterator[Services]:
     """Leaving the block fails /readyz, lets open requests finish within the grace period, and flushes accounting."""
     async with AsyncExitStack() as stack:
-        services = await _open_services(stack, options, policy_file)
+        services = await _open_services(stack, options, policy_file, tokens)
         gateway = Gateway(services)
         runner = web.AppRunner(
             _application(services, gateway, tokens),
@@ -56,7 +61,7 @@ async def serving(
         await _drain(gateway, options.grace)
 
 
-async def _open_services(stack: AsyncExitStack, options: Options, policy_file: PolicyFile) -> Services:
+async def _open_services(stack: AsyncExitStack, options: Options, policy_file: PolicyFile, tokens: Tokens) -> Services:
     try:
         opening = open_stores(options.data_dir, options.redis, options.redis_prefix, options.max_records)
         stores = await stack.enter_async_context(opening)
@@ -67,13 +72,32 @@ async def _open_services(stack: AsyncExitStack, options: Options, policy_file: P
     stack.callback(threads.close)
     stack.push_async_callback(upstream.close)
     stack.push_async_callback(accountant.flush)
+    await stack.enter_async_context(tracing(accountant))
     extractor = Extractor(stores, upstream, accountant)
     stack.push_async_callback(extractor.reader.close)
     for task in map(asyncio.create_task, (accountant.run(), accountant.keep_archive(), policy_file.watch())):
         stack.callback(task.cancel)
     intake = Intake(options.max_body_mib * MIB, options.max_in_flight_mib * MIB)
     cache = ResponseCache(stores.values)
-    return Services(options, policy_file, stores, intake, shaper, threads, cache, upstream, accountant, extractor)
+    servers, salts = Servers(upstream), Salts(tokens.admin)
+    memory = Memory(SavedDensities(stores.values))
+    stack.callback(servers.close)
+    stack.push_async_callback(memory.saved.close)
+    return Services(
+        options,
+        policy_file,
+        stores,
+        intake,
+        shaper,
+        threads,
+        cache,
+        upstream,
+        accountant,
+        extractor,
+        servers,
+        salts,
+        memory,
+    )
 
 
 def _application(services: Services, gateway: Gateway, tokens: Tokens) -> web.Application:

@@ -10,7 +10,12 @@ from prefold.apis.registry import CREDENTIAL_PARAMETERS
 from prefold.request.caller import Destination
 
 _VERSIONED_BASE = re.compile(r"/v\d+\w*(/openai)?$|/deployments/[^/]+$")
-_OWN_ROOT = re.compile(r"/(v\d+\w*|openai|upload|download)(/|$)")
+# Paths that start at the server's root: those with a version, and the routes that self-hosted servers have beside /v1.
+_OWN_ROOT = re.compile(
+    r"/(v\d+\w*|openai|upload|download|api|(de)?tokenize|tokenizer_info|apply-template|props|slots|infill|completion"
+    r"|embedding|lora-adapters|generate|pooling|classify|invocations|health\w*|ping|version|(get_)?(model|server)_info)"
+    r"(/|$)"
+)
 
 
 def url_for(destination: Destination, raw_path: str, raw_query: str) -> URL:
@@ -36,6 +41,8 @@ def _joined(base_url: str, path: str) -> URL:
         prefix = prefix.rpartition("/")[0]
     elif _VERSIONED_BASE.search(prefix) and path.startswith("/v1/"):
         path = path.removeprefix("/v1")
+    elif not prefix and path.startswith("/messages"):  # Vercel's SDK expects ANTHROPIC_BASE_URL to end in the version
+        prefix = "/v1"
     if prefix.endswith("/openai") and path.startswith("/openai/"):
         prefix = prefix.removesuffix("/openai")
     return URL.build(

@@ -1,7 +1,8 @@
-"""An upstream that refuses what we added, or counts more tokens than we do."""
+"""An upstream that refuses what we added."""
 
 import asyncio
 import gzip
+import hashlib
 import json
 import threading
 
@@ -9,10 +10,10 @@ import pytest
 from aiohttp import web
 from structlog.testing import capture_logs
 
-from prefold.flow import lessons
+from prefold.flow.learning import lessons
 from prefold_policies.prompt.conversation import Api
-from prefold_policies.prompt.tokens import encoding
 from tests.support import wire
+from tests.support.provider import talk
 
 CHAT, RESPONSES, MESSAGES = (wire.PATHS[api] for api in (Api.CHAT, Api.RESPONSES, Api.MESSAGES))
 LONG = [wire.user(wire.prose(1500))]
@@ -96,7 +97,7 @@ def test_a_lesson_is_for_one_model_and_credential(proxy, refuse, calls):
 
 
 def test_lessons_take_bounded_memory(start_proxy, refuse, calls, monkeypatch):
-    monkeypatch.setattr(lessons, "MAX_BYTES", 10 * lessons.LESSON_BYTES)
+    monkeypatch.setattr(lessons, "MAX_ENTRIES", 10)
     refuse({"stream_options": NO_USAGE})
     proxy, body = start_proxy(), wire.request("chat", [wire.user("Hi.")], stream=True)
     callers = [{"Authorization": f"Bearer sk-{number}"} for number in range(30)]
@@ -105,11 +106,12 @@ def test_lessons_take_bounded_memory(start_proxy, refuse, calls, monkeypatch):
     assert second.count(1) <= 10
 
 
-def test_marks_are_tried_again_after_a_pause(proxy, upstream, refuse, monkeypatch):
+def test_marks_are_tried_again_after_a_pause(start_proxy, upstream, refuse, monkeypatch):
+    monkeypatch.setattr(lessons, "REFUSAL_SECONDS", 0)
     refuse({"prompt_cache_breakpoint": NO_MARKS})
+    proxy = start_proxy()
     proxy.post(CHAT, MARKED)
     upstream.handler = None
-    monkeypatch.setattr(lessons, "MARKS_PAUSE_SECONDS", -1)
     assert proxy.post(CHAT, MARKED).headers["Prefold-Actions"] == "mark"
 
 
@@ -180,123 +182,40 @@ def test_a_thread_s_continuation_is_never_repeated(start_proxy, refuse, calls):
     assert (count, reply.status_code) == (1, 400)
 
 
-OVERFLOWS = {
-    "openai": (
-        Api.CHAT,
-        400,
-        "This model's maximum context length is {limit} tokens. However, your messages resulted in {size} tokens.",
-    ),
-    "vllm": (Api.CHAT, 400, "The decoder prompt (length {size}) is longer than the maximum model length of {limit}."),
-    "llama.cpp": (Api.MESSAGES, 400, '{{"type":"exceed_context_size_error","n_prompt_tokens":{size},"n_ctx":{limit}}}'),
-    "responses": (Api.RESPONSES, 400, "Your input exceeds the context window of this model."),
-    "anthropic": (Api.MESSAGES, 400, r"prompt is too long: {size} tokens \u003e {limit} maximum"),
-    "bedrock": (Api.MESSAGES, 413, "Input is too long for requested model."),
-    "gemini": (
-        Api.GEMINI,
-        400,
-        "The input token count ({size}) exceeds the maximum number of tokens allowed ({limit}).",
-    ),
-}
-
-
-@pytest.fixture
-def dense(upstream):
-    """The upstream has a window of 8,000, and counts 1.35 tokens for each of ours."""
-
-    def dense(status, complaint):
-        async def handler(request, received):
-            size = int(len(encoding("o200k_base").encode(received.text)) * 1.35)
-            if size > 8000:
-                return web.Response(status=status, text=complaint.format(size=size, limit=8000))
-            return await upstream.answer(request, received)
-
-        upstream.handler = handler
-
-    return dense
-
-
 def chat_of(api, length, **fields):
-    turns = [(wire.assistant if at % 2 else wire.user)(wire.prose(150, at)) for at in range(2 * length - 1)]
-    return wire.request(api, turns, **({} if api is Api.GEMINI else {"model": "house-model"}) | fields)
+    return wire.request(api, talk(length), model="house-model", **fields)
 
 
-@pytest.mark.parametrize("server", OVERFLOWS)
-@pytest.mark.parametrize("window", [8000, None])
-def test_no_turn_fails_on_a_denser_tokenizer(start_proxy, upstream, dense, server, window):
-    api, status, complaint = OVERFLOWS[server]
-    dense(status, complaint)
-    proxy = start_proxy({"models": {"house-model": {"window": window}} if window else {}})
-    with capture_logs() as logs:
-        replies = [proxy.post(wire.PATHS[api], chat_of(api, length)) for length in range(10, 45)]
-    assert {reply.status_code for reply in replies} == {200}
-    retried = [reply for reply in replies if "retried_tighter" in reply.headers.get("Prefold-Warnings", "")]
-    assert 1 <= len(retried) == len(upstream.requests) - len(replies) <= 2
-    assert [line["advice"] for line in logs if line["event"] == "upstream_refused"][-1].startswith("set `window: 6144`")
+@pytest.mark.parametrize("thinking", ["adaptive", "between_tools"])
+@pytest.mark.parametrize("after", [{}, {"mode": "policy_only"}, {"budget": 50_000}], ids=str)
+def test_a_conversation_goes_on_when_its_budget_is_lifted(start_proxy, upstream, calls, thinking, after):
+    """Each reply's thinking is signed over the prompt that it answered, as the vendor does it."""
 
-
-def test_replicas_that_were_refused_at_different_sizes_agree(start_proxy, upstream, dense):
-    api, status, complaint = OVERFLOWS["openai"]
-    dense(status, complaint)
-    sent = []
-    for first_seen in (20, 60):
-        proxy = start_proxy()
-        assert proxy.post(CHAT, chat_of(api, first_seen)).status_code == 200
-        proxy.post(CHAT, chat_of(api, 70))
-        sent.append(upstream.last.body)
-    assert sent[0] == sent[1]
-
-
-def test_a_replica_that_has_not_learnt_yet_follows_one_that_has(start_proxy, upstream):
-    """Thinking was signed over the prompt that the other replica had folded."""
+    def signature_of(messages):
+        return hashlib.sha256(json.dumps(wire.without_marks(messages), sort_keys=True).encode()).hexdigest()
 
     async def handler(request, received):
-        bound = "block_binding" not in received.text
-        return (
-            error("The block is bound to a different conversation")
-            if bound
-            else await upstream.answer(request, received)
-        )
+        messages = received.json["messages"]
+        signed = [(at, turn["content"][0].get("signature")) for at, turn in enumerate(messages) if at % 2]
+        if "drop_block" not in received.text and any(
+            signature not in (None, signature_of(messages[:at])) for at, signature in signed
+        ):
+            return error("messages.1.content.0: The block is bound to a different conversation.")
+        return await upstream.answer(request, received)
 
-    upstream.handler = handler
-    proxy = start_proxy({"models": {BOUND["model"]: {"window": 12_000}}})
-    assert proxy.post(MESSAGES, chat_of(Api.MESSAGES, 3, **BOUND)).status_code == 400  # too short to have been folded
-    assert proxy.post(MESSAGES, chat_of(Api.MESSAGES, 16, **BOUND)).status_code == 200
+    def take_turn(proxy):
+        body = wire.request("messages", turns, **BOUND | {"thinking": {"type": thinking}})
+        count, reply = calls(proxy, MESSAGES, body)
+        assert reply.status_code == 200
+        turns.extend(wire.tool_round(len(turns), signature=signature_of(upstream.last.json["messages"])))
+        return count, reply.headers.get("Prefold-Warnings")
 
-
-@pytest.mark.parametrize(
-    ("options", "body", "complaint"),
-    [
-        ({"mode": "observe"}, chat_of(Api.CHAT, 30), OVERFLOWS["openai"][2]),
-        ({"mode": "policy_only"}, chat_of(Api.CHAT, 30), OVERFLOWS["openai"][2]),
-        ({}, wire.request("chat", [wire.user(wire.prose(9000))]), OVERFLOWS["openai"][2]),
-        (
-            {},
-            chat_of(Api.CHAT, 30, max_tokens=7900),
-            "maximum context length is 8000 tokens. You requested 19900 tokens "
-            "(12000 in the messages, 7900 in the completion)",
-        ),
-    ],
-    ids=["observe", "policy_only", "one message", "max_tokens"],
-)
-def test_an_overflow_that_no_fold_can_cure_goes_to_the_client(start_proxy, dense, calls, options, body, complaint):
-    dense(400, complaint)
-    count, reply = calls(start_proxy(**options), CHAT, body)
-    assert (count, reply.status_code) == (1, 400) and "maximum context length is 8000" in reply.text
-    assert "fold" not in reply.headers["Prefold-Actions"]
-
-
-def test_an_overflow_is_retried_once(proxy, refuse, calls):
-    refuse({"house-model": "context_length_exceeded"})
-    assert [calls(proxy, CHAT, chat_of(Api.CHAT, 30))[0] for _ in range(2)] == [2, 2]
-
-
-def test_a_file_of_unknown_size_does_not_shrink_other_conversations(proxy, refuse):
-    refuse({"file-book": "context_length_exceeded"})
-    body = chat_of(Api.CHAT, 30, model="gpt-5.4")
-    with_file = json.loads(json.dumps(body))
-    with_file["messages"][2]["content"] = [{"type": "file", "file": {"file_id": "file-book"}}]
-    assert proxy.post(CHAT, with_file).status_code == 200
-    assert proxy.post(CHAT, body).headers["Prefold-Actions"] == "none"
+    upstream.handler, turns = handler, [wire.user("Fix the build.")]
+    folding, lifted = start_proxy(budget=2000), start_proxy(**after)
+    assert {take_turn(folding)[0] for _ in range(12)} == {1}
+    assert take_turn(lifted) == (2, "retried_without_reasoning, shaped_by_lesson")
+    assert [take_turn(lifted) for _ in range(2)] == [(1, "shaped_by_lesson")] * 2
+    assert upstream.last.text.count('"signature"') >= 2  # what it has thought since then stays
 
 
 def event(kind, **fields):

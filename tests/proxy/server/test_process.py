@@ -164,9 +164,11 @@ def test_a_new_worker_gets_the_last_good_policy_while_the_file_holds_a_typo(star
     wait_for(lambda: proxy.log.count("policy_reloaded") == 2)
     path.write_text("version: 1\nrulez: []")
     (tmp_path / "style.md").unlink()
-    for worker in workers_of(proxy):
+    killed = workers_of(proxy)
+    for worker in killed:
         worker.kill()
-    wait_for(lambda: "worker_exited" in proxy.log)
+    wait_for(lambda: not any(worker.is_running() for worker in killed))
+    proxy.http = ProxyClient(proxy.url).http  # the old client may hold a connection to a worker that is gone
     assert is_enforced()
     path.write_text("version: 1")
     wait_for(lambda: not is_enforced())

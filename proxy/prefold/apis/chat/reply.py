@@ -47,12 +47,15 @@ class _Chunk(Struct):
     choices: list[object] | None = None
     usage: object = None
     error: object = None
+    timings: object = None
 
 
 _REPLY = msgspec.json.Decoder(_Reply, strict=False)
 _CHUNK = msgspec.json.Decoder(_Chunk)
 _NULL_USAGE = re.compile(rb', *"usage" *: *null|"usage" *: *null *, *')
+_NO_NEWS = [{"index": 0, "delta": {}, "finish_reason": None}]
 _GOOD_ENDS = ("stop", "tool_calls", "function_call")
+_ANSWER_FIELDS = ("content", "refusal", "tool_calls", "function_call", "images")
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -72,7 +75,7 @@ class ChatReplies(Replies):
         pieces, end = [], len(run)
         for span in marked_spans(run, b'"usage"'):
             events = events_in(_NULL_USAGE.sub(b"", run[span]))
-            pieces += [run[span.stop : end], b"".join(event.raw for event in events if not _is_usage_alone(event))]
+            pieces += [run[span.stop : end], b"".join(map(_without_usage, events))]
             end = span.start
         return b"".join([run[:end], *reversed(pieces)])
 
@@ -117,9 +120,16 @@ def _usage_of(reply: _Reply) -> Usage | None:
     )
 
 
-def _is_usage_alone(event: Event) -> bool:
-    chunks = decoded([event.data], _CHUNK) if b'"usage"' in event.data else ()
-    return any(chunk.usage is not None and not chunk.choices and not chunk.error for chunk in chunks)
+def _without_usage(event: Event) -> bytes:
+    """A chunk that holds only usage goes, since a client that did not ask may not expect one without choices.
+
+    llama.cpp puts its `timings` in the last chunk, whichever that is. They go on in a chunk with an empty delta.
+    """
+    for chunk in decoded([event.data], _CHUNK) if b'"usage"' in event.data else ():
+        if chunk.usage is not None and not chunk.choices and not chunk.error:
+            rest = {name: value for name, value in event.read().items() if name != "usage"}
+            return write_event(rest | {"choices": _NO_NEWS}) if chunk.timings else b""
+    return event.raw
 
 
 def _judge_choice(choice: Json, fitness: Fitness) -> None:
@@ -132,6 +142,7 @@ def _judge_choice(choice: Json, fitness: Fitness) -> None:
     if reason == "error" or choice.get("error"):
         fitness.reject(Unfit.ERROR)
     message = choice.get("message") or choice.get("delta") or {}
+    fitness.note_content(*map(message.get, _ANSWER_FIELDS))
     if message.get("annotations") or message.get("executed_tools"):
         fitness.reject(Unfit.SERVER_TOOL)
     if message.get("audio"):  # a later turn refers to it by an id that expires

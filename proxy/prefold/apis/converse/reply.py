@@ -90,6 +90,7 @@ class ConverseReplies(Replies):
 def _judge_blocks(blocks: Iterable[Json], fitness: Fitness) -> None:
     """An unknown block is taken for a server tool's."""
     for block in blocks:
+        fitness.note_content(block.get("text"), "toolUse" in block, "citationsContent" in block)
         if not block.keys() <= _SELF_CONTAINED or block.get("toolUse", {}).get("type") == SERVER_CALL:
             fitness.reject(Unfit.SERVER_TOOL)
 

@@ -8,4 +8,5 @@ REFUSALS = Wording(
         rf"input token count (?:is |\()(?P<prompt>{NUMBER})",
         rf"(?:tokens allowed|supports up to) \(?(?P<limit>{NUMBER})",
     ),
+    too_many_bytes=r"payload size exceeds",
 )

@@ -87,6 +87,9 @@ def _judge_candidate(candidate: Json, fitness: Fitness) -> None:
     if reason := candidate.get("finishReason"):
         fitness.end(index, well=reason == "STOP")
     parts = (candidate.get("content") or {}).get("parts") or ()
+    for part in parts:
+        if not part.get("thought"):
+            fitness.note_content(part.get("text"), "functionCall" in part, "inlineData" in part)
     if any(map(candidate.get, _SERVER_TOOL_FIELDS)) or any(
         kind in part for part in parts for kind in _SERVER_TOOL_PARTS
     ):

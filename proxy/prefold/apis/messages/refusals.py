@@ -10,6 +10,10 @@ REFUSALS = Wording(
         rf"too long: (?P<prompt>{NUMBER}) tokens \S{{1,6}} (?P<limit>{NUMBER}) maximum",
         rf"context limit: (?P<prompt>{NUMBER}) \+ (?P<output>{NUMBER}) \S{{1,6}} (?P<limit>{NUMBER})",
     ),
+    too_many_images=(
+        rf"(?:too much media|too many images and documents): [\w +]{{1,60}} \S{{1,6}} (?P<limit>{NUMBER})",
+        r"max allowed size for many-image requests",  # past some number of images, each must be smaller
+    ),
     extras={
         Extra.MARKS: r"cache_control|prompt caching",
         Extra.BINDING: rf"block_binding|prefix_mismatch_behavior|thinking-binding-controls|{_UNNAMED_BETA}",

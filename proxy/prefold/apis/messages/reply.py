@@ -77,6 +77,8 @@ class MessagesReplies(Replies):
             _judge_message(body["message"], fitness)
         elif kind == "content_block_start":
             _judge_message({"content": [body["content_block"]]}, fitness)
+        elif kind == "content_block_delta":
+            fitness.note_content(body["delta"].get("text"))
         elif kind == "message_stop":
             fitness.end("stream")
         else:
@@ -124,8 +126,10 @@ def _judge_message(message: Json, fitness: Fitness) -> None:
         fitness.end(well=reason in _GOOD_ENDS)
     if message.get("container"):
         fitness.reject(Unfit.SERVER_STATE)
-    if any(block.get("type") not in _SELF_CONTAINED for block in message.get("content") or ()):
-        fitness.reject(Unfit.SERVER_TOOL)  # an unknown block is taken for one
+    for block in message.get("content") or ():
+        fitness.note_content(block.get("text"), block.get("type") in ("tool_use", "compaction"))
+        if block.get("type") not in _SELF_CONTAINED:
+            fitness.reject(Unfit.SERVER_TOOL)  # an unknown block is taken for one
 
 
 def _error(refusal: Refusal) -> Json:

@@ -99,6 +99,10 @@ def _judge_response(response: Json, fitness: Fitness) -> None:
 
 def _judge_item(item: Json, fitness: Fitness) -> None:
     kind = item.get("type")
+    if kind == "message":
+        fitness.note_content(*(part.get("text") or part.get("refusal") for part in item.get("content") or ()))
+    else:
+        fitness.note_content(kind != "reasoning")
     if kind not in _SELF_CONTAINED and call_in(item) is None:  # an unknown item is taken for a server's tool
         fitness.reject(Unfit.SERVER_TOOL)
     elif kind == "mcp_approval_request":

@@ -53,6 +53,16 @@ def test_a_reply_that_stopped_early(api, good, bad):
     assert unfit(api, json.loads(json.dumps(reply_body(api)).encode().replace(good, bad))) == "incomplete"
 
 
+@pytest.mark.parametrize("api", Api)
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("text", ["", "\n"])
+@pytest.mark.parametrize(("calls", "expected"), [([], "empty"), ([LOOKUP], None)])
+def test_reasoning_and_blank_text_are_no_answer(api, stream, text, calls, expected):
+    watching = watcher(api, judge=True)
+    relay_reply(watching, api, stream, text=text, calls=calls, signature="c2ln")
+    assert watching.unfit == expected
+
+
 def test_every_choice_must_finish():
     assert unfit(Api.CHAT, [chat_chunk({"content": "b"}, index=1), *reply_events(Api.CHAT)]) == "incomplete"
 

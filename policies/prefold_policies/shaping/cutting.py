@@ -20,6 +20,9 @@ TAIL_STEP = 64
 # The shares of the room that a fold leaves. A model that has lost less by it can be given a deeper one.
 DEPTH, DEPTH_WITH_READING, DEPTH_WITH_NOTE = 0.45, 0.3, 0.2
 MAX_DEPTH_OF_BUDGET = 0.7  # above this share of the whole budget, folds come too often to pay
+# Where the head leaves less than this share of the budget, folds would come every few turns. So the ledger's usual
+# share shrinks in step, down to a floor. It still grows for what people have asked for.
+CRAMPED_ROOM, MIN_LEDGER_SCALE = 0.4, 0.3
 
 BYTES_SHARE = 0.9  # of a limit in bytes; the rest allows for the client's spelling and its other fields
 BYTES_STEP = 2**16
@@ -118,6 +121,7 @@ def _room(plan: Plan, start: int, limit: int, taken: int, *, reminds: bool) -> R
         target=target(DEPTH_WITH_READING if can_read_back else DEPTH),
         target_with_note=target(DEPTH_WITH_NOTE),
         bulk=_bulk_room(plan, start),
+        ledger_scale=max(MIN_LEDGER_SCALE, min(1, left / (limit * CRAMPED_ROOM))),
         recall=min(int(limit * settings.recall.share), left // (4 * recalls)) if may_recall else 0,
         recalls=recalls,
         spare_current_turn=plan.policy.profile.signs_current_turn,

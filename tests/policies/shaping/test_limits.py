@@ -77,6 +77,15 @@ def test_policy_only_folds_at_the_full_window_and_then_answers_reads_but_sends_n
     assert shaping.shaped.folds
 
 
+def test_a_head_that_nearly_fills_the_budget_does_not_fold_every_few_turns():
+    shaping, turns = Shaping(20_000), [wire.user("Fix the build.")]
+    for number in range(60):
+        turns += [wire.assistant(wire.prose(100, -number)), wire.user("Go on."), *wire.tool_round(number, 80)]
+    shaping.history("chat", turns, system=wire.prose(14_500))
+    assert shaping.shaped.layout.head > 17_000
+    assert shaping.shaped.folds <= 9, "with a ledger of the usual share there would be 11"
+
+
 def test_a_head_that_passes_most_of_the_window_still_leaves_room_to_fold():
     shaping = shaping_for({"window": 5000})
     shaping.history("chat", wire.agent_run(20), model="local", system=wire.prose(3500))

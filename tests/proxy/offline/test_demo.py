@@ -34,6 +34,7 @@ def test_the_demo_shows_its_scenes_keeps_the_dashboard_open_and_leaves_nothing(e
     assert "SIMULATED" in told
     assert re.search(r"\[m\d+\] \w+", told)
     assert re.search(r"<prefold-turn m3 tool search> billing/\S+:\d+: total", told)
+    assert re.search(r"has the note whole: .*Done: every module .* update the changelog", told)
     assert "to 0, and prefold tells why: system_changed" in told
     assert re.findall(r"Prefold-Cache: (\w+) You have (\d+)", told) == [("miss", "30"), ("hit", "30"), ("miss", "14")]
     assert "issue_refund was blocked" in told

@@ -21,6 +21,7 @@ class Room(Struct, frozen=True, gc=False):
     target: int  # a fold comes down to this
     target_with_note: int
     bulk: Bulk = NO_BULK_LIMIT
+    ledger_scale: float = 1  # how much of its usual share the ledger gets
     recall: int = 0  # set aside for each user message that may get excerpts of folded turns
     recalls: int = 1  # how many user messages may have excerpts at once
     spare_current_turn: bool = False  # a fold avoids the turn in progress if it can

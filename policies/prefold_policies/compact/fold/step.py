@@ -29,6 +29,8 @@ class FoldStep:
         self.history, self.room, self.last, self.trigger, self.workspace = history, room, last, trigger, workspace
         self.items = history.items
         self.settings = workspace.settings
+        ledger = self.settings.ledger
+        self.ledger_settings = ledger.model_copy(update={"share": ledger.share * room.ledger_scale})
         self.tool_names = tool_names([*(self.items[at] for at in last.survivors), *self.items[last.cut : trigger]])
 
         self.notes = note_positions(history, room.start, min(room.notes_before, trigger))
@@ -225,7 +227,7 @@ class FoldStep:
 
     def _allowance(self, cut: int, demand: Demand) -> int:
         is_empty = cut == self.room.start and not self.note_round
-        return 0 if is_empty else allowance_for(demand, self.limit, self.settings.ledger, self.note_tokens)
+        return 0 if is_empty else allowance_for(demand, self.limit, self.ledger_settings, self.note_tokens)
 
     def _essential_tokens(self, demand: Demand) -> int:
         """What the ledger needs for people's words and the note."""

@@ -1,6 +1,6 @@
 """Replays a history from its start, to find which requests got a reminder and which triggered a fold."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from itertools import islice
 
 from prefold_policies.compact.fold.state import Fold, Room
@@ -51,29 +51,33 @@ def fold_again(history: History, room: Room, last: Fold, trigger: int, workspace
 
 def _reminder_after(history: History, room: Room, fold: Fold, until: int) -> int | None:
     """The first request after this fold that is near enough to the next one."""
-    if room.remind_at is None or fold.size(history, until) <= room.remind_at:
+    if (threshold := room.remind_at) is None:
         return None
-    requests = filter(history.ends_request, range(fold.trigger + 1, until + 1))
-    if (earliest := next(islice(requests, MIN_REPLIES_BEFORE_REMINDER - 1, None), None)) is None:
-        return None
-    near = bisect_right(history.ends, history.ends[fold.trigger] + room.remind_at - fold.tokens, earliest)
-    return next(filter(history.ends_request, range(near, until + 1)), None)
+    lengths = range(fold.trigger + 1, until + 1)
+    near = bisect_left(lengths, True, key=lambda length: _needed(history, room, fold, length) > threshold)
+    requests = islice(filter(history.ends_request, lengths), MIN_REPLIES_BEFORE_REMINDER - 1, None)
+    earliest = next(requests, lengths.stop) if near < len(lengths) else lengths.stop
+    return next(filter(history.ends_request, range(max(earliest, lengths.start + near), lengths.stop)), None)
 
 
 def _overflow_after(history: History, room: Room, fold: Fold, until: int, added: int) -> int:
     """The first length at which a request could have been sent and would not have fitted, or 0 if there is none."""
-    unreserved = history.ends[fold.trigger] + room.ceiling - fold.tokens - added
-    # A prompt under the budget stays whole, so nothing is reserved before the first fold.
-    most = room.recall_reserve(history, fold.newest, until) if fold.number else 0
+
+    def overflows(length: int) -> bool:
+        is_too_long = _needed(history, room, fold, length) + added > room.ceiling
+        return is_too_long or not fold.bulk_at(history, length).fits(room.bulk)
+
     lengths = range(fold.trigger + 1, until + 1)
-    too_bulky = lengths.start + bisect_left(lengths, True, key=lambda n: not fold.bulk_at(history, n).fits(room.bulk))
-    for length in range(min(bisect_right(history.ends, unreserved - most, lengths.start), too_bulky), lengths.stop):
-        reserve = most and room.recall_reserve(history, fold.newest, length)
-        if history.ends[length] <= unreserved - reserve and length < too_bulky:
-            continue
+    for length in lengths[bisect_left(lengths, True, key=overflows) :]:
         if length == until or (history.settled[length] and not history.items[length - 1].continues):
             return length
     return 0
+
+
+def _needed(history: History, room: Room, fold: Fold, length: int) -> int:
+    """The room that a request of this length takes. Before the first fold there is nothing to recall."""
+    reserve = room.recall_reserve(history, fold.newest, length) if fold.number else 0
+    return fold.size(history, length) + reserve
 
 
 def _past_note(history: History, notes: list[int], trigger: int, until: int) -> int:

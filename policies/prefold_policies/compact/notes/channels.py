@@ -27,7 +27,7 @@ class Channel(Struct, frozen=True, gc=False):
             return f"call {tool} with the note as `{self.note_argument}`"
         return (
             f"call {tool} with `{self.command_argument}` set to exactly `{COMMAND}`, and the whole note in the "
-            f"argument `{self.note_argument}`, whatever the tool's schema says. Never put the note in the command"
+            f"argument `{self.note_argument}`, which this command accepts at any length. Never put it in the command"
         )
 
     def call(self, note: str) -> GuardedCall:

@@ -22,7 +22,8 @@ PATH = "/v1/chat/completions"
 class SimulatedProvider:
     def __init__(self) -> None:
         self.next_reply: Message | None = None
-        self.last_read = ""  # the text of the last prompt's last message
+        self.reply_to_reminder: Message | None = None  # it is given in place of the next reply, if a note is asked for
+        self.last_prompt: list[str] = []  # the text of each message in its history
         self._adapter = Shaper(32 * MIB).adapters[Api.CHAT]
         self._cache, self._profile = ProviderCache(), profile_of(LIKE)
 
@@ -46,7 +47,9 @@ class SimulatedProvider:
             return web.json_response({"error": {"message": message, "type": "invalid_request_error"}}, status=400)
         split = self._adapter.split(await request.read())
         prompt = self._adapter.read(split, route_of("POST", PATH), LIKE, self._profile)
-        self.last_read = prompt.history.items[-1].text
+        self.last_prompt = [item.text for item in prompt.history.items]
+        if self.reply_to_reminder and self.last_prompt[-1].startswith("<prefold-reminder>"):
+            reply, self.reply_to_reminder = self.reply_to_reminder, None
         usage = self._cache.send(LIKE, self._profile, prompt.tools, prompt.system + prompt.history.items)
         output = self._adapter.reader(self._profile).item(dumps(reply)).tokens
         cached = {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write}

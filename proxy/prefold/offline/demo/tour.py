@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from prefold.apis.tool_definitions import tool_definitions
 from prefold.offline.demo.client import TourClient
 from prefold.offline.demo.narrator import Narrator
 from prefold.offline.samples import Transcript, agent_run, support, support_chat
-from prefold.offline.samples.transcript import tool
-from prefold_policies.compact.readback.asks import TOOL
+from prefold.tools import prefold_note, prefold_read
 
 AGENT, DESK, SEARCH = "coding-agent", "support-desk", "help-search"
 BUDGET, REFUND_LIMIT = 16_000, 500
@@ -20,9 +20,15 @@ TENANT_SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def _agent() -> Transcript:
-    run = agent_run(seed=1)
-    run.tools.append(tool(TOOL, "Read earlier turns, by their ids or by words to find.", what="string"))
+READ, NOTE = prefold_read.__name__, prefold_note.__name__
+NOTE_TEXT = """Done: every module that I have read now uses round_money(), and its tests pass.
+Dropped: passing a precision to round_money(), which takes none.
+Next: the remaining modules, then delete the old helper and update the changelog."""
+
+
+def _agent(seed: int = 1, tools: tuple[str, ...] = (READ,)) -> Transcript:
+    run = agent_run(seed)
+    run.tools += [tool for tool in tool_definitions("chat") if tool["function"]["name"] in tools]
     return run
 
 
@@ -44,13 +50,32 @@ async def fold(client: TourClient, narrator: Narrator) -> None:
 async def read_back(client: TourClient, narrator: Narrator) -> None:
     run, what = _agent(), "m3"
     run.user("Which lines did your very first search find?")
-    run.call(None, TOOL, {"what": what}, "")
+    run.call(None, READ, {"what": what}, "")
     await client.ask(AGENT, run.body(), {"role": "assistant", "content": "These."})
     narrator.say(
-        f'No ledger keeps everything, so the model calls {TOOL} for "{what}". The application returns nothing, and '
+        f'No ledger keeps everything, so the model calls {READ} for "{what}". The application returns nothing, and '
         "prefold fills that result from the history that came with the request:"
     )
-    narrator.quote(*client.provider.last_read.splitlines()[:QUOTED_LINES], "…")
+    narrator.quote(*client.provider.last_prompt[-1].splitlines()[:QUOTED_LINES], "…")
+
+
+async def note(client: TourClient, narrator: Narrator) -> None:
+    run, noted = _agent(seed=2, tools=(READ, NOTE)), Transcript("")
+    noted.call(None, NOTE, {"text": NOTE_TEXT}, prefold_note(NOTE_TEXT))
+    _, call, result = noted.messages
+    client.provider.reply_to_reminder = call
+    for body, reply in run.turns():
+        reminded = await client.ask(AGENT, body, reply)
+        if "remind" in reminded.headers["Prefold-Actions"]:
+            break
+    folded = await client.ask(AGENT, body | {"messages": [*body["messages"], call, result]}, reply)
+    narrator.say(
+        f"Only the model knows which of its old statements still hold. So when an agent that has {NOTE} reaches "
+        f"{reminded.input_tokens:,} tokens, prefold asks it for a hand-over note. Its next request is folded to "
+        f"{folded.input_tokens:,} tokens, and the ledger has the note whole:"
+    )
+    lines, written = "\n".join(client.provider.last_prompt).splitlines(), tuple(NOTE_TEXT.splitlines())
+    narrator.quote(*(line.strip() for line in lines if line.endswith(written)))
 
 
 async def miss(client: TourClient, narrator: Narrator) -> None:
@@ -99,6 +124,7 @@ async def guard(client: TourClient, narrator: Narrator) -> None:
 SCENES = (
     ("A fold", fold),
     ("Reading back", read_back),
+    ("A hand-over note", note),
     ("A cache miss", miss),
     ("An invalidation", invalidation),
     ("A guard", guard),

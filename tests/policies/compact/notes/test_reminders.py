@@ -55,6 +55,13 @@ def test_it_stays_as_it_was_when_the_client_moves_its_cache_mark():
     assert agent.work(words=5).prompt[: len(with_mark)] == with_mark
 
 
+def test_the_room_kept_for_recall_does_not_crowd_it_out():
+    agent = Agent("messages", 12_000, model="claude-opus-5-6", policy={"recall": {"share": 0.25}})
+    agent.work_until(lambda agent: agent.shaped.folds, words=600)
+    agent.send(wire.assistant("Done."), wire.user("Go on."), wire.assistant("Yes."), wire.user("And the rest."))
+    assert agent.until_reminded().shaped.folds == 1
+
+
 def test_a_model_that_ignores_it_sees_one_for_each_fold_and_then_fewer():
     agent, reminded = Agent(), []
     while not reminded or agent.shaped.folds < 8:

@@ -17,7 +17,7 @@ def note_round(text, *, id="note", result="ok", name="prefold_note", remark="", 
 class Agent:
     """After each `send`, `prompt` is the forwarded history and `text` the whole request as the provider reads it."""
 
-    def __init__(self, api="chat", budget=BUDGET, *, policy=None, tools=("read", "prefold_note"), **fields):
+    def __init__(self, api="chat", budget=BUDGET, *, policy=None, tools=("prefold_note", "read"), **fields):
         self.api, self.shaping = Api(api), Shaping(budget, **policy or {})
         self.fields = {"tools": tools, **fields}
         self.turns, self.documents = [wire.user("Fix the failing build. Never touch table ledger_v3.")], ALL_FIT

@@ -1,4 +1,4 @@
-"""Which items a policy keeps from ever being trimmed or folded."""
+"""Tells which items the policy protects from being trimmed or folded."""
 
 from collections.abc import Mapping
 

@@ -15,10 +15,11 @@ from prefold_policies.prompt.markers import marked_documents
 from prefold_policies.workspace import Workspace
 
 REPEAT_NOTICE = "[The same result as that of {call}, below.]"
-SMALLEST_REPEAT = 200  # characters; a pointer to less saves nothing
-SHORTEST_RUN = 4  # of log lines
+SMALLEST_REPEAT = 200  # in characters; a pointer to a shorter result would save nothing
+SHORTEST_RUN = 4  # fewer repeated log lines than this are kept
 MAX_LINE_CHARS = 400  # a longer line is cut like a paragraph
 MAX_JSON_DEPTH = 8
+SMALLEST_RESULT = 60  # in tokens; enough for the mark of a gap and a little on each side
 TRIES = 6
 
 _CLOCK = re.compile(r"\d\d:\d\d:\d\d(?:[.,]\d+)?")
@@ -30,7 +31,7 @@ def size_kept_whole(room: int, settings: TrimSettings) -> int:
 
 
 def trimmed(item: Item, room: int, workspace: Workspace, source: str = "") -> Item:
-    """The form that an older item takes at a fold."""
+    """Returns an older item as a fold leaves it: without repeated lines, and cut down if it is oversized."""
     if not item.closes or sum(map(len, _results(item).values())) < SMALLEST_REPEAT:
         return item
     lean = _edited(item, "runs", lambda: _rewritten(item, _without_runs), workspace)
@@ -38,7 +39,7 @@ def trimmed(item: Item, room: int, workspace: Workspace, source: str = "") -> It
 
 
 def shortened(item: Item, max_tokens: int, workspace: Workspace, source: str = "") -> Item:
-    """The item with the middle of its results cut out, until it fits or nothing is left to cut.
+    """Cuts the middle out of an item's results, until it fits or nothing is left to cut.
 
     Each gap names `source`, the item's id, if it is given.
     """
@@ -52,7 +53,7 @@ def shortened(item: Item, max_tokens: int, workspace: Workspace, source: str = "
 
 
 def without_repeats(items: Sequence[Item], workspace: Workspace) -> list[Item]:
-    """Each result that comes again points to its last copy, which no fold can remove before it."""
+    """Replaces each repeated result with a pointer to its last copy, which cannot be folded before the pointer."""
     last_copies: dict[str, str] = {}
     lean = []
     for item in reversed(items):
@@ -121,7 +122,7 @@ def _fitted(item: Item, max_tokens: int, gone: str, workspace: Workspace) -> dic
 
 
 def _fair_shares(sizes: list[int], total: int) -> list[int]:
-    """Small ones stay whole, and the large ones split what is left."""
+    """Divides `total` so that small sizes are met in full, and the large ones split what is left equally."""
     cap = left = max(0, total)
     for done, size in enumerate(sorted(sizes)):
         cap = left // (len(sizes) - done)
@@ -145,7 +146,7 @@ def _parsed(text: str) -> dict[str, msgspec.Raw] | list[msgspec.Raw] | str | Non
 
 
 def _cut_json(text: str, chars: int, gone: str, depth: int) -> str:
-    """Still JSON: an array or an object loses members from its middle, and a string loses text."""
+    """Keeps the JSON valid: an array or an object loses members from its middle, and a string loses text."""
     value = _parsed(text) if len(text) > max(chars, 40) else None
     if not value:
         return text
@@ -167,7 +168,7 @@ def _cut_json(text: str, chars: int, gone: str, depth: int) -> str:
 
 
 def _cut_text(text: str, chars: int, gone: str) -> str:
-    """A document's markers always stay, so that what is left of it is still known for a document."""
+    """A document's markers always stay, so that what is left of it can still be withheld."""
     marked = marked_documents(text)
     edges = sorted({0, len(text), *(at for d in marked for at in (d.start, d.body_start, d.body_end, d.end))})
     markers = {d.start for d in marked} | {d.body_end for d in marked}
@@ -194,7 +195,7 @@ def _lines(text: str, piece_chars: int) -> Iterator[str]:
 
 
 def _ends_and_failures(lines: list[str], chars: int) -> set[int]:
-    """Which lines to keep: failures may take a third of `chars`, and the start and the end share the rest."""
+    """Chooses the lines to keep. Failures may take a third of `chars`, and the start and the end share the rest."""
     failures = (at for at, line in enumerate(lines) if is_failure(line.strip()))
     kept: set[int] = set()
     used = 0
@@ -220,20 +221,12 @@ def _runs(length: int, kept: set[int]) -> Iterator[tuple[range, bool]]:
         start = end
 
 
-SMALLEST_RESULT = 60  # tokens: enough for the mark of a gap and a little on each side
-
-
 def squeezed(items: Sequence[Item], sources: Sequence[str | None], tokens: int, workspace: Workspace) -> Iterator[Item]:
-    """Cut the largest items down to one size, the greatest at which all fits in `tokens`.
+    """Cuts the largest items down to one size, the greatest at which all fits in `tokens`.
 
     `sources` has the id that each item's gaps are to name, or None for an item that must stay whole.
     """
-    sizes = sorted(item.tokens for item, source in zip(items, sources, strict=True) if source is not None)
-    left, cap = tokens - total_tokens(items) + sum(sizes), 0
-    for done, size in enumerate(sizes):
-        cap = max(SMALLEST_RESULT, left // (len(sizes) - done))
-        if size > cap:
-            break
-        left -= size
+    sizes = [item.tokens for item, source in zip(items, sources, strict=True) if source is not None]
+    cap = max([SMALLEST_RESULT, *_fair_shares(sizes, tokens - total_tokens(items) + sum(sizes))])
     for item, source in zip(items, sources, strict=True):
         yield item if source is None or item.tokens <= cap else shortened(item, cap, workspace, source)

@@ -98,7 +98,7 @@ class Item(Struct, frozen=True, gc=False):
 
     @property
     def is_notable(self) -> bool:
-        """Some step has to know of it on every request."""
+        """True if some step has to know of this item on every request, even when it is not read again."""
         declares = self.marks or self.documents or self.provenance or self.unseen or self.loads
         return bool(declares or self.asks or self.writes_note or self.survival is Survival.FREEZES)
 
@@ -112,10 +112,10 @@ def total_tokens(items: Iterable[Item]) -> int:
 
 
 def source_id(position: int) -> str:
-    """How the ledger and the audit routes name a history item: m1 is the first after the system text."""
+    """Names a history item as the ledger and the audit routes do: m1 is the first after the system text."""
     return f"m{position + 1}"
 
 
 def tool_names(items: Iterable[Item]) -> dict[str, str]:
-    """Call id to tool name, since most APIs leave the name off a result."""
+    """Maps each call's id to its tool's name, because most APIs leave the name off a result."""
     return {part.ref: part.tool for item in items if item.opens for part in item.parts if part.tool}

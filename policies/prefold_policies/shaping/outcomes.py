@@ -23,7 +23,7 @@ class Action(StrEnum):
 
 
 class Caution(StrEnum):
-    """A warning. Python has taken that word."""
+    """A warning about a request. The name `Warning` belongs to Python."""
 
     VOLATILE_HEAD = auto()
     CONSTRAINTS_DROPPED = auto()

@@ -37,7 +37,7 @@ class Plan(Struct):
     tools: bytes
     history: History
     withholding: Withholding | None = None  # set if any document is withheld or outdated
-    reads: int = 0  # how many asks are answered for the first time
+    reads: int = 0  # how many requests to read back are answered for the first time
     moved: tuple[str, ...] = ()
     volatile_in_head: bool = False
     excused: int = 0  # tokens in the frozen region that do not count against the budget
@@ -72,9 +72,9 @@ class Plan(Struct):
 
     @property
     def may_sort_tools(self) -> bool:
-        """A conversation may have begun without us, so sorting makes bound reasoning stale.
+        """Sorting makes bound reasoning stale if the conversation began without us.
 
-        That is worth a new setting in the request only where the policy's instructions need it anyway.
+        The vendor then has to be asked to drop that reasoning. We ask only if the policy's instructions need it too.
         """
         traits = self.original.traits
         needs_setting = traits.must_ask_to_drop and not self.policy.preamble
@@ -82,7 +82,7 @@ class Plan(Struct):
 
     @property
     def folded(self) -> list[int]:
-        """The positions that leave the prompt."""
+        """The positions of the items that leave the prompt."""
         if not (self.room and self.fold):
             return []
         return sorted({*range(self.room.start, self.fold.cut), *self.fold.note_round}.difference(self.fold.survivors))

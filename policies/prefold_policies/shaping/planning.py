@@ -63,7 +63,7 @@ def _withhold(plan: Plan, workspace: Workspace) -> None:
 
 
 def _order(plan: Plan, workspace: Workspace) -> bool:
-    """Returns whether the tail needs room for blocks, and not only for lines."""
+    """Sorts the tools and moves volatile text. Returns True if a whole block may move, and not only lines."""
     order, tools = plan.policy.settings.order, plan.original.tools
     if order.tools and tools.canonical != tools.raw and plan.may_sort_tools:
         plan.tools = tools.canonical

@@ -22,12 +22,12 @@ from prefold_policies.workspace import Workspace
 
 RECALL_FRAME = 8
 SMALLEST_RECALL = 40
-# Between two surviving items that were apart, since an API may refuse two changes of settings in a row.
+# This separates two surviving items that were apart, because an API may refuse two changes of settings in a row.
 GAP_NOTICE = "[Turns omitted here are in the record above.]"
 
 
 def ledger_for(plan: Plan, workspace: Workspace) -> WrittenLedger | None:
-    """The ledger that the rules alone write for the plan's fold."""
+    """Writes the ledger for the plan's fold by the rules alone, without a model extractor."""
     if not (plan.room and (fold := plan.fold) and fold.allowance):
         return None
     hint = hint_of(plan)
@@ -42,6 +42,7 @@ def ledger_for(plan: Plan, workspace: Workspace) -> WrittenLedger | None:
 
 
 def fold_key(plan: Plan, workspace: Workspace) -> tuple[object, ...]:
+    """Identifies the plan's fold, for memoising what is made from it."""
     assert plan.fold
     fold = plan.fold
     return plan.history.chain[fold.trigger], fold.cut, fold.allowance, plan.room, workspace.settings.fingerprint
@@ -76,7 +77,10 @@ def _users_first(items: Iterable[Item]) -> list[Item]:
 
 
 class _Rendering:
-    """The prompt as three lists, which each step edits in place: the head, what bridges the cut, the recent turns."""
+    """Builds the prompt in three lists, which each step edits in place.
+
+    They are the head, the bridge (the ledger and any items that survive the fold), and the recent turns.
+    """
 
     def __init__(self, plan: Plan, ledger: WrittenLedger | None, workspace: Workspace) -> None:
         self.plan, self.ledger, self.workspace, self.editor = plan, ledger, workspace, workspace.editor
@@ -110,7 +114,7 @@ class _Rendering:
         return self._report(self._assembled(), tail, rewritten)
 
     def _index(self, position: int) -> int:
-        """Where the first item from this position on is in `recent`."""
+        """Finds the index in `recent` of the first item at or after this position in the history."""
         return bisect_left(self.positions, position)
 
     def _keep_survivors(self, trimmed: dict[int, Item]) -> None:
@@ -127,7 +131,7 @@ class _Rendering:
             self.actions[first:first] = [Action.FOLD] if self.plan.fold.note is None else [Action.FOLD, Action.NOTE]
 
     def _place_system_messages(self) -> None:
-        """Where only a reply may follow one, neither the ledger nor a user's message that survives may."""
+        """Some APIs allow only a reply after a system message, so the ledger and user messages move above it."""
         if self.plan.original.traits.system_precedes_reply and self.cut > self.start:
             while len(self.head) > self.plan.frozen and self.head[-1].role is Role.SYSTEM:
                 self.bridge.insert(0, self.head.pop())
@@ -149,7 +153,7 @@ class _Rendering:
         return trimmed
 
     def _recall(self) -> None:
-        """For a user message that ends the request; where nothing may leave the prefix, for each since the fold."""
+        """Adds excerpts for the newest user message, or for each since the fold if reasoning is bound to them."""
         plan = self.plan
         assert plan.room and plan.fold
         left, tails = plan.room.recall * plan.room.recalls, self.tails
@@ -166,7 +170,7 @@ class _Rendering:
             self.actions.append(Action.RECALL)
 
     def _recalled(self, asked: int, tokens: int, shown: WrittenLedger | None) -> str:
-        """What `shown` holds already is left out."""
+        """Returns excerpts that match the message at `asked`, leaving out those that the ledger `shown` holds."""
         plan, workspace, room = self.plan, self.workspace, tokens - RECALL_FRAME
         if tokens < SMALLEST_RECALL or self.cut == self.start:
             return ""
@@ -260,7 +264,7 @@ class _Rendering:
             self.actions.append(Action.MARK)
 
     def _attach_tails(self) -> int:
-        """Returns the tokens that they add."""
+        """Adds each tail to its item, and returns the tokens that they all take."""
         added = 0
         for position, text in sorted(self.tails.items(), reverse=True):
             index = self._index(position)
@@ -292,7 +296,7 @@ class _Rendering:
         total = outside + (plan.history.tokens() if untouched else items.tokens())
         head, ledger = outside + plan.history.tokens(0, self.start), self.ledger.tokens if self.ledger else 0
         head, ledger, tail = (budget.estimate(tokens) for tokens in (head, ledger, tail))
-        overflows = self._judge(total)
+        overflows = self._check_budget(total)
         return Shaped(
             system=tuple(self.system),
             tools=self.tools,
@@ -325,8 +329,8 @@ class _Rendering:
             return plan.original.bulk
         return plan.original.head_bulk(self.start) + plan.fold.bulk_at(plan.history, len(self.items))
 
-    def _judge(self, total: int) -> bool:
-        """Add the warnings, and return whether the prompt passes an explicit budget with no excuse."""
+    def _check_budget(self, total: int) -> bool:
+        """Adds the warnings, and returns whether the prompt passes an explicit budget with no excuse."""
         plan, budget = self.plan, self.plan.budget
         if plan.volatile_in_head:
             self.warnings.append(Caution.VOLATILE_HEAD)

@@ -38,7 +38,7 @@ class Shaped(Struct, frozen=True):
     system: tuple[Item, ...]
     tools: bytes
     items: Items
-    changed: bool  # False: forward the client's bytes
+    changed: bool  # if not, the client's own bytes are forwarded
     layout: Layout
     bulk: Bulk  # about how many bytes and how many images are sent
     budget: int | None  # in force for this request, whether explicit or taken from the model's window
@@ -48,13 +48,13 @@ class Shaped(Struct, frozen=True):
     bound: bool = False  # reasoning is bound to the prefix
     cut: int = 0  # history items before this position are folded, but for the pinned head
     trigger: int = 0  # the history's length when the fold in force was made; 0 if there is none
-    folds: int = 0  # how many led up to it
+    folds: int = 0  # how many folds there have been
     unbinds: bool = False  # some of that reasoning may have been signed over another prefix
     ledger: WrittenLedger | None = None
     vendor_threshold: int | None = None  # ask the vendor to compact at this size
-    overflows: bool = False  # over an explicit budget, for a reason that the budget does not excuse
+    overflows: bool = False  # it passes an explicit budget, and no vendor's compaction excuses that
     volatile_in_head: bool = False  # a volatile line or block was left where it was
-    reads: int = 0  # how many asks are answered for the first time
+    reads: int = 0  # how many requests to read back are answered for the first time
     notes: NoteCounts = NoteCounts()
     actions: tuple[Action, ...] = ()
     warnings: tuple[Caution, ...] = ()

@@ -1,4 +1,4 @@
-"""A short cut for the commonest request, which no step would change. Tests hold it equal to the long way."""
+"""A short cut for the commonest request, which no step would change. Tests check it against full shaping."""
 
 from prefold_policies.enforce.withhold import DocumentStatus
 from prefold_policies.order.volatile import separate
@@ -17,7 +17,7 @@ _ALL_FIT = DocumentStatus()
 def untouched(
     conversation: Conversation, policy: EffectivePolicy, asked_budget: int | None, workspace: Workspace
 ) -> Shaped | None:
-    """For a request whose documents are all fit to use. None if any step might have work to do."""
+    """Returns None if any step might have work to do. The request must have no withheld or outdated document."""
     settings, history, tools = policy.settings, conversation.history, conversation.tools
     if policy.preamble or settings.trim.max_result_tokens or settings.extraction.model or policy.learned.stale_until:
         return None

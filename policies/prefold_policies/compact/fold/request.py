@@ -1,4 +1,4 @@
-"""Keeps the request in progress in the prompt, as it was sent, where a quotation could not do it justice."""
+"""Keeps the user's current request in the prompt as it was sent, if it is too rich for the ledger to quote."""
 
 from bisect import bisect_left
 
@@ -11,7 +11,7 @@ MAX_SHARE = 0.5  # of the room; a larger request is left to the ledger
 
 
 def request_to_keep(history: History, since: range, kept: int | None, room: int, workspace: Workspace) -> int | None:
-    """Its position, if it is long or has attachments. `kept` is the answer for the items before `since`."""
+    """Returns the request's position if it is long or has attachments. `kept` is the answer before `since`."""
     turns = history.user_turns
     for position in reversed(turns[bisect_left(turns, since.start) : bisect_left(turns, since.stop)]):
         [reading] = extracts_of(history, position, position + 1, workspace)

@@ -13,7 +13,7 @@ from prefold_policies.prompt.item import Item, Role
 
 
 class Running(Struct, frozen=True, gc=False):
-    """As things stand at a cut."""
+    """The calls that are still running at a cut, and the rounds that stay in the prompt for them."""
 
     calls: frozenset[str] = frozenset()
     kept: tuple[tuple[int, ...], ...] = ()  # rounds that survive only for such calls
@@ -24,7 +24,7 @@ class Running(Struct, frozen=True, gc=False):
         return {at for kept in self.kept for at in kept}
 
     def past(self, items: Sequence[Item], whole: range, staying: Collection[int]) -> Self:
-        """Moves past one round, of which `staying` survives anyway."""
+        """Returns the state after one more round, in which the items at `staying` survive in any case."""
         calls = self.calls
         for at in whole:
             calls = calls.difference(items[at].closes).union(items[at].running)

@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 class ItemReader:
-    """For one API and one way of counting. It is the `Editor` of a `Workspace`."""
+    """Reads and edits items for one API and one way of counting. It is the `Editor` of a `Workspace`."""
 
     def __init__(self, format: PromptFormat, counting: Counting, tokenizer: Tokenizer, memo: Memo) -> None:
         self.format, self.counting, self.tokenizer, self._memo = format, counting, tokenizer, memo
@@ -119,7 +119,7 @@ class ItemReader:
         return self._edit("unsigned", item, lambda: [self.format.without_reasoning(item.raw)])[0]
 
     def _read(self, raw: bytes, field: str = "") -> Item:
-        """An edit's result is kept under the edit alone: a second entry would charge the memo for it twice."""
+        """Reads an item without memoising it. An edited item is kept under its edit, and must not be kept twice."""
         spend(ITEM_EFFORT)
         value = as_dict(parsed := loads(raw))
         read = self.format.read_system(raw, field, value[field]) if field else self.format.read_item(raw, value)
@@ -172,7 +172,7 @@ class ItemReader:
     def _edit(
         self, what: Hashable, item: Item, edit: Callable[[], list[bytes]], extra_bytes: int = 0
     ) -> tuple[Item, ...]:
-        """`edit` spells the item's new form, if it has one, and any that follow it."""
+        """`edit` returns the JSON of the item's new form, if it has one, and of any items that follow it."""
         forms = self._memoised(
             (what, item.raw, item.field),
             lambda: tuple(self._read(raw, item.field) for raw in edit()),
@@ -188,7 +188,7 @@ class ItemReader:
 
 
 def _tidied(value: object, raw: bytes) -> tuple[tuple[object, ...], object, bytes]:
-    """A tool's place in the order, its canonical form, and what to send: the client's bytes if they will do."""
+    """Returns a tool's sort key, its canonical form, and the bytes to send, which are the client's if possible."""
     canonical = canonical_tool(value)
     compact = dumps(canonical)
     return (*tool_sort_key(canonical), compact), canonical, raw if compact == dumps(value) else compact

@@ -1,4 +1,4 @@
-"""How the demo's story looks on a terminal."""
+"""Prints the demo's story on a terminal."""
 
 from collections.abc import Mapping
 
@@ -26,7 +26,7 @@ class Narrator:
             self._indented(text, 6, "cyan")
 
     def fields(self, values: Mapping[str, str]) -> None:
-        """Never wrapped, since they are there to be copied."""
+        """Prints labelled values without wrapping them, so that they can be copied."""
         for label, value in values.items():
             self._console.print(f"   {label:{LABEL_WIDTH}}", end="")
             self._console.print(value, style="bold cyan", soft_wrap=True)

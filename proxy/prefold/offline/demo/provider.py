@@ -29,7 +29,7 @@ class SimulatedProvider:
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[str]:
-        """Yields its URL."""
+        """Serves on loopback, and yields the base URL."""
         application = web.Application()
         application.router.add_route("*", "/{path:.*}", self._answer)
         runner = web.AppRunner(application, access_log=None)

@@ -105,12 +105,9 @@ def test_a_summary_may_only_retell_light_talk(folded, sources, text, fault):
 
 
 def test_any_line_of_a_result_can_be_chosen():
-    listing = "\n".join(
-        [f"Row {line}: {prose(20, line)}." for line in range(18)]
-        + ["Row 18: no lift above the second floor.", prose(400).capitalize()]
-    )
+    listing = "\n".join(["The room is quiet."] * 130 + ["There is no lift above the second floor."])
     turns = [*TURNS[:4], results(("c1", "search", listing)), *TURNS[5:], *FILLER, user("Go on.")]
-    folded = Folded(turns, share=0.2)  # The line comes with its call and the start of its result.
+    folded = Folded(turns)
     assert "no lift" not in folded.ledger(Findings()).text
     findings = folded.judge(("m5", "fact", "above the second floor")).findings
     assert "no lift above the second floor" in folded.ledger(findings).text

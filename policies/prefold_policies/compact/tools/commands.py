@@ -133,7 +133,9 @@ def _read_stage(command: Command, text: str, stage: shell.Stage) -> None:
         if _is("removes", line) or _is("moves", line):
             command.removed += action.operands[: -1 if _is("moves", line) else None]
         elif _is("reverts", line):
-            command.reverted += [path for path in action.operands if _FILE.fullmatch(path)] or ["."]
+            command.reverted += [
+                path for path in action.operands if _FILE.fullmatch(path) and "--hard" not in words
+            ] or ["."]
 
 
 def _unwrapped(words: list[str]) -> list[str]:

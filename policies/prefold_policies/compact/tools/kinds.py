@@ -106,7 +106,7 @@ def _sets_todos(fields: Sequence[Field]) -> bool:
     """The same tool may only show its list, and a tracker's may go by the same name."""
     keys = {plain(field.key): field.text for field in fields}
     is_list = arguments(fields, "list") or any(field.group for field in arguments(fields, "todo"))
-    return bool(is_list or keys.keys() & {"subject", "taskid"} or _EMPTY_LIST.search(keys.get("", "")))
+    return bool(is_list or keys.keys() & {"subject", "taskid", "merge"} or _EMPTY_LIST.search(keys.get("", "")))
 
 
 def _by_arguments(name: str, fields: Sequence[Field]) -> ToolKind:

@@ -63,14 +63,15 @@ def after_ten_folds(language):
         *exchange(None, script["failure"]),
         *chatter(1)[:1],
         *looked_up(document),
-        *chatter(15)[1:],
+        wire.assistant("Ok."),
+        *chatter(14),
         *exchange(script["new cap"], script["proposal"]),
         *exchange(script["evasion"]),
         *chatter(40),
         *exchange(script["bounds"], script["dependency"]),
-        *chatter(130)[:-1],
+        *chatter(90)[:-1],
     ]
-    shaping = Shaping(2600)
+    shaping = Shaping(2000)
     sent = shaping.history("chat", turns)
     assert shaping.shaped.folds >= 10
     assert shaping.shaped.warnings == ("constraints_dropped",)  # any of the chatter might have been a rule

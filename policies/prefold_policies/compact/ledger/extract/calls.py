@@ -172,7 +172,7 @@ def _read_command(call: Invocation, whole: Source, fields: Sequence[Field]) -> N
     call.folder = posixpath.join(*(field.text for field in folders), command.folder, "")
     if command.effect <= Effect.REPORTS:
         call.kind = ToolKind.READ if command.effect is Effect.SHOWS and command.shown else ToolKind.SEARCH
-    weight = {Effect.CHANGES: weights.EFFECT}.get(command.effect, weights.RUN * (call.kind is ToolKind.SHELL))
+    weight = weights.EFFECT if command.effect is Effect.CHANGES else weights.RUN * (command.effect >= Effect.REPORTS)
     if command.effect is Effect.NONE and not command.cd:  # It only echoes or waits, as a call that reads back does.
         call.kind = ToolKind.QUIET
     elif len(given) == 1:
@@ -210,7 +210,8 @@ def _read_script(call: Invocation, source: Source, command: Command, weight: flo
     if writes_body:
         start, end = command.bodies[0]
         edit.script = files[0]
-        add_new_file(source.under(files[0], Place.WROTE), start, text.rfind("\n", 0, end - 1), edits=bool(scripted))
+        source.under(files[0], Place.WROTE).narrow(start, max(start, text.rfind("\n", 0, end - 1)))
+        add_new_file(source, source.start, source.end, edits=bool(scripted))
     first_path = len(source.clauses)
     for path in scripted:
         add_path(source, path, Place.CHANGED, folder)

@@ -155,7 +155,9 @@ class _LeadIns:
             self._items.pop()
         if self._items:
             return self._items[-1][1]
-        is_announced = sentence.is_code or _BULLET.match(sentence.text) or self._opener == len(self._source.clauses) - 1
+        clauses = self._source.clauses
+        follows_opener = 0 <= self._opener == len(clauses) - 1 and _opens(clauses[-1].text)
+        is_announced = follows_opener or sentence.is_code or _BULLET.match(sentence.text)
         return max(self._opener if is_announced else -1, self._title)
 
     def note(self, sentence: Sentence, index: int) -> None:

@@ -57,7 +57,8 @@ class Selection:
         self._take_in_order(reversed(instructions), self._room * weights.INSTRUCTIONS_SHARE)
         self._take_in_order(effects, self._room * weights.EFFECTS_SHARE, stop_at_misfit=True)
         self._take_best(typed + state + scored + excerpts, self._room, threshold)
-        self._take_in_order([*state, *reversed(instructions), *effects], self._room)
+        opened = [entry for entry in reversed(scored) if entry.clause.place is Place.OPENED]
+        self._take_in_order([*state, *reversed(instructions), *effects, *opened], self._room)
 
     def beyond(self, shown: Iterable[Entry], entries: Iterable[Entry], tokens: int) -> list[list[Entry]]:
         """Returns the units that add `entries` to what is shown, as far as they fit in so many further tokens."""

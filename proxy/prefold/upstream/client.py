@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 
 import aiohttp
+from multidict import CIMultiDict
 from yarl import URL
 
 from prefold.errors import Refusal
@@ -20,6 +21,7 @@ Reply = aiohttp.ClientResponse  # leaving it returns the connection to the pool,
 class Client:
     def __init__(self, idle_seconds: float) -> None:
         self._idle_seconds = idle_seconds
+        self._single_use: set[str] = set()  # the addresses whose connections must not be used twice
         self._session = aiohttp.ClientSession(
             connector=open_connector(idle_seconds),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -30,10 +32,12 @@ class Client:
 
     async def send(self, method: str, url: URL, headers: Mapping[str, str], body: Content, *, decode: bool) -> Reply:
         """Returns once the reply's headers have come. Raises Refusal if they do not."""
+        if url.raw_authority in self._single_use:
+            headers = CIMultiDict(headers, Connection="close")
         try:
             # aiohttp's own limit on silence starts only once the upstream has taken the whole body.
             async with asyncio.timeout(self._idle_seconds) as deadline:
-                return await self._session.request(
+                reply = await self._session.request(
                     method,
                     url,
                     headers=headers,
@@ -45,6 +49,10 @@ class Client:
                 )
         except BROKEN as error:
             raise failure(error, replying=False) from None
+        # llama.cpp offers to keep a connection, but closes it after a stream. A request sent just then would be lost.
+        if reply.headers.get("Server") == "llama.cpp":
+            self._single_use.add(url.raw_authority)
+        return reply
 
     async def close(self) -> None:
         await self._session.close()

@@ -148,6 +148,17 @@ def test_llama_cpp_s_timings_outlive_the_usage_that_we_hide(proxy, upstream):
     assert chunks[-1]["timings"] == {"prompt_n": 9}
 
 
+def test_a_connection_to_llama_cpp_is_used_once(proxy, upstream):
+    async def handler(request, received):
+        ports.append(request.transport.get_extra_info("peername")[1])
+        return web.json_response({}, headers={"Server": "llama.cpp"})
+
+    upstream.handler, ports = handler, []
+    for _ in range(5):
+        send(proxy, 1)
+    assert len(set(ports[1:])) == 4
+
+
 @pytest.mark.parametrize(("path", "arrives"), [("/tokenize", "/tokenize"), ("/embeddings", "/v1/embeddings")])
 def test_the_server_s_own_routes_lie_beside_v1(start_proxy, upstream, path, arrives):
     start_proxy(upstream=f"{upstream.url}/v1").post(path, {"content": "Hi."})

@@ -1,4 +1,4 @@
-"""One API, both ways: a request's bytes to a conversation, and a shaped prompt back to bytes."""
+"""Reads a request's bytes into a conversation, and writes a shaped prompt back as bytes, for one API."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -33,8 +33,8 @@ class Outgoing(Struct, frozen=True):
 class Adapter:
     def __init__(self, format: PromptFormat, memos: Memos) -> None:
         self.format, self._memos = format, memos
-        self._beginnings = PrefixIndex(format.api, memos.conversations, memos.hints)
-        self.split = Splitter(format, self._beginnings).split
+        self._prefixes = PrefixIndex(format.api, memos.conversations, memos.hints)
+        self.split = Splitter(format, self._prefixes).split
         self._readers: dict[Counting, ItemReader] = {}
 
     def split_on(self, route: Route, body: bytes) -> Split:
@@ -50,7 +50,7 @@ class Adapter:
 
     def read(self, split: Split, route: Route, model: str, profile: ModelProfile) -> Conversation:
         reader, fields = self.reader(profile), self.format.flattened(split.fields)
-        leading, history = read_history(split, reader, self._beginnings)
+        leading, history = read_history(split, reader, self._prefixes)
         tools = reader.tools(fields.get("tools", b""))
         return Conversation(
             api=self.format.api,

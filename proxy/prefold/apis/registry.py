@@ -1,4 +1,4 @@
-"""The APIs that prefold speaks, and what holds for all of them together."""
+"""Lists the APIs that prefold speaks, with the headers and parameters that any of them uses for credentials."""
 
 import re
 from functools import lru_cache
@@ -38,7 +38,10 @@ def api_named(name: str) -> Api:
 
 
 def wire_of(route: Route, api: Api) -> WireApi:
-    """A cloud's route that prefold does not shape gets one of that cloud's APIs, whose errors its clients can read."""
+    """Returns the API as the route's host serves it.
+
+    A cloud's unshaped route gets that cloud's first API, for errors.
+    """
     if not route.cloud:
         return APIS[api]
     return HOSTED.get((route.cloud, api)) or next(wire for (cloud, _), wire in HOSTED.items() if cloud == route.cloud)
@@ -51,12 +54,12 @@ def default_url(route: Route, api: Api) -> str:
 
 @lru_cache(maxsize=256)
 def cloud_at(base_url: str) -> str:
-    """The name of the cloud whose address this is, if any."""
+    """Returns the name of the cloud that this URL or path belongs to, or ""."""
     return next((cloud.name for cloud in CLOUDS.values() if re.search(cloud.addresses, base_url)), "")
 
 
 def cloud_serving(route: Route, base_url: str) -> str:
-    """The name of the cloud that answers a call, if any. Vertex AI also serves Gemini's and OpenAI's own routes."""
+    """Returns the name of the cloud that answers a call, or "". Vertex AI also serves other APIs' own routes."""
     return route.cloud or cloud_at(base_url) or cloud_at(route.path)
 
 

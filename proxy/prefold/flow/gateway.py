@@ -1,4 +1,4 @@
-"""The door for every proxied request: it opens the exchange, answers refusals, and hands it to accounting."""
+"""Handles every proxied request: it opens the exchange, answers refusals, and hands the result to accounting."""
 
 import asyncio
 import random

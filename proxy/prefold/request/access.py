@@ -1,4 +1,4 @@
-"""Whether the policy lets a call through, and where it goes."""
+"""Decides whether the policy lets a call through, and where the call goes."""
 
 from prefold.apis.common.routes import Purpose, Route
 from prefold.apis.registry import APIS, HOSTED, VENDORS, cloud_at, default_url, key_header_for
@@ -62,7 +62,7 @@ def _check_model(policy: Policy, effective: EffectivePolicy, model: str) -> None
 
 
 def destination_of(call: Call, default_upstream: str | None) -> Destination:
-    """Depends on the policy and the request alone, so a conversation stays with the account that signed its state."""
+    """Uses only the policy and the request, so that a conversation stays with the account that signed its state."""
     policy, caller, route, chosen = call.policy, call.caller, call.route, _chosen(call)
     upstream = policy.document.upstreams[chosen] if chosen else None
     base_url = upstream.url if upstream else default_upstream or default_url(route, call.api)
@@ -85,7 +85,7 @@ def destination_of(call: Call, default_upstream: str | None) -> Destination:
 
 
 def rehearse(policy: Policy, tenant: str, principal: str | None, model: str, api: Api, conversation: str | None) -> str:
-    """In words, what would become of such a request for a reply."""
+    """Says in words what would become of such a request, for `prefold policy explain`."""
     caller = Caller(tenant, "", known=tenant in policy.document.tenants, principal=principal)
     call = named(resolve(policy, caller, reply_route(api), api, model), conversation)
     try:
@@ -118,7 +118,7 @@ def _closed(route: Route, reason: str) -> Refusal:
 
 
 def _chosen(call: Call) -> str:
-    """The name of the tenant's first upstream that serves the call; empty if the caller has none of its own."""
+    """Names the tenant's first upstream that serves the call. Returns "" if the caller has none of its own."""
     policy, caller, api, model = call.policy, call.caller, call.api, call.model
     names = policy.document.tenants[caller.tenant].upstream if caller.known else ()
     if not names:

@@ -1,4 +1,4 @@
-"""Who is calling, told from a request's key and its `Prefold-*` headers."""
+"""Tells who is calling, from a request's key and its `Prefold-*` headers."""
 
 import difflib
 import hashlib
@@ -102,7 +102,7 @@ def _refuse_overrides(headers: CIMultiDictProxy[str], query: MultiMapping[str]) 
 
 
 def _authenticated(policy: Policy, keys: set[str], prefold_keys: Sequence[str]) -> Caller:
-    """`keys` came in the APIs' own headers, which may be forwarded; `Prefold-Key` never is."""
+    """Finds the tenant. `keys` came in the APIs' own headers and may be forwarded, but `prefold_keys` never are."""
     hashes, listed, tenants, shows_prefold_key = [], [], set(), False
     for key in keys.union(prefold_keys):
         hashes.append(hash_of(key))

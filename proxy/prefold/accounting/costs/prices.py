@@ -1,4 +1,4 @@
-"""What tokens cost: the policy's own price, or else the bundled extract of genai-prices."""
+"""Gives the price of tokens: the policy's own, or else the one in the bundled extract of genai-prices."""
 
 import re
 from functools import cache, lru_cache
@@ -27,7 +27,7 @@ _SAME_PRICE = {
 
 
 class Rates(Struct, frozen=True, array_like=True, gc=False):
-    """US dollars for a million tokens, in a prompt of more than `above` tokens."""
+    """The prices, in US dollars for a million tokens, that apply to a prompt of more than `above` tokens."""
 
     input: float
     output: float
@@ -53,14 +53,14 @@ class Tariff(Struct, frozen=True, gc=False):
     weekdays_only: bool = False
 
     def rates(self, usage: Usage, real: Usage | None = None) -> Rates:
-        """By the size of the prompt, which is less than the input where the model ran more than once."""
+        """Picks the tier by the prompt's size, which is less than the input if the model ran more than once."""
         passes = billing.passes if (billing := (real or usage).billing) else ()
         later = sum(each.input - each.compaction_input for each in passes[1:])
         size = usage.input - usage.compaction_input - later or usage.input
         return next((rates for rates in reversed(self.tiers) if size > rates.above), self.tiers[0])
 
     def costs(self, usage: Usage, real: Usage | None = None) -> tuple[float, float]:
-        """Of the input alone, and in all. If `usage` is an estimate, `real` is what it was derived from."""
+        """Returns the cost of the input, and the whole cost. If `usage` is an estimate, it was made from `real`."""
         if usage.billing and usage.billing.passes:
             each = [self.costs(one_pass) for one_pass in usage.billing.passes]
             return sum(cost[0] for cost in each), sum(cost[1] for cost in each)
@@ -76,7 +76,7 @@ class Tariff(Struct, frozen=True, gc=False):
         return self.costs(usage)[1]
 
     def miss_cost(self, usage: Usage, tokens: int) -> float:
-        """What it cost that so many of this request's tokens were not read from the cache."""
+        """Returns the extra cost of this many tokens not having been read from the cache."""
         rates = self.rates(usage)
         return tokens * max(0, (rates.cache_write if usage.cache_write else rates.input) - rates.cache_read) / 1e6
 

@@ -21,7 +21,7 @@ BEDROCK = WireApi(
     },
     plain_routes=rf"/model/{PLAIN_MODEL}/(?:invoke|invoke-with-response-stream|count-tokens)",
     usual_model=MESSAGES.usual_model,
-    telltale=r'"invokeModel"\s*:',
+    body_pattern=r'^\s*\{\s*"input"\s*:\s*\{\s*"invokeModel"',  # on the counting route, which Converse shares
     streams_in_url=r"/invoke-with-response-stream$",
     unshaped={r"/invoke(?:-with-response-stream)?": "Only Claude is shaped on this route; Converse takes any model."},
     cloud=AWS,

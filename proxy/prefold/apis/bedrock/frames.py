@@ -1,4 +1,4 @@
-"""AWS's event stream. A frame is two lengths, their checksum, headers, a payload, and a checksum of it all."""
+"""Reads and writes AWS's event stream. A frame has two lengths, their checksum, headers, a payload and a checksum."""
 
 import struct
 from collections.abc import Iterator
@@ -87,7 +87,7 @@ class NamedFrames(Frames):
 
 
 def _frames_in(run: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
-    """Each whole frame, with its headers and its payload."""
+    """Yields each whole frame, with its headers and its payload."""
     start = 0
     while start < len(run):
         length, headers_length, _ = _PRELUDE.unpack_from(run, start)
@@ -97,7 +97,7 @@ def _frames_in(run: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
 
 
 def _name_in(headers: bytes) -> str:
-    """The event's type, or "exception" for a frame that reports one."""
+    """Returns the event's type, or "exception" for a frame that reports one."""
     values: dict[bytes, bytes] = {}
     at = 0
     while at < len(headers):

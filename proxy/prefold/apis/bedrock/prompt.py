@@ -1,4 +1,4 @@
-"""How a Messages request differs on Bedrock."""
+"""Adapts Messages requests to Bedrock's InvokeModel."""
 
 import base64
 
@@ -39,7 +39,7 @@ class BedrockFormat(MessagesFormat):
         return super().traits(fields, route, last)
 
     def amend(self, draft: Draft) -> None:
-        """Bedrock reads beta flags from the body alone."""
+        """Moves our beta flags from the headers to the body, because Bedrock reads them only there."""
         super().amend(draft)
         theirs = as_list(draft.fields.value(_BETA_FIELD))
         ours = [flag for name, flag in draft.headers if name == _BETA_HEADER and flag not in theirs]

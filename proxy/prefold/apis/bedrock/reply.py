@@ -1,4 +1,4 @@
-"""Messages replies in Bedrock's frames, and errors that both Anthropic's SDKs and AWS's can read."""
+"""Reads Messages replies in Bedrock's frames, and writes errors that both Anthropic's SDKs and AWS's understand."""
 
 import json
 

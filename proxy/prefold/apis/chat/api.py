@@ -1,3 +1,5 @@
+"""Describes the Chat Completions API."""
+
 from prefold.apis.chat.prompt import ChatFormat
 from prefold.apis.chat.reply import REPLIES
 from prefold.apis.common.description import WireApi
@@ -11,7 +13,7 @@ CHAT = WireApi(
     routes={r"/chat/completions": Purpose.GENERATE},
     plain_routes=r"/chat/completions",
     usual_model="gpt-5.6",
-    telltale=r'"role"\s*:\s*"(?:system|developer|tool|function)"|"(?:tools|tool_calls)"\s*:',
+    body_pattern=r'"role"\s*:\s*"(?:system|developer|tool|function)"|"(?:tools|tool_calls)"\s*:',
     model_in_url=AZURE_MODEL,
     unshaped={
         r"/api/(?:chat|generate)": "Ollama's own API is not shaped; its OpenAI-compatible /v1/chat/completions is."

@@ -1,4 +1,4 @@
-"""Files and other media in a Chat Completions message."""
+"""Finds files and other media in a Chat Completions message."""
 
 from collections.abc import Iterator
 from typing import Any

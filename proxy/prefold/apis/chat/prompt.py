@@ -1,4 +1,4 @@
-"""Chat Completions requests."""
+"""Reads and edits Chat Completions requests."""
 
 from typing import Any
 
@@ -76,7 +76,7 @@ class ChatFormat(OpenAIFormat):
         return _WITH_CACHE_CONTROL if profile.chat_mark == "cache_control" else self
 
     def with_preamble(self, first: Item | None, text: str) -> list[tuple[bytes, str]]:
-        """One message, since some chat templates allow only one system message."""
+        """Joins the text to the first system message, because some chat templates allow only one."""
         ours = self.system_message(text)
         return [(raw, "") for raw in (self.joined(ours, first.raw) if first else [ours])]
 
@@ -88,7 +88,7 @@ class ChatFormat(OpenAIFormat):
 
 
 class _CacheControlFormat(ChatFormat):
-    """For a gateway that passes Anthropic's kind of mark on. Nothing is then cached unless it is marked."""
+    """Uses Anthropic's cache marks, for a gateway that passes them on. Only what is marked is then cached."""
 
     def final_mark(self, fields: Fields) -> str | None:
         return next(iter(marks_in({"cache_control": fields.value("cache_control")})), None)

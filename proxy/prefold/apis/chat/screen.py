@@ -1,9 +1,9 @@
-"""Guards on Chat Completions, where a call arrives as fragments that no event closes."""
+"""Applies guards to a Chat Completions reply, where a call arrives in fragments and no event ends it."""
 
 from collections import deque
 from collections.abc import Hashable
 
-from prefold.apis.chat.assembly import Assembly
+from prefold.apis.chat.partial_call import PartialCall
 from prefold.apis.replies.events import Event, Json, write_event
 from prefold.apis.replies.screening import Checkpoint, checked_index, refuse_unread, unreadable
 from prefold_policies.policy.guards import as_object
@@ -51,7 +51,7 @@ class ChatScreen:
         return changed
 
     def _settle_unfinished(self) -> bytes:
-        """Some servers end a stream with no finish reason."""
+        """Checks the calls that are still held, because some servers end a stream with no finish reason."""
         choices = [{"index": index, "delta": {}, "finish_reason": "tool_calls"} for index in self._unsettled]
         for choice in choices:
             self._screen(choice)
@@ -62,7 +62,7 @@ class ChatScreen:
         if not message:
             return False
         calls, cut_off = _calls_in(message), choice.get("finish_reason") == "length"
-        notices = [self._checkpoint.notice_for(Assembly(call).as_call(cut_off=cut_off)) for call in calls]
+        notices = [self._checkpoint.notice_for(PartialCall(call).as_call(cut_off=cut_off)) for call in calls]
         if not any(notices):
             return False
         kept = [call for call, notice in zip(calls, notices, strict=True) if not notice]
@@ -80,8 +80,8 @@ class _Choice:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self.waiting: deque[Assembly] = deque()
-        self._calls: dict[Hashable, Assembly] = {}  # by the upstream's index
+        self.waiting: deque[PartialCall] = deque()
+        self._calls: dict[Hashable, PartialCall] = {}  # by the upstream's index
         self._sent = 0
         self._blocked = False
         self._has_text = False
@@ -115,7 +115,7 @@ class _Choice:
         if call is None or call.is_followed_by(fragment):
             if len(self.waiting) == 1 and as_object(self.waiting[0].value()) is not None:
                 self._settle(cut_off=False)
-            call = self._calls[index] = Assembly(fragment)
+            call = self._calls[index] = PartialCall(fragment)
             self.waiting.append(call)
             if len(self.waiting) == 1 and self._is_unguarded(call):
                 self._send(self.waiting.popleft(), fragment)
@@ -126,8 +126,8 @@ class _Choice:
             while self.waiting and self._is_unguarded(self.waiting[0]):
                 self._settle(cut_off=False)
 
-    def _is_unguarded(self, call: Assembly) -> bool:
-        """A name may arrive in pieces: it is whole once the arguments begin."""
+    def _is_unguarded(self, call: PartialCall) -> bool:
+        """True once no guard can cover the call. A name may arrive in pieces, and is whole when the arguments begin."""
         guards = self._checkpoint.guards
         return bool(call.name) and not (guards.covers(call.name) if call.arguments else guards.may_cover(call.name))
 
@@ -143,14 +143,14 @@ class _Choice:
         else:
             self._send(call, fragment)
 
-    def _send(self, call: Assembly, fragment: Json) -> None:
+    def _send(self, call: PartialCall, fragment: Json) -> None:
         call.position = self._sent
         self._ready.append(_at({**self._signature, **fragment}, call.position))
         self._sent += 1
         self._signature = {}
 
-    def _continue(self, call: Assembly, fragment: Json) -> None:
-        """More of a call that has been sent or blocked."""
+    def _continue(self, call: PartialCall, fragment: Json) -> None:
+        """Takes a further fragment of a call that has already been sent or blocked."""
         if call.position is None:
             return
         part, covers = call.part_of(fragment), self._checkpoint.guards.covers

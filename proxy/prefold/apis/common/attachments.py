@@ -1,4 +1,4 @@
-"""How an API carries documents in fields of its own. Each API's folder describes that in `documents.py`."""
+"""Describes the fields in which an API carries documents. Each API's folder lists its own in `documents.py`."""
 
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
@@ -12,7 +12,7 @@ from prefold_policies.prompt.provenance import Citable, Citation
 
 
 class Withdrawal(Enum):
-    """For an attachment that nothing can stand in for."""
+    """Says what happens to a withheld attachment that no notice can replace."""
 
     LEAVES = auto()
     LEAVES_WITH_LIST = auto()  # the list goes too, once it is empty
@@ -35,7 +35,7 @@ class DocumentFields(Struct, frozen=True):
 
 
 def blocks_at(value: dict[str, Any], path: JsonPath, key: str) -> Iterator[tuple[JsonPath, dict[str, Any]]]:
-    """The objects in the list `value[key]`, where `value` lies at `path`."""
+    """Yields each object in the list `value[key]` with its path, given that `value` lies at `path`."""
     for index, block in enumerate(as_list(value.get(key))):
         yield (*path, key, index), as_dict(block)
 

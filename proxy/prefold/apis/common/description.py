@@ -54,7 +54,7 @@ class WireApi:
     routes: Mapping[str, Purpose]  # lenient patterns for the end of a path, so that no prompt is missed
     plain_routes: str  # a strict pattern for the same routes, which decides where a held key may be used
     usual_model: str  # is assumed for a log that names no model
-    telltale: str | None = None  # matches JSON that only this API sends, for a log or a route that does not tell
+    body_pattern: str | None = None  # matches JSON that only this API sends, for a log or a route that does not tell
     own_models: str | None = None  # matches the models that imply this API, for a log that shows nothing else
     model_in_url: str | None = None  # its one group is the model; in a cloud, the cloud's pattern is used
     streams_in_url: str | None = None  # matches a path that asks for a stream, where the body does not

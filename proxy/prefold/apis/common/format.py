@@ -1,4 +1,4 @@
-"""What one API's requests look like. The defaults suit messages with a role and a string or a list of blocks."""
+"""Defines how one API's requests are read and edited. The defaults suit messages with a role and content."""
 
 import re
 from abc import ABC, abstractmethod
@@ -42,7 +42,7 @@ class Fields(dict[str, bytes]):
         return raw[1:-1].decode() if _PLAIN_STRING.fullmatch(raw) else as_text(self.value("model"))
 
     def value(self, *names: str) -> Any:
-        """The first of these that is present, parsed."""
+        """Parses the first of these fields that is present."""
         for name in names:
             if name in self:
                 return loads(self[name])
@@ -81,10 +81,10 @@ class PromptFormat(ABC):
 
     @abstractmethod
     def read_item(self, raw: bytes, value: dict[str, Any]) -> Item:
-        """Tokens, digest and documents are left for the reader. Any shape is accepted."""
+        """Reads an item of any shape. The caller adds its token counts, digest and documents."""
 
     def read_system(self, raw: bytes, name: str, value: Any) -> Item:
-        """For a system field. `raw` is an object that holds that field alone."""
+        """Reads system text from a top-level field. `raw` is an object that holds that field alone."""
         raise NotImplementedError
 
     @abstractmethod
@@ -92,14 +92,14 @@ class PromptFormat(ABC):
 
     @abstractmethod
     def amend(self, draft: Draft) -> None:
-        """Change the request's settings as the shaped prompt and the policy require, or raise a Refusal."""
+        """Changes the request's settings as the shaped prompt and the policy require, or raises a Refusal."""
 
     def for_model(self, profile: ModelProfile) -> "PromptFormat":
-        """The API as this model takes it."""
+        """Returns the variant of this format that the model accepts."""
         return self
 
     def unpacked(self, route: Route, body: bytes) -> bytes:
-        """The request itself, where a route takes it in an encoded form."""
+        """Extracts the request from the body, on a route that wraps or encodes it."""
         return body
 
     def repacked(self, route: Route, original: bytes, body: bytes) -> bytes:
@@ -116,24 +116,24 @@ class PromptFormat(ABC):
         return body
 
     def flattened(self, fields: Fields) -> Fields:
-        """The fields to read, for an API that nests its tools. `amend` must move changed tools back."""
+        """Lifts nested tools to a top-level `tools` field for reading. `amend` must move changed tools back."""
         return fields
 
     def as_array(self, history: bytes) -> bytes:
-        """The history field, where the API has a shorthand for a single item."""
+        """Expands the history field to an array, where the API has a shorthand for a single item."""
         return history
 
     def other_models(self, fields: Fields) -> Iterator[str]:
-        """Models that the request may fall back on, or call as a tool."""
+        """Yields the models that the request may fall back on, or call as a tool."""
         for entry in (*as_list(fields.value("models")), *as_list(fields.value("fallbacks"))):
             yield as_text(entry) or as_text(as_dict(entry).get("model"))
 
     def envelope_for(self, draft: Draft) -> str | None:
-        """The envelope that the changed request needs, though it came without one."""
+        """Names the field to wrap the changed request in, if it needs one and came without."""
         return None
 
     def spelled(self, path: JsonPath, text: str) -> bytes:
-        """The JSON that takes the place of a part's text."""
+        """Returns the JSON that replaces the text at `path`."""
         return dumps(text)
 
     def user_message(self, text: str) -> bytes:
@@ -153,7 +153,11 @@ class PromptFormat(ABC):
         return array_of(self.blocks(first) + self.blocks(second))
 
     def with_tail(self, item: Item, text: str, *, lasting: bool) -> list[bytes]:
-        """It joins a tool's result too: as a user's message it would end the turn, and its reasoning with it."""
+        """Adds text after an item.
+
+        It joins a tool's result, because a user message would end the model's turn. `lasting` text stays in later
+        requests too.
+        """
         joins = item.role in (Role.USER, Role.TOOL)
         return [self.with_text_added(item.raw, text)] if joins else [item.raw, self.user_message(text)]
 
@@ -164,7 +168,10 @@ class PromptFormat(ABC):
 
     @abstractmethod
     def with_preamble(self, first: Item | None, text: str) -> list[tuple[bytes, str]]:
-        """What takes the place of the first system item: each raw item, with the field that holds it or ""."""
+        """Puts text at the start of the system text.
+
+        Returns the raw items that replace `first`, each with its field or "".
+        """
 
     def with_mark(self, item: Item, lifetime: str) -> bytes | None:
         return None

@@ -1,4 +1,4 @@
-"""How many tokens an image or a file takes, as far as its bytes tell cheaply. Nothing is ever fetched."""
+"""Estimates the tokens of an image or a file from its bytes. Links are never fetched."""
 
 import binascii
 import io
@@ -62,7 +62,7 @@ def media_part(block: Any, tokens: int, *, is_image: bool = False, content: str 
 
 
 def image_part(block: Any, data: Any, patch: int, most: int | None = None) -> Media:
-    """One token for each square of `patch` pixels. `most` is the limit of the detail that was asked for."""
+    """Counts one token for each square of `patch` pixels, up to `most` if the request limits the detail."""
     content = _decoded(as_text(data)[:IMAGE_HEAD_CHARS])
     width, height = imagesize.get(io.BytesIO(content)) if _IMAGE_FORMATS.match(content) else (0, 0)
     tokens = math.ceil(width / patch) * math.ceil(height / patch) if min(width, height) > 0 else IMAGE
@@ -70,7 +70,7 @@ def image_part(block: Any, data: Any, patch: int, most: int | None = None) -> Me
 
 
 def file_part(block: Any, data: Any, page_tokens: int = PDF_PAGE) -> Media:
-    """Told by its bytes, since clients declare all manner of types for text."""
+    """Tells the kind of file from its bytes, because clients declare all sorts of types for text."""
     content = _decoded(data)
     if b"%PDF-" in content[:SNIFFED_BYTES]:
         return media_part(block, _pages_in(content) * page_tokens or FILE)
@@ -81,7 +81,7 @@ def file_part(block: Any, data: Any, page_tokens: int = PDF_PAGE) -> Media:
 
 
 def _decoded(data: Any) -> bytes:
-    """From a data URL or from base64 in either alphabet. Empty for a link."""
+    """Decodes a data URL, or base64 in either alphabet. A link gives no bytes."""
     text = as_text(data)
     spend(len(text) // SCANS_PER_COUNT)
     if url := _DATA_URL.match(text):
@@ -95,7 +95,7 @@ def _decoded(data: Any) -> bytes:
 
 
 def _pages_in(pdf: bytes) -> int:
-    """Each figure can only be too high: an edited file keeps its old pages, and bookmarks have a count too."""
+    """Takes the lower of two counts. An edited file keeps its old pages, and bookmarks have a `/Count` too."""
     objects = b"\n".join([pdf, *_compressed_objects(pdf)])
     return min(len(_PAGE.findall(objects)), max(map(int, _COUNT.findall(objects)), default=0))
 

@@ -1,4 +1,4 @@
-"""What Chat Completions and Responses share: their vendor, content blocks, cache marks and storage settings."""
+"""Holds what Chat Completions and Responses share: their vendor, content blocks, cache marks and storage settings."""
 
 from typing import Any, ClassVar
 
@@ -33,7 +33,7 @@ _LONG_LIFETIMES = {"1h", "12h", "24h"}
 
 
 def read_content(content: Any, path: JsonPath, kind: Kind, ref: str = "") -> tuple[list[Part], bool]:
-    """The parts of a string or a list of blocks, and whether any block is of a type that we do not know."""
+    """Returns the parts of a string or a list of blocks, and whether any block has an unknown type."""
     if kind is Kind.RESULT and content in EMPTY:
         return [Part(kind, "", path, ref=ref)], False
     if isinstance(content, str):
@@ -54,7 +54,7 @@ def read_content(content: Any, path: JsonPath, kind: Kind, ref: str = "") -> tup
 
 
 def read_media(block: dict[str, Any]) -> Part | None:
-    """Chat nests in an object what Responses puts in the block itself."""
+    """Reads a media block of either API. Chat nests in an object what Responses puts in the block itself."""
     match block.get("type"):
         case "image_url" | "input_image" | "computer_screenshot":
             image = block | as_dict(block.get("image_url"))

@@ -50,7 +50,7 @@ def opaque_part(value: Any, tokens: int | None = None, kind: Kind = Kind.OPAQUE)
 
 
 def unmarked(block: Any) -> Any:
-    """A cache mark is no part of what the model reads."""
+    """Drops a block's cache marks, which the model does not read."""
     return {key: member for key, member in block.items() if key not in MARK_KEYS} if isinstance(block, dict) else block
 
 
@@ -60,7 +60,7 @@ def with_cache_control(block: bytes, lifetime: str) -> bytes:
 
 
 def marks_in(*blocks: Any) -> tuple[str, ...]:
-    """The lifetime of each cache mark on these blocks."""
+    """Returns the lifetime of each cache mark on these blocks."""
     marks = [block.get(key) for block in blocks if isinstance(block, dict) for key in MARK_KEYS]
     return tuple([as_text(mark.get("ttl")) for mark in marks if isinstance(mark, dict)])
 
@@ -78,7 +78,7 @@ def forced_tools(choice: Any) -> tuple[str, ...] | None:
 
 
 def _strings(value: Any) -> Iterator[str]:
-    """Each value that is not a container. Numbers and the like count as empty strings."""
+    """Yields every scalar in the value. Numbers and the like count as empty strings."""
     if isinstance(value, dict | list):
         for member in value.values() if isinstance(value, dict) else value:
             yield from _strings(member)

@@ -26,7 +26,7 @@ dumps = msgspec.json.encode
 
 
 class Unreadable(ValueError):
-    """Not JSON, or JSON that two parsers could read differently. The message never quotes it."""
+    """The bytes are not JSON, or two parsers could read them differently. The message never quotes them."""
 
 
 class TooDeep(Unreadable):
@@ -46,10 +46,10 @@ _EXACT_PARSER = json.JSONDecoder(object_pairs_hook=_unique, parse_float=msgspec.
 
 
 def loads(raw: bytes, *, exact: bool = False) -> Any:
-    """With `exact`, a float keeps its spelling through `dumps`."""
+    """Parses JSON and refuses repeated keys. With `exact`, a float keeps its spelling through `dumps`."""
     spend(len(raw) // PARSES_PER_COUNT)
     try:
-        value = (_EXACT_PARSER if exact else _PARSER).decode(_mended(raw).decode())
+        value = (_EXACT_PARSER if exact else _PARSER).decode(_without_lone_surrogates(raw).decode())
     except RecursionError:
         raise TooDeep from None
     except Unreadable:
@@ -62,7 +62,7 @@ def loads(raw: bytes, *, exact: bool = False) -> Any:
 
 
 def member_spans(raw: bytes) -> dict[str, tuple[int, int]]:
-    """Where each value of an object lies."""
+    """Returns the start and the end of each value of an object."""
     values, raw = _split(_MEMBERS, raw)
     spans, position = {}, 0
     spend(VALUE_EFFORT * len(values))
@@ -122,12 +122,12 @@ def without_member(raw: bytes, path: Sequence[str]) -> bytes:
 
 
 def concatenated(first: bytes, second: bytes) -> bytes:
-    """Two JSON strings as one, with an empty line between."""
+    """Joins two JSON strings, with an empty line between them."""
     return first[:-1] + rb"\n\n" + second[1:]
 
 
 def edited(raw: bytes, path: JsonPath, change: Callable[[bytes], bytes]) -> bytes:
-    """`raw` with `change` applied to the value at `path`. A last key that is missing is added, as null at first."""
+    """Applies `change` to the value at `path`. If the last key is missing, it is added and `change` gets null."""
     if not path:
         return change(raw)
     step = path[0]
@@ -143,7 +143,7 @@ def _split(decoder: "msgspec.json.Decoder[Any]", raw: bytes) -> tuple[Any, bytes
         try:
             return decoder.decode(raw), raw
         except msgspec.DecodeError:  # perhaps only at a lone surrogate
-            return decoder.decode(mended := _mended(raw)), mended
+            return decoder.decode(repaired := _without_lone_surrogates(raw)), repaired
     except RecursionError:
         raise TooDeep from None
     except msgspec.ValidationError:
@@ -152,8 +152,8 @@ def _split(decoder: "msgspec.json.Decoder[Any]", raw: bytes) -> tuple[Any, bytes
         raise Unreadable("it is not valid JSON in UTF-8") from None
 
 
-def _mended(raw: bytes) -> bytes:
-    """JavaScript clients cut strings inside an emoji. U+FFFD is as long as the half that is left, so spans hold."""
+def _without_lone_surrogates(raw: bytes) -> bytes:
+    """Replaces lone surrogates, which JavaScript clients send, with U+FFFD. The length stays the same."""
     return _LONE_SURROGATE.sub(lambda found: found[1] or rb"\ufffd", raw) if _SURROGATE.search(raw) else raw
 
 

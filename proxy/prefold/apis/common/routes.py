@@ -1,4 +1,4 @@
-"""What a request is for, and on which API."""
+"""Defines a route: what a request is for, and which API it uses."""
 
 from enum import StrEnum
 

@@ -1,3 +1,5 @@
+"""Describes Bedrock's Converse API."""
+
 from prefold.apis.bedrock.cloud import AMAZON, AWS, MODEL, PLAIN_MODEL
 from prefold.apis.common.description import WireApi
 from prefold.apis.common.routes import Purpose
@@ -12,7 +14,7 @@ CONVERSE = WireApi(
     plain_routes=rf"/model/{PLAIN_MODEL}/(?:converse|converse-stream|count-tokens)",
     usual_model="global.anthropic.claude-sonnet-5-5",
     # One of its own keys, or a text block that has no `type`.
-    telltale=(
+    body_pattern=(
         r'"(?:converse|toolSpec|toolUse|toolResult|inferenceConfig|cachePoint|reasoningContent)"\s*:\s*\{'
         r'|"content"\s*:\s*\[\s*\{\s*"text"\s*:\s*"(?:[^"\\]|\\.)*+"\s*\}'
     ),

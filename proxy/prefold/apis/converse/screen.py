@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from prefold.apis.bedrock.frames import write_named
 from prefold.apis.replies.events import Event, Json
-from prefold.apis.replies.screening import Checkpoint, Lanes, checked_index, refuse_unread, unreadable
+from prefold.apis.replies.screening import Checkpoint, HeldEvents, checked_index, refuse_unread, unreadable
 from prefold_policies.policy.guards import GuardedCall
 
 _WHOLE_ENDS = ("tool_use", "end_turn")  # any other stop reason may have cut the last block short
@@ -13,13 +13,13 @@ _WHOLE_ENDS = ("tool_use", "end_turn")  # any other stop reason may have cut the
 class ConverseScreen:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self._lanes = Lanes[bytes]()
+        self._queues = HeldEvents[bytes]()
         self._calls: dict[Hashable, Json] = {}  # how each of a stream's calls began, by its block's index
         self._arguments: dict[Hashable, list[str]] = {}  # the pieces that have come, for the guarded calls
 
     @property
     def holding(self) -> bool:
-        return bool(self._lanes.held)
+        return bool(self._queues.held)
 
     def event(self, event: Event, body: Json) -> bytes:
         [(kind, fields)] = body.items()
@@ -29,8 +29,8 @@ class ConverseScreen:
         if kind != "messageStop":
             return event.raw
         free: list[bytes] = []
-        while self._lanes.held:
-            free += self._settle(self._lanes.first_held(), cut_off=True)
+        while self._queues.held:
+            free += self._settle(self._queues.first_held(), cut_off=True)
         return b"".join([*free, write_named(body) if self._end_turn(fields, len(self._calls)) else event.raw])
 
     def whole(self, body: Json) -> None:
@@ -57,7 +57,7 @@ class ConverseScreen:
         """Clients place a delta either by its index or by its order, so a guarded call must be clear in both."""
         index = checked_index(fields["contentBlockIndex"])
         began, piece = (fields.get(key, {}).get("toolUse") for key in ("start", "delta"))
-        is_settled = index in self._arguments and index not in self._lanes.held
+        is_settled = index in self._arguments and index not in self._queues.held
         if (began is not None and index in self._calls) or is_settled:
             raise unreadable("a tool call went on after it was complete")
         if began is not None:
@@ -68,8 +68,8 @@ class ConverseScreen:
             index not in self._calls or piece.get("name") not in (None, self._calls[index]["name"])
         ):
             raise unreadable("arguments arrived without their tool call")
-        self._lanes.open(index, hold=index in self._arguments)
-        free = self._lanes.add(index, raw)
+        self._queues.open(index, hold=index in self._arguments)
+        free = self._queues.add(index, raw)
         if index not in self._arguments:
             return free
         if piece is not None:
@@ -81,10 +81,10 @@ class ConverseScreen:
         spellings = [each for each in (streamed, began.get("input")) if each] or [{}]
         calls = [GuardedCall(began["name"], None if cut_off else arguments) for arguments in spellings]
         if not (notice := self._checkpoint.notice_for(*calls)):
-            return self._lanes.release(index, self._lanes.entries(index))
+            return self._queues.release(index, self._queues.entries(index))
         place = {"contentBlockIndex": index}
         events = ({"contentBlockDelta": {"delta": {"text": notice}, **place}}, {"contentBlockStop": place})
-        return self._lanes.release(index, list(map(write_named, events)))
+        return self._queues.release(index, list(map(write_named, events)))
 
     def _end_turn(self, ending: Json, calls: int) -> bool:
         """With every call blocked, the client has nothing to run. Returns whether the stop reason changed."""

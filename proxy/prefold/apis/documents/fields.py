@@ -1,4 +1,4 @@
-"""Each API's own fields for documents."""
+"""Lists the fields in which each API carries documents."""
 
 from prefold.apis.chat import documents as chat
 from prefold.apis.converse import documents as converse

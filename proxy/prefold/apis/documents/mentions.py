@@ -1,6 +1,6 @@
-"""What JSON says of documents where it is not read as items: other fields, other routes, and bodies that do not parse.
+"""Finds documents in JSON that is not read as items: other fields, other routes, and bodies that do not parse.
 
-It is searched as text, so neither its shape nor a mistake in it can hide anything.
+The JSON is searched as text, so neither its shape nor a mistake in it can hide a document.
 """
 
 import codecs
@@ -29,7 +29,7 @@ class Window(Struct, frozen=True):
 
 
 class Windows:
-    """A body that comes in pieces, as overlapping texts. The first piece must show its encoding: four bytes do."""
+    """Decodes a body's pieces into overlapping texts. The first piece needs four bytes, to show the encoding."""
 
     def __init__(self) -> None:
         self._decoder: codecs.IncrementalDecoder | None = None
@@ -53,7 +53,7 @@ class Mentions(Struct, frozen=True):
 
 
 def mentions_in(window: Window, id_keys: tuple[str, ...] = (), user_keys: tuple[str, ...] = ()) -> Mentions:
-    """A field with one of `id_keys` names a document wherever it is, and one with one of `user_keys` a user."""
+    """Finds markers. A field named in `id_keys` also declares a document, and one in `user_keys` names a user."""
     spend(len(window.text) // SEARCHES_PER_COUNT)
     documents, doubtful = set[DocumentRef](), False
     if may_hold_tags(window.text):

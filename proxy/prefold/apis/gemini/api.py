@@ -1,3 +1,5 @@
+"""Describes the Gemini API and its vendor."""
+
 from prefold.apis.common.description import NAME, Vendor, WireApi
 from prefold.apis.common.routes import Purpose
 from prefold.apis.gemini.prompt import GeminiFormat
@@ -26,7 +28,7 @@ GEMINI = WireApi(
     routes={r"/[^/]+:(?:stream)?generateContent": Purpose.GENERATE, r"/[^/]+:countTokens": Purpose.COUNT},
     plain_routes=rf"(?:/(?:models|tunedModels)/{NAME})?:(?:generateContent|streamGenerateContent|countTokens)",
     usual_model="gemini-3.5-flash",
-    telltale=r'^\[\s*\{[^{\[]*"parts"\s*:',
+    body_pattern=r'^\[\s*\{[^{\[]*"parts"\s*:',
     model_in_url=r"/(?:models|tunedModels|endpoints)/([^/]+):\w+$",
     streams_in_url=r":streamGenerate",
     unshaped={r"/interactions": "Gemini's Interactions API is not shaped; generateContent is."},

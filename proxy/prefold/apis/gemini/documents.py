@@ -1,4 +1,4 @@
-"""Files and other media in a Gemini turn or system instruction."""
+"""Finds files and other media in a Gemini turn or system instruction."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""Gemini requests, whose keys come in camel case or snake case, and whose lists may be single objects."""
+"""Reads and edits Gemini requests, whose keys are in camel or snake case, and whose lists may be single objects."""
 
 from contextlib import suppress
 from typing import Any
@@ -86,7 +86,7 @@ class GeminiFormat(PromptFormat):
             draft.changes[self.history_field] = array_of([ours, *(item.raw for item in draft.shaped.items)])
 
     def envelope_for(self, draft: Draft) -> str | None:
-        """Outside Vertex, a count takes system text only within a whole request."""
+        """Outside Vertex, the counting route accepts system text only inside a whole request."""
         bare_count = draft.route.purpose is Purpose.COUNT and "/publishers/" not in draft.route.path
         if bare_count and _SYSTEM[0] in draft.changes and not draft.conversation.system:
             draft.changes["model"] = dumps(f"models/{draft.route.model}")
@@ -143,7 +143,7 @@ def _key_in(part: dict[str, Any], keys: tuple[str, ...]) -> str | None:
 def _read_parts(
     content: dict[str, Any], root: JsonPath
 ) -> tuple[tuple[Part, ...], tuple[str, ...], tuple[str, ...], bool]:
-    """The parts, the calls made, the calls answered, and whether any part is of a kind that we do not know."""
+    """Returns the parts, the calls made, the calls answered, and whether any part is of an unknown kind."""
     listed = content.get("parts", [])
     located = (
         [((*root, "parts", at), part) for at, part in enumerate(listed)]

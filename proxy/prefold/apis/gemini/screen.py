@@ -1,4 +1,4 @@
-"""Guards on Gemini, where a call is one part or, with streamed arguments, a run of parts."""
+"""Applies guards to a Gemini reply, where a call is one part, or several if its arguments are streamed."""
 
 import re
 from collections.abc import Hashable
@@ -126,7 +126,7 @@ def _call_in(part: Json) -> Json | None:
 
 
 def _arguments(calls: list[Json]) -> object:
-    """None if they were cut off, or if clients could put them together in different ways."""
+    """Returns None if the arguments were cut off, or if clients could assemble them in different ways."""
     given = [call["args"] for call in calls if call.get("args") not in (None, {})]
     pieces = [piece for call in calls for piece in call.get("partialArgs") or ()]
     if calls[-1].get("willContinue") or len(given) + bool(pieces) > 1:

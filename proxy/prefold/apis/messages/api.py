@@ -1,3 +1,5 @@
+"""Describes the Messages API and its vendor."""
+
 from prefold.apis.common.description import Vendor, WireApi
 from prefold.apis.common.routes import Purpose
 from prefold.apis.messages.prompt import MessagesFormat
@@ -20,6 +22,6 @@ MESSAGES = WireApi(
     routes={r"(?:^|/v\d\w*)/messages": Purpose.GENERATE, r"/messages/count_?tokens": Purpose.COUNT},
     plain_routes=r"/messages(?:/count_tokens)?",
     usual_model="claude-sonnet-5-5",
-    telltale=r'"type"\s*:\s*"(?:tool_use|tool_result|thinking|redacted_thinking)"|"input_schema"\s*:',
+    body_pattern=r'"type"\s*:\s*"(?:tool_use|tool_result|thinking|redacted_thinking)"|"input_schema"\s*:',
     own_models=r"(?i)claude",
 )

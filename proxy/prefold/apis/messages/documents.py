@@ -1,4 +1,4 @@
-"""Documents, search results and images in an Anthropic message, and the citations that copy from them."""
+"""Finds documents, search results and images in an Anthropic message, and the citations that copy from them."""
 
 from collections.abc import Iterator
 from typing import Any

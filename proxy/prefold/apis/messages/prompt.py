@@ -1,4 +1,4 @@
-"""Anthropic Messages requests."""
+"""Reads and edits Anthropic Messages requests."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -84,7 +84,7 @@ class MessagesFormat(PromptFormat):
             _ask_for_compaction(draft, threshold)
 
     def joined_content(self, first: bytes, second: bytes) -> bytes:
-        """Always as blocks, since a cache entry ends where a block does."""
+        """Keeps the two as separate blocks, because a cache entry can end only where a block does."""
         return array_of(self.blocks(first) + self.blocks(second))
 
     def with_tail(self, item: Item, text: str, *, lasting: bool) -> list[bytes]:
@@ -129,13 +129,13 @@ class MessagesFormat(PromptFormat):
 
 
 def _is_plain_result(block: dict[str, Any]) -> bool:
-    """Search results and references to tools may not be mixed with text."""
+    """True if text may be added to the result. Search results and tool references cannot be mixed with text."""
     inner = (as_dict(each).get("type") for each in as_list(block.get("content")))
     return block.get("type") == "tool_result" and all(kind in ("text", "image") for kind in inner)
 
 
 def _let_stale_thinking_drop(draft: Draft) -> None:
-    """Have the API discard thinking that was signed over another prefix, where it would otherwise answer 400."""
+    """Asks the API to discard thinking that was signed over another prefix, instead of answering 400."""
     thinking = as_dict(draft.fields.value("thinking"))
     signed = (part.kind is Kind.SIGNED for item in reversed(draft.shaped.items) for part in item.parts)
     if (not thinking or "thread" in draft.fields) and not any(signed):

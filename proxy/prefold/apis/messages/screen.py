@@ -1,10 +1,10 @@
-"""Guards on Anthropic Messages. A text block takes a blocked call's place, so indexes hold."""
+"""Applies guards to a Messages reply. A text block takes a blocked call's place, so the indexes stay as they were."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 
 from prefold.apis.replies.events import Event, Json, write_event
-from prefold.apis.replies.screening import Checkpoint, Lanes, checked_index, kind_of, refuse_unread, unreadable
+from prefold.apis.replies.screening import Checkpoint, HeldEvents, checked_index, kind_of, refuse_unread, unreadable
 from prefold_policies.policy.guards import GuardedCall
 
 _CALL_BLOCKS = ("tool_use", "incomplete_tool_use")
@@ -24,7 +24,7 @@ class MessagesScreen:
     def __init__(self, checkpoint: Checkpoint, write: Callable[[Json, str], bytes] = write_event) -> None:
         self._checkpoint, self._write = checkpoint, write
         self._order = _Order()
-        self._lanes = Lanes[bytes]()
+        self._queues = HeldEvents[bytes]()
         self._blocks: dict[Hashable, Json] = {}  # the guarded ones
         self._arguments: defaultdict[Hashable, list[str]] = defaultdict(list)
         self._bare: Hashable = None  # a call that closed with no arguments: only what follows shows if it was cut off
@@ -32,7 +32,7 @@ class MessagesScreen:
 
     @property
     def holding(self) -> bool:
-        return bool(self._lanes.held)
+        return bool(self._queues.held)
 
     def event(self, event: Event, body: Json) -> bytes:
         kind = kind_of(event, body)
@@ -45,8 +45,8 @@ class MessagesScreen:
         if kind in ("message_delta", "message_stop"):
             ending = body.get("delta") or {}
             free = self._settle_bare(cut_off=ending.get("stop_reason") not in _WHOLE_ENDS)
-            while self._lanes.held:
-                free += self._settle(self._lanes.first_held(), cut_off=True)
+            while self._queues.held:
+                free += self._settle(self._queues.first_held(), cut_off=True)
             return b"".join([*free, event.rewritten(body) if self._end_turn(ending) else event.raw])
         # The first event may already hold content.
         edited = self._screen_message(body["message"] if kind == "message_start" else body)
@@ -57,11 +57,11 @@ class MessagesScreen:
 
     def _route(self, kind: str, body: Json, raw: bytes) -> list[bytes]:
         index = body["index"]
-        if index in self._blocks and (index not in self._lanes.held or kind == "content_block_start"):
+        if index in self._blocks and (index not in self._queues.held or kind == "content_block_start"):
             raise unreadable("a tool call went on after it was complete")
         if kind == "content_block_start":
             self._open(index, body["content_block"])
-        free = self._lanes.add(index, raw)
+        free = self._queues.add(index, raw)
         if index not in self._blocks:
             return free
         if kind == "content_block_delta":
@@ -79,7 +79,7 @@ class MessagesScreen:
         self._calls += _call_in(block) is not None
         if self._is_guarded(block):
             self._blocks[index] = block
-        self._lanes.open(index, hold=index in self._blocks)
+        self._queues.open(index, hold=index in self._blocks)
 
     def _is_guarded(self, block: Json) -> bool:
         call = _call_in(block)
@@ -95,8 +95,8 @@ class MessagesScreen:
         spellings = [each for each in (streamed, block.get("input")) if each] or [{}]
         calls = [_call(block, None if cut_off else arguments) for arguments in spellings]
         notice = self._checkpoint.notice_for(*calls)
-        events = self._text_events(index, notice) if notice else self._lanes.entries(index)
-        return self._lanes.release(index, events)
+        events = self._text_events(index, notice) if notice else self._queues.entries(index)
+        return self._queues.release(index, events)
 
     def _text_events(self, index: Hashable, text: str) -> list[bytes]:
         events: list[tuple[str, Json]] = [
@@ -131,7 +131,7 @@ class MessagesScreen:
         return not notice
 
     def _end_turn(self, ending: Json) -> bool:
-        """With no call left, the client has nothing to run."""
+        """With every call blocked, the client has nothing to run. Returns whether the stop reason changed."""
         if ending.get("stop_reason") != "tool_use" or not 0 < self._calls == len(self._checkpoint.blocked):
             return False
         ending["stop_reason"] = "end_turn"
@@ -139,7 +139,7 @@ class MessagesScreen:
 
 
 class _Order:
-    """Whether every client would put a stream's deltas into the blocks that we do.
+    """Tracks whether every client would put a stream's deltas into the same blocks as we do.
 
     Anthropic's SDKs append each block as it starts, whatever its index, and skip an event that has no name.
     """

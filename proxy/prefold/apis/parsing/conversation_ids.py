@@ -1,4 +1,4 @@
-"""Where clients name their conversation. One that names it in a header and in the body gives the same id in both."""
+"""Finds the id that a client gives its conversation. A header and the body give the same id where both have one."""
 
 import re
 
@@ -23,7 +23,7 @@ _AGENT_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|ses_\w+", r
 
 
 def id_in_headers(headers: MultiMapping[str], names: str) -> str | None:
-    """`names` has the headers' names in lower case, which spares most requests a search."""
+    """`names` joins the headers' names in lower case. Looking there first spares most requests a search."""
     if "session" in names or "thread" in names:
         for name in _HEADERS:
             if found := bounded_id(headers.get(name, "")):
@@ -46,7 +46,7 @@ def cache_key_in(fields: Fields) -> str:
 
 
 def bounded_id(text: str) -> str | None:
-    """An id that is too long, or not plain text on one line, goes by its digest."""
+    """Replaces an id that is too long, or is not plain text on one line, with its digest."""
     text = text.strip()
     if len(text) <= MAX_ID_CHARS and text.isprintable():
         return text or None

@@ -1,4 +1,4 @@
-"""Reads a request's history: only its new items, where an earlier request has brought the others."""
+"""Reads a request's history. Items that an earlier request brought are not parsed again."""
 
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -21,11 +21,11 @@ _NO_HISTORY = History()
 
 
 class _KnownItems:
-    """The `Source` of a beginning's items, for one request."""
+    """Reads the items of a known prefix from this request's own bytes, when a step asks for them."""
 
-    def __init__(self, beginning: KnownPrefix, history: memoryview, reader: ItemReader) -> None:
-        self._starts, self._stops, self._ends = beginning.starts, beginning.stops, beginning.history.ends
-        self._leading, self._history, self._reader = beginning.leading, history, reader
+    def __init__(self, prefix: KnownPrefix, history: memoryview, reader: ItemReader) -> None:
+        self._starts, self._stops, self._ends = prefix.starts, prefix.stops, prefix.history.ends
+        self._leading, self._history, self._reader = prefix.leading, history, reader
         self._read: dict[int, Item] = {}
 
     def item(self, number: int) -> Item:
@@ -42,14 +42,14 @@ class _KnownItems:
         return self._ends[numbers.stop - self._leading] - self._ends[numbers.start - self._leading]
 
 
-def read_history(split: Split, reader: ItemReader, beginnings: PrefixIndex) -> tuple[Leading, History]:
+def read_history(split: Split, reader: ItemReader, prefixes: PrefixIndex) -> tuple[Leading, History]:
     counting, starts, stops, match = reader.counting, split.starts, split.stops, split.match
     leading: Leading = ()
     history, known = _NO_HISTORY, 0
-    if match and (beginning := match.beginning).counting == counting:
-        source, known = _KnownItems(beginning, split.history, reader), len(beginning.starts)
-        leading = tuple(map(source.item, range(beginning.leading)))
-        history = replace(beginning.history, items=Items(range(beginning.leading, known), source))
+    if match and (prefix := match.prefix).counting == counting:
+        source, known = _KnownItems(prefix, split.history, reader), len(prefix.starts)
+        leading = tuple(map(source.item, range(prefix.leading)))
+        history = replace(prefix.history, items=Items(range(prefix.leading, known), source))
     items = [reader.item(bytes(split.history[starts[at] : stops[at]])) for at in range(known, len(starts))]
 
     length = starts[-UNSETTLED_ITEMS] // STRIDE * STRIDE if len(starts) > UNSETTLED_ITEMS else 0
@@ -58,13 +58,13 @@ def read_history(split: Split, reader: ItemReader, beginnings: PrefixIndex) -> t
         leading, history = _extended(leading, history, items[: settled - known])
         del items[: settled - known]
         outline = replace(history, items=Items())
-        beginning = KnownPrefix(starts[:settled], stops[:settled], counting, len(leading), outline)
-        beginnings.remember(split.history, length, beginning, match if known else None)
+        prefix = KnownPrefix(starts[:settled], stops[:settled], counting, len(leading), outline)
+        prefixes.remember(split.history, length, prefix, match if known else None)
     return _extended(leading, history, items)
 
 
 def _extended(leading: Leading, history: History, items: list[Item]) -> tuple[Leading, History]:
-    """System messages count as the head only while nothing else has come."""
+    """Appends items. System messages belong to the head only until some other item has come."""
     if history.items:
         return leading, history.extended(items)
     system = tuple(takewhile(lambda item: item.role is Role.SYSTEM, items))

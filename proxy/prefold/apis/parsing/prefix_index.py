@@ -16,12 +16,12 @@ from prefold_policies.prompt.conversation import Api
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.models import Counting
 
-STRIDE = 4096  # a beginning is filed under a whole number of these blocks
+STRIDE = 4096  # a prefix is filed under a whole number of these blocks
 SAMPLE = 512
 MAX_PROBES = 512
 MAX_TRIES = 8
 HASHES_PER_COUNT = 128  # how many bytes are hashed and copied in the time that counting one takes
-ITEM_BYTES, NOTE_BYTES, BEGINNING_BYTES = 40, 400, 1000
+ITEM_BYTES, NOTE_BYTES, PREFIX_BYTES = 40, 400, 1000
 
 
 class KnownPrefix(Struct, frozen=True):
@@ -35,9 +35,9 @@ class KnownPrefix(Struct, frozen=True):
 
 
 class KnownBody(Struct, frozen=True):
-    """A body whose first `length` bytes of history are known. They hold the beginning, and perhaps a little more."""
+    """A body whose first `length` bytes of history were seen before. They hold the prefix, and maybe a little more."""
 
-    beginning: KnownPrefix
+    prefix: KnownPrefix
     start: int  # of the array, in the body
     length: int
     hasher: blake3  # which has taken those bytes
@@ -48,10 +48,10 @@ class PrefixIndex:
         self._api, self._known, self._hints = api, known, hints
 
     def find(self, body: bytes, start: int) -> KnownBody | None:
-        """The longest known beginning of the array at `start`.
+        """Returns the longest known prefix of the array at `start`.
 
-        A hint says only that a length is worth hashing. The digest alone decides, and it is cryptographic, since it
-        stands in for one caller's text when another's is read.
+        A hint says only that a length is worth hashing. The digest alone decides. It is cryptographic, because a
+        collision would let one caller's history be read as another's.
         """
         view, tries = memoryview(body)[start:], 0
         for length in range(len(view) // STRIDE * STRIDE, 0, -STRIDE)[:MAX_PROBES]:
@@ -59,18 +59,18 @@ class PrefixIndex:
                 continue
             spend(length // HASHES_PER_COUNT)
             hasher = blake3(view[:length])
-            if beginning := self._known.get(self._key(hasher)):
-                return KnownBody(beginning, start, length, hasher)
+            if prefix := self._known.get(self._key(hasher)):
+                return KnownBody(prefix, start, length, hasher)
             if (tries := tries + 1) == MAX_TRIES:
                 break
         return None
 
-    def remember(self, history: memoryview, length: int, beginning: KnownPrefix, extends: KnownBody | None) -> None:
-        """Under the first `length` bytes of `history`. It takes the place of the beginning that it extends."""
+    def remember(self, history: memoryview, length: int, prefix: KnownPrefix, extends: KnownBody | None) -> None:
+        """Files the prefix under the first `length` bytes of `history`, in place of the prefix that it extends."""
         hasher, hashed = (extends.hasher.copy(), extends.length) if extends else (blake3(), 0)
         last = self._key(hasher) if extends else None
-        size = BEGINNING_BYTES + ITEM_BYTES * len(beginning.starts) + NOTE_BYTES * len(beginning.history.notable)
-        self._known.put(self._key(hasher.update(history[hashed:length])), beginning, size, succeeds=last)
+        size = PREFIX_BYTES + ITEM_BYTES * len(prefix.starts) + NOTE_BYTES * len(prefix.history.notable)
+        self._known.put(self._key(hasher.update(history[hashed:length])), prefix, size, succeeds=last)
         self._hints.put(_hint(history, length), True)
 
     def _key(self, hasher: blake3) -> Hashable:

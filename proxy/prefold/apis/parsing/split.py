@@ -1,4 +1,4 @@
-"""Splits a request into its fields and history items. A known beginning is cut out, and only the rest is parsed."""
+"""Splits a request into its fields and history items. A known prefix is cut out, and only the rest is parsed."""
 
 import re
 import secrets
@@ -20,7 +20,7 @@ SEARCHES_PER_COUNT = 64  # how many bytes are searched in the time that counting
 
 class Split(Struct, frozen=True):
     body: bytes
-    fields: Fields  # with a match, the history field lacks its beginning
+    fields: Fields  # with a match, the history field lacks its prefix
     history: memoryview  # the whole array
     starts: "array[int]"  # of each item in it
     stops: "array[int]"
@@ -34,23 +34,26 @@ class Split(Struct, frozen=True):
 
 
 class Splitter:
-    def __init__(self, format: PromptFormat, beginnings: PrefixIndex) -> None:
-        self._format, self._beginnings = format, beginnings
+    def __init__(self, format: PromptFormat, prefixes: PrefixIndex) -> None:
+        self._format, self._prefixes = format, prefixes
         self._array = re.compile(rb'"%b"\s*:\s*\[' % format.history_field.encode())
-        # Stands in for a beginning. No client can guess it, so finding it in the history proves where the cut was.
+        # Stands in for a prefix. No client can guess it, so finding it in the history proves where the cut was.
         self._placeholder = b'["%b"' % secrets.token_hex(16).encode()
         self._names = {name.lower(): name for name in ("model", "tools", "stream", "store", format.history_field)}
         self._names |= {name.lower(): name for name in format.system_fields}
 
     def split(self, body: bytes) -> Split:
         spend(len(body) // SEARCHES_PER_COUNT)
-        opening = self._array.search(body) if len(body) > STRIDE else None
-        match = self._beginnings.find(body, opening.end() - 1) if opening else None
+        array_start = self._array.search(body) if len(body) > STRIDE else None
+        match = self._prefixes.find(body, array_start.end() - 1) if array_start else None
         return (match and self._after(match, body)) or self._whole(body)
 
     def _after(self, match: KnownBody, body: bytes) -> Split | None:
-        """None if the match was in some nested object."""
-        known, start = match.beginning, match.start
+        """Splits the body around a known prefix.
+
+        Returns None if the match lay in a nested object and not in the history.
+        """
+        known, start = match.prefix, match.start
         rest = b"".join([body[:start], self._placeholder, body[start + known.stops[-1] :]])
         fields = self._fields(rest)
         if not (shortened := fields.get(self._format.history_field, b"")).startswith(self._placeholder):
@@ -76,7 +79,7 @@ class Splitter:
         return fields
 
     def _check_spelling(self, fields: Fields) -> None:
-        """Some servers match keys in any letter case. None may read a field that we had not."""
+        """Refuses a field in another letter case, which some servers would read although we had not."""
         for name in fields:
             if self._names.get(name.casefold(), name) != name:
                 raise Unreadable(f"the field `{self._names[name.casefold()]}` is spelled in another letter case")

@@ -1,4 +1,4 @@
-"""A deferred tool takes no tokens until an item loads it, and then takes them at that place in the history."""
+"""Reads tool lists. A deferred tool takes no tokens until an item loads it, and is then counted with that item."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from prefold_policies.prompt.item import Item, digest_of
 
 
 def set_aside(tools: list[Any]) -> tuple[list[Any], dict[str, Any]]:
-    """The tools that the model sees from the start, and the deferred ones by name."""
+    """Returns the tools that the model sees from the start, and the deferred ones by name."""
     shown, deferred = [], {}
     for tool in tools:
         if is_deferred(tool):
@@ -25,7 +25,7 @@ def set_aside(tools: list[Any]) -> tuple[list[Any], dict[str, Any]]:
 
 
 def with_tools_loaded(history: History, tools: Tools) -> History:
-    """Counted in the history and not in the head, so that loading a tool moves no earlier cut."""
+    """Adds loaded tools' tokens to the history and not to the head, so that loading one moves no earlier cut."""
     if not tools.deferred:
         return history
     sizes = {at: sum(tools.deferred.get(name, 0) for name in note.loads) for at, note in history.noted()}
@@ -42,7 +42,7 @@ SHELL = "shell"  # for an API's own shell tool, which has a type and no name
 
 
 def names_of(tools: Any) -> tuple[str, ...]:
-    """Of the tools in a list that the model sees, and that the client runs."""
+    """Returns the names of the tools in a list that the model sees and the client runs."""
     names: list[str] = []
     for tool in map(as_dict, tools if isinstance(tools, list) else [tools]):
         if is_deferred(tool):
@@ -57,5 +57,5 @@ def names_of(tools: Any) -> tuple[str, ...]:
 
 
 def runs_locally(shell: dict[str, Any]) -> bool:
-    """For a shell's definition or its call. The vendor runs any other in a container."""
+    """True if the client runs this shell, given its definition or a call. The vendor runs any other in a container."""
     return as_text(as_dict(shell.get("environment")).get("type")) in ("", "local")

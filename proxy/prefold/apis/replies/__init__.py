@@ -1,4 +1,4 @@
-"""Replies on their way back: usage, fitness for the response cache, and guards."""
+"""Reads replies on their way back, for their usage, the response cache and the guards."""
 
 from prefold.apis.replies.protocol import Replies
 from prefold.apis.replies.watcher import ReplyWatcher

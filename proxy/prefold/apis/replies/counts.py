@@ -1,4 +1,4 @@
-"""Reading token counts out of a reply without building the rest of it."""
+"""Reads token counts out of a reply without building the rest of it."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,7 @@ Shape = TypeVar("Shape")
 
 
 def decoded(documents: Iterable[bytes], decoder: msgspec.json.Decoder[Shape]) -> Iterator[Shape]:
-    """Each document that has the decoder's shape. An odd one is skipped: its usage is unknown, not an error."""
+    """Yields each document that has the decoder's shape. Any other is skipped, so its usage is unknown."""
     for document in documents:
         try:
             yield _decode(document, decoder)

@@ -1,4 +1,4 @@
-"""Server-sent events: where they end, what they carry, and how to write one."""
+"""Splits, reads and writes server-sent events."""
 
 import json
 import re
@@ -76,7 +76,7 @@ class Event(Struct):
 
 
 class Framing:
-    """How a stream is cut into events: as server-sent events, unless an API has a way of its own."""
+    """Cuts a stream into server-sent events. An API with another stream format has a subclass."""
 
     content_type = "text/event-stream"
 
@@ -90,13 +90,13 @@ class Framing:
         return run.find(mark) >= 0  # `in` is slower: it first tries the mark as an integer
 
     def marked_data(self, run: bytes, mark: bytes) -> Iterator[bytes]:
-        """The data of the events that hold the mark, newest first."""
+        """Yields the data of the events that contain these bytes, newest first."""
         for span in marked_spans(run, mark):
             yield from reversed([event.data for event in events_in(run[span]) if mark in event.data])
 
 
 def events_in(run: bytes) -> Iterator[Event]:
-    """Every byte of the run is in one event; a comment between events is an event without data."""
+    """Puts every byte of the run in one event. A comment between events becomes an event without data."""
     lines: list[bytes] = []
     for line in run.splitlines(keepends=True):
         lines.append(line)
@@ -121,7 +121,7 @@ def _event_from(lines: list[bytes]) -> Event:
 
 
 def marked_spans(run: bytes, mark: bytes) -> Iterator[slice]:
-    """Stretches of whole events that hold the mark, newest first: mostly one event each. The rest is not split."""
+    """Yields the stretches of whole events that contain these bytes, newest first, without splitting the rest."""
     blank = next(filter(run.endswith, _BLANK_LINES), _BLANK_LINES[0])
     start = len(run)
     while (at := run.rfind(mark, 0, start)) >= 0:

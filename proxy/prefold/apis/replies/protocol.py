@@ -1,4 +1,4 @@
-"""What an adapter knows about its API's replies."""
+"""Defines what each API must be able to do with its replies."""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -15,7 +15,7 @@ class Screen(Protocol):
 
     @property
     def holding(self) -> bool:
-        """Whether part of a call is waiting for the rest."""
+        """True while part of a call is waiting for the rest."""
 
     def event(self, event: Event, body: Json) -> bytes:
         """Takes a stream's next event, and returns the whole events to send now."""
@@ -44,4 +44,4 @@ class Replies(Protocol):
     def error_body(self, refusal: Refusal) -> bytes: ...
 
     def error_event(self, refusal: Refusal) -> bytes:
-        """An event that makes the API's own SDK raise, at any point between two events."""
+        """Returns an event that makes the API's own SDK raise, at any point between two events."""

@@ -1,4 +1,4 @@
-"""What every API's screens share: the verdict on a call, and the queue behind a held one."""
+"""Holds what every API needs to apply guards: the verdict on a call, and the queue of events behind a held one."""
 
 from collections import OrderedDict
 from collections.abc import Container, Hashable
@@ -10,7 +10,7 @@ from prefold_policies.policy.guards import GuardedCall, Guards
 
 _MAX_NAME_CHARS = 128
 # The fields in which some API has a call, or something that may hold one.
-_HOLDERS = frozenset(
+_CALL_FIELDS = frozenset(
     {"choices", "message", "delta", "tool_calls", "function_call", "function", "candidates", "parts", "functionCall"}
     | {"response", "output", "item", "content", "content_block", "incomplete_content"}
     | {"contentBlockStart", "contentBlockDelta", "toolUse"}
@@ -20,14 +20,14 @@ Entry = TypeVar("Entry")
 
 
 class Checkpoint:
-    """One reply's guards, and what they stopped."""
+    """Checks one reply's calls against the guards, and remembers which were blocked."""
 
     def __init__(self, guards: Guards) -> None:
         self.guards = guards
         self.blocked: list[str] = []
 
     def notice_for(self, *versions: GuardedCall) -> str | None:
-        """The text that replaces a call, if it is blocked. A stream may spell one call out more than once."""
+        """Returns the text that replaces a call if any version of it is blocked. A stream may give several versions."""
         for call in versions:
             if objection := self.guards.objection(call):
                 tool = call.tool[:_MAX_NAME_CHARS]
@@ -41,14 +41,14 @@ def unreadable(why: str) -> Refusal:
 
 
 def refuse_unread(value: Json, read: Container[str]) -> None:
-    """A call where this API has none, as in another API's shape, would pass unchecked, and some client may run it."""
-    for name in _HOLDERS.intersection(value):
+    """Refuses a field that could hold a call but is not among those `read`, since a client might run that call."""
+    for name in _CALL_FIELDS.intersection(value):
         if name not in read and value[name] and isinstance(value[name], dict | list):
             raise unreadable(f"this API has no `{name}` at that place")
 
 
 def kind_of(event: Event, body: Json) -> str:
-    """Some clients go by an event's name, and others by the type in its data."""
+    """Returns an event's type. Some clients read it from the name and others from the data, so both must agree."""
     kind: str = body.get("type") or event.name
     if event.name not in (kind, "", "message", "error"):
         raise unreadable("an event's name and type differ")
@@ -56,42 +56,45 @@ def kind_of(event: Event, body: Json) -> str:
 
 
 def checked_index(index: object) -> int | None:
-    """Clients differ on whether "0", 0.0 and -1 are the same place as 0."""
+    """Accepts only a whole number, because clients differ on whether "0", 0.0 and -1 mean 0."""
     if index is None or (type(index) is int and index >= 0):
         return index
     raise unreadable("an index is not a whole number")
 
 
-class Lanes(Generic[Entry]):
-    """Holds back a call's events, and those of items that begin after it, since clients place items by arrival."""
+class HeldEvents(Generic[Entry]):
+    """Queues each item's events apart.
+
+    A held call also delays later items, since clients place items as they arrive.
+    """
 
     def __init__(self) -> None:
         self._waiting: OrderedDict[Hashable, list[Entry]] = OrderedDict()
         self.held: set[Hashable] = set()
 
-    def open(self, lane: Hashable, *, hold: bool) -> None:
+    def open(self, queue_id: Hashable, *, hold: bool) -> None:
         if hold:
-            self.held.add(lane)
+            self.held.add(queue_id)
         if self.held:
-            self._waiting.setdefault(lane, [])
+            self._waiting.setdefault(queue_id, [])
 
-    def add(self, lane: Hashable, entry: Entry) -> list[Entry]:
+    def add(self, queue_id: Hashable, entry: Entry) -> list[Entry]:
         """Returns what may be sent now."""
-        if lane not in self._waiting:
+        if queue_id not in self._waiting:
             return [entry]
-        self._waiting[lane].append(entry)
+        self._waiting[queue_id].append(entry)
         return []
 
-    def entries(self, lane: Hashable) -> list[Entry]:
-        return self._waiting[lane]
+    def entries(self, queue_id: Hashable) -> list[Entry]:
+        return self._waiting[queue_id]
 
     def first_held(self) -> Hashable:
         return next(iter(self._waiting))
 
-    def release(self, lane: Hashable, entries: list[Entry]) -> list[Entry]:
-        """Ends the hold, with these entries in place of the lane's own. Returns what may be sent now."""
-        self.held.remove(lane)
-        self._waiting[lane] = entries
+    def release(self, queue_id: Hashable, entries: list[Entry]) -> list[Entry]:
+        """Ends the hold, with these entries in place of the queue's own. Returns what may be sent now."""
+        self.held.remove(queue_id)
+        self._waiting[queue_id] = entries
         free: list[Entry] = []
         while self._waiting and self.first_held() not in self.held:
             free += self._waiting.popitem(last=False)[1]

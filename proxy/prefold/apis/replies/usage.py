@@ -1,4 +1,4 @@
-"""Token usage, in one convention for every API."""
+"""Defines token usage in one convention for every API."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -22,14 +22,14 @@ class Usage(Struct, frozen=True, gc=False):
 
 
 class AdvisorPass(Struct, frozen=True, gc=False):
-    """A pass of another model, which the one that was asked called as a tool."""
+    """One run of another model, which the requested model called as a tool."""
 
     model: str
     usage: Usage
 
 
 class Billing(Struct, frozen=True, gc=False):
-    """What bears on a reply's price, beside its totals."""
+    """Details that change a reply's price, beside its token totals."""
 
     service: str = ""  # a speed or service tier other than the standard one, such as `fast` or `flex`
     passes: tuple[Usage, ...] = ()  # they add up to the totals, where the model ran more than once

@@ -11,11 +11,11 @@ from prefold_policies.policy.guards import Guards, read_json
 MAX_HELD_BYTES = 64 << 20
 
 _USAGE_RUNS = 4  # usage is in a stream's first marked event, or among its last few
-_MISSHAPEN = (ValueError, TypeError, AttributeError, LookupError, RecursionError)  # from walking unexpected JSON
+_SHAPE_ERRORS = (ValueError, TypeError, AttributeError, LookupError, RecursionError)  # from walking unexpected JSON
 
 
 class ReplyWatcher:
-    """`feed`, `finish` and `whole` raise a Refusal for an event past the limit, or a reply that guards cannot read."""
+    """Its methods raise a Refusal for an event past the size limit, or for a reply that the guards cannot read."""
 
     def __init__(self, replies: Replies, guards: Guards, *, hide_usage: bool, enforce: bool, judge: bool) -> None:
         self._replies = replies
@@ -32,7 +32,7 @@ class ReplyWatcher:
         return self._watch(self._splitter.feed(chunk))
 
     def finish(self) -> bytes:
-        """What is left to send once the upstream has closed its stream cleanly."""
+        """Returns what is left to send once the upstream has closed its stream cleanly."""
         rest = self._watch(self._splitter.rest())
         if self._inspector and self._inspector.withholding:
             cut_off = Refusal(502, "upstream_interrupted", "The upstream's reply ended inside a guarded tool call.")
@@ -46,7 +46,7 @@ class ReplyWatcher:
 
     @property
     def usage(self) -> Usage | None:
-        """What the upstream has reported so far. It is parsed here, off the reply's path."""
+        """Parses the usage that the upstream has reported so far. Doing that here keeps it off the reply's path."""
         if self._body is not None:
             return self._replies.usage([self._body])
         return self._replies.usage(
@@ -55,7 +55,7 @@ class ReplyWatcher:
 
     @property
     def ended(self) -> bool:
-        """Whether a stream's last event has gone by."""
+        """True once a stream's last event has gone by."""
         return self._framing.holds(self._newest, self._replies.end_mark)
 
     @property
@@ -81,7 +81,7 @@ class ReplyWatcher:
 
 
 class _Inspector:
-    """The slow path, for guards and the response cache: it parses every event."""
+    """Parses every event. That is slow, so it is used only for guards and the response cache."""
 
     def __init__(self, replies: Replies, guards: Guards, *, enforce: bool, judge: bool) -> None:
         self.checkpoint = Checkpoint(guards)
@@ -100,7 +100,7 @@ class _Inspector:
             return event.raw
         try:
             screened = self._inspect(event)
-        except (Refusal, *_MISSHAPEN) as error:
+        except (Refusal, *_SHAPE_ERRORS) as error:
             self._give_up(error)
             return event.raw
         return screened if self._enforce else event.raw
@@ -116,7 +116,7 @@ class _Inspector:
             if self._screen and self._screen.holding:
                 raise unreadable("it ends inside a tool call")
             return write_json(reply) if self._enforce and self.checkpoint.blocked else body
-        except (Refusal, *_MISSHAPEN) as error:
+        except (Refusal, *_SHAPE_ERRORS) as error:
             self._give_up(error)
             return body
 
@@ -135,7 +135,7 @@ class _Inspector:
         return screened
 
     def _give_up(self, error: Exception) -> None:
-        """Guards fail closed. Anywhere else an odd reply costs only its place in the cache."""
+        """Fails an unreadable reply if guards are enforced. Otherwise the reply is only kept out of the cache."""
         self.fitness.reject(Unfit.INCOMPLETE)
         if not self._enforce:
             self._screen = None

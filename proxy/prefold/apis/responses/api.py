@@ -1,3 +1,5 @@
+"""Describes the Responses API."""
+
 from prefold.apis.common.description import WireApi
 from prefold.apis.common.openai import AZURE_MODEL, OPENAI
 from prefold.apis.common.routes import Purpose
@@ -15,6 +17,6 @@ RESPONSES = WireApi(
     },
     plain_routes=r"/responses(?:/compact|/input_tokens)?",
     usual_model="gpt-5.6",
-    telltale=r'"type"\s*:\s*"(?:input_text|output_text|function_call|custom_tool_call|reasoning)"',
+    body_pattern=r'"type"\s*:\s*"(?:input_text|output_text|function_call|custom_tool_call|reasoning)"',
     model_in_url=AZURE_MODEL,
 )

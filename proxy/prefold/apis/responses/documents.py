@@ -1,4 +1,4 @@
-"""Files and other media in a Responses item, the results of a file search, and the annotations that cite them."""
+"""Finds files and other media in a Responses item, the results of a file search, and the annotations that cite them."""
 
 from collections.abc import Iterator
 from typing import Any

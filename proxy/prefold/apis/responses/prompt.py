@@ -1,4 +1,4 @@
-"""Responses requests."""
+"""Reads and edits Responses requests."""
 
 from typing import Any
 
@@ -112,7 +112,7 @@ class ResponsesFormat(OpenAIFormat):
         return [item.raw, self.system_message(text)]
 
     def with_preamble(self, first: Item | None, text: str) -> list[tuple[bytes, str]]:
-        """In `instructions`, which neither a stored response nor a compaction carries forward."""
+        """Puts the text in `instructions`, which neither a stored response nor a compaction carries forward."""
         theirs = members(first.raw)["instructions"] if first and first.field else b""
         ours = concatenated(dumps(text), theirs) if theirs.startswith(b'"') else dumps(text)
         kept = [(first.raw, "")] if first and not first.field else []
@@ -126,7 +126,7 @@ class ResponsesFormat(OpenAIFormat):
 
 
 class _SeparateTailsFormat(ResponsesFormat):
-    """For OpenAI's own models, whose cache looks for the end of each message. A tail would hide that end."""
+    """Adds a tail as its own message. OpenAI's cache looks for each message's end, which joining would hide."""
 
     def with_tail(self, item: Item, text: str, *, lasting: bool) -> list[bytes]:
         """After a tool's output it is system text, because a user message would end the model's reasoning."""
@@ -148,7 +148,7 @@ def _message(raw: bytes, role: Role, content: Any) -> Item:
 
 
 def _agent_message(raw: bytes, value: dict[str, Any]) -> Item:
-    """Another agent's words, which have no more authority than a tool's."""
+    """Reads another agent's words, which have no more authority than a tool's."""
     content = value.get("content")
     addresses = opaque_part([value.get("author"), value.get("recipient")])
     parts = read_content(content, ("content",), Kind.DOCUMENT)[0]

@@ -1,4 +1,7 @@
-"""Guards on Responses. A message takes a blocked call's place, so indexes hold and reasoning keeps a follower."""
+"""Applies guards to a Responses reply.
+
+A message takes a blocked call's place, so the indexes stay as they were and reasoning is still followed by an item.
+"""
 
 import hashlib
 from collections.abc import Hashable
@@ -7,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefold.apis.replies.events import Event, Json, write_event, write_json
-from prefold.apis.replies.screening import Checkpoint, Lanes, checked_index, kind_of, refuse_unread, unreadable
+from prefold.apis.replies.screening import Checkpoint, HeldEvents, checked_index, kind_of, refuse_unread, unreadable
 from prefold_policies.policy.guards import GuardedCall, as_object
 
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
@@ -21,7 +24,7 @@ _BUILT_IN_CALLS = ("shell_call", "local_shell_call", "apply_patch_call", "comput
 
 
 def call_in(item: Json) -> GuardedCall | None:
-    """The call that an output item asks the client to run or to approve."""
+    """Returns the call that an output item asks the client to run or to approve."""
     kind, name, whole = item.get("type"), item.get("name") or "", item.get("status") != "incomplete"
     namespace = item.get("namespace") or item.get("server_label") or ""
     if kind in ("function_call", "mcp_approval_request"):
@@ -49,16 +52,16 @@ class _Step(Struct):
 class ResponsesScreen:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self._lanes = Lanes[_Step]()
-        self._flowing: set[Hashable] = set()  # the lanes of unguarded items
+        self._queues = HeldEvents[_Step]()
+        self._flowing: set[Hashable] = set()  # the queues of unguarded items
         self._settled: set[Hashable] = set()
         self._stand_ins: dict[Hashable, Json] = {}  # by call id
-        self._lane_by_item: dict[Hashable, Hashable] = {}
+        self._queue_by_item: dict[Hashable, Hashable] = {}
         self._next_number: int | None = None
 
     @property
     def holding(self) -> bool:
-        return bool(self._lanes.held)
+        return bool(self._queues.held)
 
     def event(self, event: Event, body: Json) -> bytes:
         kind, step = kind_of(event, body), _Step(body, event)
@@ -83,35 +86,35 @@ class ResponsesScreen:
 
     def _route(self, kind: str, step: _Step) -> list[_Step]:
         item = step.body.get("item") or {}
-        lane = step.body.get("output_index", step.body.get("item_id") or item.get("id") or item.get("call_id"))
+        queue_id = step.body.get("output_index", step.body.get("item_id") or item.get("id") or item.get("call_id"))
         checked_index(step.body.get("output_index"))
-        if lane is None and not item and not kind.startswith(_ARGUMENT_EVENTS):
+        if queue_id is None and not item and not kind.startswith(_ARGUMENT_EVENTS):
             return [step]
-        if lane in self._settled or (lane in self._flowing and self._is_guarded(item)):
+        if queue_id in self._settled or (queue_id in self._flowing and self._is_guarded(item)):
             raise unreadable("a tool call changed after it was sent")
-        if lane not in self._flowing and lane not in self._lanes.held:
+        if queue_id not in self._flowing and queue_id not in self._queues.held:
             if item:
-                self._open(lane, item)
+                self._open(queue_id, item)
             elif kind.startswith(_ARGUMENT_EVENTS):
                 raise unreadable("arguments arrived before their tool call")
-        if kind.startswith(_ARGUMENT_EVENTS) or lane in self._lanes.held:
-            self._check_owner(lane, step.body)
-        free = self._lanes.add(lane, step)
-        return self._settle(lane, item) if kind == _DONE and lane in self._lanes.held else free
+        if kind.startswith(_ARGUMENT_EVENTS) or queue_id in self._queues.held:
+            self._check_owner(queue_id, step.body)
+        free = self._queues.add(queue_id, step)
+        return self._settle(queue_id, item) if kind == _DONE and queue_id in self._queues.held else free
 
-    def _check_owner(self, lane: Hashable, event: Json) -> None:
-        """A client may tell whose arguments these are by the index, the item's id or the tool's name."""
+    def _check_owner(self, queue_id: Hashable, event: Json) -> None:
+        """Checks that the index, the item's id and the tool's name all point to one call, since clients may use any."""
         item_id = event.get("item_id") or (event.get("item") or {}).get("id")
-        if item_id and self._lane_by_item.setdefault(item_id, lane) != lane:
+        if item_id and self._queue_by_item.setdefault(item_id, queue_id) != queue_id:
             raise unreadable("the events of two tool calls are mixed")
-        if lane in self._flowing and event.get("name") and self._checkpoint.guards.covers(event["name"]):
+        if queue_id in self._flowing and event.get("name") and self._checkpoint.guards.covers(event["name"]):
             raise unreadable("a tool call changed after it was sent")
 
-    def _open(self, lane: Hashable, item: Json) -> None:
+    def _open(self, queue_id: Hashable, item: Json) -> None:
         guarded = self._is_guarded(item)
-        self._lanes.open(lane, hold=guarded)
+        self._queues.open(queue_id, hold=guarded)
         if not guarded:
-            self._flowing.add(lane)
+            self._flowing.add(queue_id)
 
     def _is_guarded(self, item: Json) -> bool:
         call = self._checked_call(item)
@@ -125,23 +128,23 @@ class ResponsesScreen:
             raise unreadable("an item of an unknown type names a guarded tool")
         return call
 
-    def _settle(self, lane: Hashable, item: Json) -> list[_Step]:
-        self._settled.add(lane)
-        steps = self._lanes.entries(lane)
+    def _settle(self, queue_id: Hashable, item: Json) -> list[_Step]:
+        self._settled.add(queue_id)
+        steps = self._queues.entries(queue_id)
         if notice := self._checkpoint.notice_for(*_versions(item, steps)):
             message = self._stand_ins[_id_of(item)] = _message(item, notice)
             steps = _message_steps(message, steps[0].body.get("output_index", 0))
-        return self._lanes.release(lane, steps)
+        return self._queues.release(queue_id, steps)
 
     def _settle_unclosed(self, response: Json) -> list[_Step]:
-        """Calls that no event closed: the response's own copy decides, and without one the call was cut off."""
+        """Checks calls that no event closed, by their copy in the final response. A call without one was cut off."""
         items = {_id_of(item): item for item in response.get("output") or ()}
         steps: list[_Step] = []
-        while self._lanes.held:
-            lane = self._lanes.first_held()
-            begun = self._lanes.entries(lane)[0].body["item"]
+        while self._queues.held:
+            queue_id = self._queues.first_held()
+            begun = self._queues.entries(queue_id)[0].body["item"]
             final = items.get(_id_of(begun)) if response.get("status") == "completed" else None
-            steps += self._settle(lane, final or {**begun, "status": "incomplete"})
+            steps += self._settle(queue_id, final or {**begun, "status": "incomplete"})
         return steps
 
     def _replace_blocked(self, response: Json) -> bool:
@@ -156,7 +159,7 @@ class ResponsesScreen:
         return edited
 
     def _hide_calls(self, response: Json) -> bool:
-        """A snapshot of a response in progress may show a call that has not been checked."""
+        """Removes guarded calls from a snapshot of a response in progress, because they have not been checked."""
         output = response.get("output") or []
         response["output"] = [item for item in output if not self._is_guarded(item)]
         return len(response["output"]) != len(output)
@@ -165,7 +168,7 @@ class ResponsesScreen:
         return b"".join(map(self._numbered, steps))
 
     def _numbered(self, step: _Step) -> bytes:
-        """Numbers run on without a gap once a call has been held; until then they are the upstream's."""
+        """Writes an event. Once a call has been held, events are numbered again so that no gap shows."""
         body, source = step.body, step.source
         number = body.get("sequence_number")
         if number is not None:
@@ -178,7 +181,7 @@ class ResponsesScreen:
 
 
 def _versions(item: Json, steps: list[_Step]) -> list[GuardedCall]:
-    """A client may take the name and the arguments from any event that has them."""
+    """Returns every form of the call that a client could assemble, from any event with a name or arguments."""
     final = call_in(item)
     if final is None:
         raise unreadable("a tool call changed its type")

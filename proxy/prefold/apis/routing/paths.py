@@ -47,18 +47,18 @@ def route_for_body(route: Route, body: bytes) -> Route:
     """A cloud may count tokens for several APIs on one route. Only the body then tells which one is meant."""
     if route.cloud and route.purpose is Purpose.COUNT:
         for pattern, wire, _ in _PROMPT_ROUTES:
-            if wire.telltale and pattern.search(route.path) and re.search(wire.telltale.encode(), body):
+            if wire.body_pattern and pattern.search(route.path) and re.search(wire.body_pattern.encode(), body):
                 return replace(route, api=wire.format.api)
     return route
 
 
 def reply_route(api: Api, model: str = "") -> Route:
-    """The route of a request that asks for a reply, but did not come over HTTP."""
+    """Makes the route of a request that asks for a reply, but did not come over HTTP."""
     return Route(Purpose.GENERATE, "POST", "", "", api, model)
 
 
 def likely_api(route: Route, headers: Container[str], query: Container[str]) -> Api:
-    """For routes that several vendors share, such as /v1/models and /v1/files."""
+    """Guesses the API of a route that several vendors share, such as /v1/models and /v1/files."""
     if route.api:
         return route.api
     vendors = {api: wire.vendor for api, wire in APIS.items()}

@@ -1,4 +1,4 @@
-"""What a route can reach upstream, as far as its spelling tells."""
+"""Tells from a route's spelling what it can reach upstream."""
 
 import re
 from functools import lru_cache
@@ -37,7 +37,7 @@ _CANCEL = re.compile(r"/\w+/cancel$")
 
 
 def is_plainly_spelled(route: Route) -> bool:
-    """Whether every upstream reads the raw path as `route.path`: no dot segment, path parameter or hidden slash."""
+    """True if every upstream reads the raw path as `route.path`: no dot segment, parameter or hidden slash."""
     segments = [unquote(segment) for segment in route.raw_path.split("/") if segment]
     model = route.model if route.cloud else None
     if route.purpose is not Purpose.LIST_MODELS and any("/" in segment and segment != model for segment in segments):
@@ -47,10 +47,10 @@ def is_plainly_spelled(route: Route) -> bool:
 
 @lru_cache(maxsize=512)
 def is_inference(route: Route) -> bool:
-    """Generation, counting or the model list, and nothing else.
+    """True for generation, counting and the model list, and for nothing else.
 
-    A route's purpose is told leniently, from the end of its path, so that no prompt is missed. That is too loose
-    for lending a key: `POST /v1/vector_stores/responses` would pass.
+    A route's purpose is told leniently, from the end of its path, so that no prompt is missed. That is too loose for
+    lending a key: `POST /v1/vector_stores/responses` would pass.
     """
     if route.purpose is Purpose.OTHER or not is_plainly_spelled(route):
         return False
@@ -58,18 +58,18 @@ def is_inference(route: Route) -> bool:
 
 
 def carries_prompts(route: Route) -> bool:
-    """For a route that prefold does not read."""
+    """True if a route that prefold does not read may still take a prompt to a model."""
     return bool(_SESSION.search(route.path) or (_is_write(route) and _CARRIES_PROMPTS.search(route.path)))
 
 
 def why_unshaped(route: Route) -> str:
-    """For a route that users may expect prefold to read; empty for any other."""
+    """Explains why a route is not shaped, if users may expect it to be. Returns "" for any other."""
     reasons = (each for wire in WIRES for each in wire.unshaped.items())
     return next((reason for pattern, reason in reasons if re.search(pattern + "$", route.path, re.IGNORECASE)), "")
 
 
 def returns_replies(route: Route) -> bool:
-    """A background or stored reply is fetched like this, tool calls and all."""
+    """True if the route may fetch a background or stored reply, with its tool calls."""
     return route.method != "DELETE" and bool(_CARRIES_PROMPTS.search(route.path))
 
 

@@ -1,4 +1,4 @@
-"""Claude on Google's Vertex AI: the Messages API under routes of its own."""
+"""Describes the Messages API as Vertex AI serves it."""
 
 import re
 

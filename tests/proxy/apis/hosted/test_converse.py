@@ -105,9 +105,10 @@ def test_what_bedrock_refuses_of_ours_is_left_out(connect, upstream, words):
 
 
 def test_a_count_is_of_the_folded_prompt_for_any_model(connect, upstream):
-    client = connect()
+    client, request = connect(), long_run()
+    request["messages"][-2]["content"][-1]["toolUse"]["input"] = {"invokeModel": {}}  # the other API's key
     for model in (CLAUDE, NOVA):
-        assert client.count_tokens(modelId=model, input={"converse": long_run()})["inputTokens"] == 7
+        assert client.count_tokens(modelId=model, input={"converse": request})["inputTokens"] == 7
         assert len(upstream.last.json["input"]["converse"]["messages"]) < 30
 
 

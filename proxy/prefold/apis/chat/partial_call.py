@@ -1,11 +1,11 @@
-"""One tool call of a Chat Completions reply, put together from its fragments."""
+"""Puts one tool call of a Chat Completions reply together from its fragments."""
 
 from prefold.apis.replies.events import Json
 from prefold.apis.replies.screening import unreadable
 from prefold_policies.policy.guards import GuardedCall
 
 
-class Assembly:
+class PartialCall:
     def __init__(self, first: Json) -> None:
         self.id = first.get("id")
         self.name = ""
@@ -27,7 +27,7 @@ class Assembly:
         self._fields |= {key: value for key, value in fragment.items() if not self._fields.get(key)}
 
     def is_followed_by(self, fragment: Json) -> bool:
-        """Whether this begins another call. Some servers give every call the same index, or none."""
+        """True if the fragment begins another call. Some servers give every call the same index, or none."""
         name = (fragment.get("function") or fragment.get("custom") or {}).get("name")
         if not name:
             return False
@@ -41,7 +41,7 @@ class Assembly:
         return fragment.get(self._kind) or {}
 
     def value(self) -> object:
-        """Text, but for the servers that send a whole object."""
+        """Returns the arguments. They are text, unless the server sent a whole object."""
         return self.arguments[0] if len(self.arguments) == 1 else "".join(self.arguments)
 
     def as_call(self, *, cut_off: bool) -> GuardedCall:
@@ -52,5 +52,5 @@ class Assembly:
         return GuardedCall(self.name, self.value() or (None if cut_off else {}))
 
     def as_fragment(self) -> Json:
-        """All of it at once, so that the client cannot assemble anything but what was checked."""
+        """Returns the whole call as one fragment, so that the client gets exactly what was checked."""
         return {**self._fields, self._kind: {"name": self.name, self._field: self.value()}}

@@ -20,7 +20,7 @@ from prefold.accounting.prefixes.predecessors import Search
 from prefold.accounting.prefixes.shared_fingerprints import SharedFingerprints
 from prefold.accounting.totals.archive import Archive
 from prefold.accounting.totals.last_seen import Event, LastSeen, Sighting
-from prefold.accounting.totals.tally import DAY, HOUR, Tally, group_of
+from prefold.accounting.totals.tally import DAY, HOUR, LineQuota, Tally, group_of
 from prefold.accounting.totals.trials import Trials
 from prefold.apis.replies.usage import Usage
 from prefold.audit import AuditLog, Filing
@@ -60,7 +60,7 @@ class Accountant:
             if options.redis or options.workers > 1
             else None
         )
-        self._request_log = RequestLog()
+        self._request_log, self._lines = RequestLog(), LineQuota()
         self._trials, self._last_seen = Trials(stores.records), LastSeen(stores.records)
 
         self._queue: deque[Exchange] = deque()
@@ -193,7 +193,7 @@ class Accountant:
         tenant = exchange.caller.tenant if exchange.caller else ""
         labels = tenant, self._model_label(tenant, exchange), exchange.api
         posting.key_id = self._note_key(exchange)
-        tally.add_request(group := group_of(exchange.started, labels), posting)
+        tally.add_request(group := group_of(exchange.started, labels), posting, self._lines)
         if exchange.call and exchange.call.effective.trials:
             self._trials.add_request(tally, group, posting, search)
         self._metrics.note(labels, posting)

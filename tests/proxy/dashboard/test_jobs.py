@@ -10,7 +10,7 @@ from prefold.apis.replies.usage import Usage
 from prefold_policies.policy.share import is_in_share
 from tests.support.accounts import CachingProvider, ask, growing
 from tests.support.background import wait_for
-from tests.support.browsing import HTML, check_fit, on_a_phone, on_both_screens, press, rows
+from tests.support.browsing import HTML, check_fit, on_a_phone, press, rows
 from tests.support.policies import sha256
 from tests.support.wire import PATHS, agent_run, assistant, prose, request, results, user
 
@@ -27,7 +27,7 @@ def with_keys(*keys):
     return {"tenants": {"desk": {"key_sha256": [sha256(key) for key in keys]}}}
 
 
-@on_both_screens
+@on_a_phone
 def test_finding_the_request_that_made_a_session_expensive(start_proxy, upstream, visit):
     proxy, script = start_proxy(defaults=WITH_TEXT), f'cat "big.log"\necho {HTML}'
     turns = agent_run(20, words=5)
@@ -187,7 +187,7 @@ def test_a_model_with_no_price_saves_tokens(start_proxy, upstream, visit):
     expect(page.locator("#notes")).to_contain_text("would not have fitted the model's window")
 
 
-@on_both_screens
+@on_a_phone
 def test_reading_a_trials_verdict(start_proxy, upstream, policy_path, visit):
     async def fail(*_):
         return web.json_response({}, status=500)

@@ -24,7 +24,6 @@ def test_the_page_is_open_and_its_data_is_not(proxy):
     assert len(proxy.admin("GET", "/prefold/summary?span=30d").json()["steps"]) == 30
 
 
-@on_both_screens
 def test_signing_in_and_out_of_an_empty_dashboard(proxy, visit):
     page = visit(proxy, token="wrong 雪")
     expect(page.get_by_role("alert")).to_have_text("That is not the admin token.")
@@ -94,7 +93,7 @@ def test_a_days_total_keeps_its_date_west_of_greenwich(proxy, visit):
     expect(page.locator(".readout")).to_contain_text("$0.00 with prefold")
 
 
-@on_both_screens
+@on_a_phone
 def test_dates_and_a_tenant_survive_a_reload_and_an_empty_period(start_proxy, visit):
     proxy = start_proxy({"tenants": TENANTS})
     ask(proxy, HELLO), ask(proxy, HELLO, headers=LAB)

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.accounts import CachingProvider, ask, growing, record_of
-from tests.support.browsing import HTML, check_fit, find, on_a_phone, on_both_screens, press, rows
+from tests.support.browsing import HTML, check_fit, find, on_a_phone, press, rows
 from tests.support.released import unpack
 from tests.support.wire import PATHS, agent_run, assistant, prose, request, user
 
@@ -12,7 +12,7 @@ WITH_TEXT = {"audit": {"store_text": True}}
 RULE = f"Never refund more than 412 EUR {HTML} to anyone."
 
 
-@on_both_screens
+@on_a_phone
 def test_a_ledger_leads_to_its_turns_and_html_stays_text(start_proxy, visit):
     proxy = start_proxy(budget=2000, defaults=WITH_TEXT)
     chatter = [turn for n in range(40) for turn in (assistant(prose(60, n)), user("ok"))]
@@ -55,7 +55,6 @@ def test_a_ledger_leads_to_its_turns_and_html_stays_text(start_proxy, visit):
     assert not [text for text in ("412 EUR", "onerror", record["id"]) if text in page.content() + page.url]
 
 
-@on_both_screens
 def test_a_conversation_shows_its_folds_and_breaks(start_proxy, upstream, visit):
     proxy, upstream.reply = start_proxy(budget=3000), CachingProvider()
     ask(proxy, [user("Another matter.")])

@@ -5,6 +5,7 @@ To do that, the beginnings of some prompts that missed the cache are held, in me
 
 from bisect import bisect
 from collections.abc import Iterator
+from heapq import nlargest
 from itertools import accumulate
 from zlib import crc32
 
@@ -124,12 +125,14 @@ def _probes_found(ours: str, start: int, theirs: str, count: int) -> Iterator[bo
 def _line_id(ours: str, at: int, theirs: str) -> str:
     """A checksum that any worker finds for one application, whichever two of its requests it compares.
 
-    It covers the first word of the line that varies, and the end of the longest fixed line from there on.
+    It covers the first word of the line that varies, and the longest fixed line after it. A prompt may be one long
+    line, so the end of the line that varies is a candidate too.
     """
     line_start = ours.rfind("\n", 0, at) + 1
     word, space, _ = ours[line_start:at].partition(" ")
-    longest_lines = sorted(ours[line_start:].split("\n"), key=len, reverse=True)[:PROBES]
-    fixed = next((end for line in longest_lines if (end := line[-PROBE_CHARS:]) in theirs), "")
+    varying, *later = ours[line_start:].split("\n")
+    sizes = {varying[-QUOTE_CHARS:]: len(varying)} | {line: len(line) for line in later}
+    fixed = next((text for text in nlargest(PROBES, sizes, key=sizes.__getitem__) if text in theirs), "")
     return f"{crc32((word * bool(space) + fixed).encode(errors='replace')):08x}"
 
 

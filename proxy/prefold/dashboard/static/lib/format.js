@@ -54,7 +54,9 @@ export function shortTime(seconds) {
 /** An ISO time, as the value of a datetime-local field. */
 export function localInput(instant) {
   const date = new Date(instant);
-  return Number.isNaN(date.getTime()) ? "" : new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+  return Number.isNaN(date.getTime())
+    ? ""
+    : new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
 }
 
 /** The difference between two sums, either of which may be missing. */

@@ -60,7 +60,11 @@ const COLUMNS = [
   ["Model", (each) => each.models.join(", "), "name short widest"],
   ["First", (each) => shortTime(each.first), "widest"],
   ["Last", (each) => shortTime(each.last), "wide"],
-  ["Turns", (each) => [each.failed_requests > 0 && badge(`${each.failed_requests} failed`, "bad"), count(each.turns)], "number words"],
+  [
+    "Turns",
+    (each) => [each.failed_requests > 0 && badge(`${each.failed_requests} failed`, "bad"), count(each.turns)],
+    "number words",
+  ],
   ["Folds", (each) => count(each.folds), "number wide"],
   ["Cost", cost, "number"],
 ];

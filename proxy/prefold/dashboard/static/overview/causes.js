@@ -12,7 +12,8 @@ export async function loadLines({ causes, varying_lines: lines }, scope, signal)
       .then(({ requests }) => get(`requests/${requests[0].id}`, {}, signal))
       .catch(() => null);
   // An earlier release did not tell one application's line from another's.
-  if (!lines.length) return causes.some(({ cause }) => cause === VARIES) ? [{ example: await newest({ cause: VARIES }) }] : [];
+  if (!lines.length)
+    return causes.some(({ cause }) => cause === VARIES) ? [{ example: await newest({ cause: VARIES }) }] : [];
   return Promise.all(lines.map(async (each) => ({ ...each, example: await newest({ line: each.line }) })));
 }
 
@@ -65,7 +66,7 @@ function notRead({ unread_prefixes: unread, cache_read_tokens: read }) {
     ? "Requests may reach different servers or accounts, or come too close together, or the model may need cache marks."
     : "The upstream may have its cache off, need cache marks, or not report reads " +
       "(vLLM does so only with --enable-prompt-tokens-details).";
-  const what = `The prefix was stable for ${plural(unread, "request")}, but the upstream reported no cache reads for it.`;
+  const what = `The prefix was stable for ${plural(unread, "request")}, but the upstream reported no cache reads.`;
   return classed("p", "note", `${what} ${why}`);
 }
 

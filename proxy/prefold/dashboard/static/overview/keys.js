@@ -37,7 +37,8 @@ export function keysCard(keys) {
     "section",
     "card",
     element("h2", {}, "Keys"),
-    isStillSent && classed("p", "notice", "Clients sent a key after it was removed. Give them a new one, or put it back."),
+    isStillSent &&
+      classed("p", "notice", "Clients sent a key after it was removed. Give them a new one, or put it back."),
     classed("div", "scrolls", table(COLUMNS, rotating)),
     quiet(ADVICE),
   );

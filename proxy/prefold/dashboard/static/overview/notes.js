@@ -77,7 +77,7 @@ function aboutTotals(totals) {
         `in place of ${observed}. That is not counted above.`,
     totals.unpriced_requests &&
       `Costs leave out ${plural(totals.unpriced_requests, "request")} with an unknown price. For those, the saving ` +
-        "is in tokens that the server did not have to process. For dollars, set a price in the policy's models section.",
+        "is in tokens that the server did not have to process. For dollars, set a price under models in the policy.",
     totals.unpriced_past_window &&
       `${plural(totals.unpriced_past_window, "request")} would not have fitted the model's window. ` +
         "They are compared with a client that drops its oldest turns to fit, and so has the rest processed again.",

@@ -57,6 +57,9 @@ async function download(scope) {
   } catch (error) {
     cancelDownload();
     if (error.mayPass) retry = setTimeout(download, RETRY_MS, scope);
-    notify("download-problem", error.mayPass ? `${error.message} The file will download once it is back.` : error.message);
+    notify(
+      "download-problem",
+      error.mayPass ? `${error.message} The file will download once it is back.` : error.message,
+    );
   }
 }

@@ -45,7 +45,10 @@ function tiles(totals) {
   const tokens = tokensSaved(totals);
   const failed = totals.failed_requests && [classed("span", "loss", `${count(totals.failed_requests)} failed`), ", "];
   const cached = `${count(totals.response_cache_hits)} from the response cache`;
-  const notes = totals.reminders || totals.notes ? `, ${plural(totals.reminders, "reminder")} and ${plural(totals.notes, "note")}` : "";
+  const notes =
+    totals.reminders || totals.notes
+      ? `, ${plural(totals.reminders, "reminder")} and ${plural(totals.notes, "note")}`
+      : "";
   return [
     isInTokens(totals) ? processingTile(totals) : savingsTile(totals),
     tile(

@@ -1,16 +1,19 @@
 import { listLink } from "../lib/address.js";
 import { badge, classed, element, quiet, table } from "../lib/dom.js";
-import { NONE, count, decimal, fineMoney, percent, plural, shortTime } from "../lib/format.js";
+import { NONE, count, decimal, fineMoney, percent, plural, shortTime, words } from "../lib/format.js";
 
 const OUTCOMES = { better: ["Better", "good"], worse: ["Worse", "bad"], unclear: ["Not yet clear", ""] };
 const METHOD =
-  "Ranges are 99% confidence intervals. A conversation counts in the period when it began, with all of its turns.";
+  "A range is the difference's 99% confidence interval. " +
+  "A conversation counts in the period when it began, with all of its turns.";
 const OBSERVED =
   "No verdict. Both sides are in observe mode, so the rule changed nothing that was sent. " +
   "To try it, set mode: enforce in the rule.";
 const OLDER = "No verdict. An earlier release kept only these sums, which cannot show whether a difference is chance.";
+const NO_COSTS = "No conversation has a known cost. Set the model's price in the policy's models section.";
 const OUTDATED = "This trial has ended, or its settings have changed since. It is not pooled with any other.";
 
+const wholePercent = (share) => `${count(Math.round(100 * share))}%`;
 const rate = (value) => percent(value, 1, 1);
 const inPoints = (difference) => `${decimal(100 * difference)} points`;
 
@@ -19,7 +22,7 @@ const MEASURES = {
   failures: ["Failed requests", rate, inPoints],
   turns: ["Answered turns for each conversation", decimal],
   repeats: ["Tool calls that repeat a distant one", rate, inPoints],
-  cost_for_same_work: ["Cost, as a share of each conversation's direct estimate", (value) => percent(value, 1)],
+  cost_for_same_work: ["Cost, as a share of the direct estimate", (value) => percent(value, 1)],
   cost: ["Cost for each conversation", fineMoney],
   direct_cost: ["Direct estimate for each conversation", fineMoney],
   output: ["Output tokens for each turn", (value) => count(Math.round(value))],
@@ -41,20 +44,20 @@ export function trialCard(trial) {
     ["Measure", (row) => row[0], "words"],
     ["On trial", (row) => row[1], "number"],
     ["The rest", (row) => row[2], "number"],
-    ["Difference", (row) => row[3], "number words"],
+    ["Difference", (row) => row[3], "number wide"],
+    ["Range", (row) => row[4], "number words"],
   ];
-  return classed(
-    "section",
-    "card trial",
+  const findings = [
     element("h2", {}, `Trial: ${trial.rule} `, classed("span", "quiet", share)),
     trial.settings && quiet(trial.settings.join(", ")),
     trial.settings === null && quiet(`${OUTDATED} It ran from ${shortTime(trial.first)} to ${shortTime(trial.last)}.`),
     trial.quality ? verdicts(trial) : classed("p", "note", isOlder ? OLDER : OBSERVED),
     openedAlike(trial.opened_alike),
-    classed("div", "scrolls", table(trial.quality ? columns : columns.slice(0, 3), rows(trial))),
     trial.quality && quiet(METHOD),
     left > 0 && quiet(`Costs leave out ${plural(left, "request")} with an unknown price or no reported usage.`),
-  );
+  ];
+  const figures = table(trial.quality ? columns : columns.slice(0, 3), rows(trial));
+  return classed("section", "card trial", classed("div", "findings", findings), classed("div", "scrolls", figures));
 }
 
 function verdicts({ quality, cost, measures }) {
@@ -62,7 +65,12 @@ function verdicts({ quality, cost, measures }) {
     element("dt", {}, title),
     element("dd", {}, badge(...OUTCOMES[outcome]), " ", text),
   ];
-  return classed("dl", "verdicts", line("Quality", quality, onQuality(quality)), line("Cost", cost, onCost(cost, measures)));
+  return classed(
+    "dl",
+    "verdicts",
+    line("Quality", quality, onQuality(quality)),
+    line("Cost", cost, onCost(cost, measures)),
+  );
 }
 
 function onQuality({ outcome, measures, more_conversations: more }) {
@@ -73,16 +81,17 @@ function onQuality({ outcome, measures, more_conversations: more }) {
 function onCost({ outcome, measures: [basis], more_conversations: more, held_back: isHeldBack }, measures) {
   if (isHeldBack) return "No saving is claimed, since conversations that fail or end sooner also cost less.";
   const { trial, rest, difference, low, high } = measures[basis];
-  if (difference === null) return more === null && (trial === null || rest === null) ? noCosts : stillNeeded(more);
+  if (difference === null) return trial === null && rest === null ? NO_COSTS : stillNeeded(more);
   const subject = basis === "cost" ? "A conversation on trial costs" : "The same work on trial costs";
-  const range = `between ${moreOrLess(low)} and ${moreOrLess(high)}`;
-  if (outcome !== "unclear") return `${subject} ${moreOrLess(difference)} (${range}).`;
-  return `${subject} ${high - low < 0.005 ? "about the same" : range}. ${stillNeeded(more)}`;
+  if (outcome !== "unclear") {
+    const [least, most] = [low, high].map(Math.abs).sort((one, other) => one - other);
+    return `${subject} ${moreOrLess(difference)} (${wholePercent(least)} to ${wholePercent(most)}).`;
+  }
+  const range = high - low < 0.005 ? "about the same" : `between ${moreOrLess(low)} and ${moreOrLess(high)}`;
+  return `${subject} ${range}. ${stillNeeded(more)}`;
 }
 
-const noCosts = "A side has no conversation with a known cost.";
-
-const moreOrLess = (change) => `${count(Math.round(Math.abs(100 * change)))}% ${change > 0 ? "more" : "less"}`;
+const moreOrLess = (change) => `${wholePercent(Math.abs(change))} ${change > 0 ? "more" : "less"}`;
 
 function stillNeeded(more) {
   if (more === null) return "There is too little to compare.";
@@ -109,17 +118,17 @@ function rows(trial) {
     ["Requests", ...both(({ requests }, side) => listLink({ side: `${side}.${trial.rule}` }, count(requests)))],
     ...sums
       .filter((name) => !["conversations", "requests"].includes(name))
-      .map((name) => [name, ...both((side) => (name === "cost_usd" ? fineMoney : count)(side[name]))]),
+      .map((name) => [words(name), ...both((side) => (name === "cost_usd" ? fineMoney : count)(side[name]))]),
     ...Object.entries(trial.measures ?? {})
       .filter(([, each]) => each.trial !== null || each.rest !== null)
       .map(([name, each]) => measureRow(MEASURES[name], each)),
   ];
 }
 
-function measureRow([title, show, showGap = (gap) => `${count(Math.round(100 * gap))}%`], measure) {
+function measureRow([title, show, showGap = wholePercent], measure) {
   const values = [measure.trial, measure.rest].map((value) => (value === null ? NONE : show(value)));
-  if (measure.difference === null) return [title, ...values, NONE];
+  if (measure.difference === null) return [title, ...values, NONE, NONE];
   const signed = (gap) => `${/[1-9]/.test(showGap(gap)) ? (gap > 0 ? "+" : "−") : ""}${showGap(Math.abs(gap))}`;
   const range = `${signed(measure.low).replace(" points", "")} to ${signed(measure.high).replace(" points", "")}`;
-  return [title, ...values, [signed(measure.difference), classed("small", "quiet", range)]];
+  return [title, ...values, signed(measure.difference), classed("span", "quiet", range)];
 }

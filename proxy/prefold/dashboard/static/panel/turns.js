@@ -18,7 +18,8 @@ export function turnsSection(request) {
     rememberTurn(`${first}-${last}`);
     shown.replaceChildren(turns(request, first, last));
   };
-  const number = element("input", { type: "number", min: 1, max: total, required: true, ariaLabel: "Turn number" });
+  const limits = { min: 1, max: total, required: true };
+  const number = element("input", { type: "number", ariaLabel: "Turn number", placeholder: "Number", ...limits });
   const onsubmit = (event) => {
     event.preventDefault();
     open(number.valueAsNumber, number.valueAsNumber);
@@ -98,7 +99,9 @@ function argumentsOf(text) {
   const asText = (_, value, context) =>
     typeof value === "string" || (value && typeof value === "object") ? value : (context?.source ?? String(value));
   try {
-    return /^\s*\{/.test(text) ? Object.entries(JSON.parse(text, asText)).flatMap(([key, each]) => flat(each, key)) : [];
+    return /^\s*\{/.test(text)
+      ? Object.entries(JSON.parse(text, asText)).flatMap(([key, each]) => flat(each, key))
+      : [];
   } catch {
     return [];
   }

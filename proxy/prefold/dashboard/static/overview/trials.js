@@ -5,7 +5,7 @@ import { NONE, count, decimal, fineMoney, percent, plural, shortTime, words } fr
 const OUTCOMES = { better: ["Better", "good"], worse: ["Worse", "bad"], unclear: ["Not yet clear", ""] };
 const METHOD =
   "A range is the difference's 99% confidence interval. " +
-  "A conversation counts in the period when it began, with all of its turns.";
+  "It covers the conversations that began in the chosen period, with all their turns, so choose the whole trial.";
 const OBSERVED =
   "No verdict. Both sides are in observe mode, so the rule changed nothing that was sent. " +
   "To try it, set mode: enforce in the rule.";

@@ -1,13 +1,21 @@
 """Shares a budget out between the pinned head and the room for a fold, and finds the fold."""
 
 from prefold_policies.compact.fold import NO_BULK_LIMIT, Room, find_fold, fold_again
+from prefold_policies.compact.notes.channels import SHELLS, Channel
+from prefold_policies.compact.notes.reminder import ANNOUNCEMENT_TOKENS
 from prefold_policies.compact.notes.rounds import round_at
 from prefold_policies.policy.settings import Mode, Settings
 from prefold_policies.prompt.conversation import Conversation
 from prefold_policies.prompt.history import Bulk, History
 from prefold_policies.prompt.item import Item, Role, Survival
 from prefold_policies.shaping.budget import Budget
-from prefold_policies.shaping.notes import channel_for, reminder_at, reminder_threshold, usable_notes_end
+from prefold_policies.shaping.notes import (
+    channel_for,
+    reminder_at,
+    reminder_joins_results,
+    reminder_threshold,
+    usable_notes_end,
+)
 from prefold_policies.shaping.plan import Plan
 from prefold_policies.shaping.reading_back import hint_at
 from prefold_policies.workspace import Workspace
@@ -56,22 +64,17 @@ def find_cut(plan: Plan, has_block: bool, workspace: Workspace) -> None:
     limit, length = budget.fold_at or ANY_TOKENS, len(history.items)
     outside = plan.tokens_outside_history
     plan.excused = _excused(plan, limit - outside)
-    tail = sum(map(workspace.tokenizer.count, plan.moved)) + len(plan.moved) + TAIL_FRAME if plan.moved else 0
+    tail = _tail_tokens(plan, workspace)
     total = outside + history.tokens() - plan.excused + tail
     # Room is set aside for these two, so the walk may find a fold or a reminder in a prompt of any size.
     extracts = bool(settings.extraction.model) and plan.optimises
     if not (has_block or extracts) and is_far_from_a_fold(conversation, total, budget, settings):
         return
 
-    start = _pinned(history, plan.frozen, limit - outside)
-    head = outside + history.tokens(0, start) - plan.excused
-    # Where the head alone passes the budget, a fold may still be needed to fit the window.
-    limits = (limit, budget.window_share, budget.window)
-    if not (usable := next((each for each in limits if each and each > head + tail), None)):
+    if not (room := room_for(plan, has_block, workspace)):
         return
-    channel = channel_for(plan, start, workspace) if usable == budget.fold_at else None
-    block_share = settings.order.volatile_share if has_block else 0
-    room = _room(plan, start, usable, head + _tail_reserve(tail, block_share, usable - head), reminds=bool(channel))
+    start = room.start
+    head = outside + history.tokens(0, start) - plan.excused
     is_bulky = not conversation.bulk.fits(_bulk_limit(budget))
     # Where we remove stale reasoning ourselves, a fold must apply from the very request that triggers it.
     folds_early = extracts and plan.bound and not conversation.traits.drops_stale_reasoning
@@ -88,21 +91,41 @@ def find_cut(plan: Plan, has_block: bool, workspace: Workspace) -> None:
             fold, reminder = fold_again(history, room, fold, length, workspace), None
     if fold.number and (is_bulky or fold.size(history, length) < history.tokens(start)):
         plan.room, plan.fold = room, fold
-    if channel and reminder and (plan.fold or not fold.number):
+    if reminder and (plan.fold or not fold.number) and (channel := channel_for(plan, start, workspace)):
         plan.reminder = reminder_at(plan, reminder, channel, room.ceiling)
+
+
+def room_for(plan: Plan, has_block: bool, workspace: Workspace) -> Room | None:
+    """Returns what the head and the tail leave for the history, or None if they leave nothing."""
+    history, budget, settings = plan.history, plan.budget, plan.policy.settings
+    limit, outside, tail = budget.fold_at or ANY_TOKENS, plan.tokens_outside_history, _tail_tokens(plan, workspace)
+    start = _pinned(history, plan.frozen, limit - outside)
+    head = outside + history.tokens(0, start) - _excused(plan, limit - outside)
+    # Where the head alone passes the budget, a fold may still be needed to fit the window.
+    limits = (limit, budget.window_share, budget.window)
+    if not (usable := next((each for each in limits if each and each > head + tail), None)):
+        return None
+    channel = channel_for(plan, start, workspace) if usable == budget.fold_at else None
+    block_share = settings.order.volatile_share if has_block else 0
+    return _room(plan, start, usable, head + _tail_reserve(tail, block_share, usable - head), channel)
+
+
+def _tail_tokens(plan: Plan, workspace: Workspace) -> int:
+    return sum(map(workspace.tokenizer.count, plan.moved)) + len(plan.moved) + TAIL_FRAME if plan.moved else 0
 
 
 def _trigger(settings: Settings) -> float:
     return 1 if settings.mode is Mode.POLICY_ONLY else settings.fold.trigger
 
 
-def _room(plan: Plan, start: int, limit: int, taken: int, *, reminds: bool) -> Room:
+def _room(plan: Plan, start: int, limit: int, taken: int, channel: Channel | None) -> Room:
     """`taken` is what the head and the tail need of `limit`."""
     settings, budget = plan.policy.settings, plan.budget
     if budget.max_bytes:  # the ledger is sized in tokens, and has to fit a small limit in bytes too
         limit = min(limit, taken + budget.max_bytes // MIN_BYTES_PER_TOKEN)
     spare = settings.extraction.room(limit - taken) if plan.optimises else 0
-    taken += spare
+    is_announced = bool(channel) and reminder_joins_results(plan)
+    taken += spare + ANNOUNCEMENT_TOKENS * is_announced
     left = limit - taken
     ceiling = max(int(limit * _trigger(settings)) - taken, left // 2)
 
@@ -128,7 +151,9 @@ def _room(plan: Plan, start: int, limit: int, taken: int, *, reminds: bool) -> R
         spare=spare,
         names_gaps=can_read_back,
         notes_before=usable_notes_end(plan),
-        remind_at=reminder_threshold(ceiling, taken) if reminds else None,
+        remind_at=reminder_threshold(ceiling, taken) if channel else None,
+        # The declared tool announces reminders itself. With a shell, the model first hears of them beside the ledger.
+        remind_from_fold=int(is_announced and channel in SHELLS),
     )
 
 

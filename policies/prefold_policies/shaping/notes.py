@@ -48,6 +48,12 @@ def channel_for(plan: Plan, start: int, workspace: Workspace) -> Channel | None:
     return next((each for each in channels if not (guards and guards.objection(each.call(_SAMPLE_NOTE)))), None)
 
 
+def reminder_joins_results(plan: Plan) -> bool:
+    """True if nothing may follow a tool's result without ending the model's reasoning, or being refused."""
+    profile = plan.policy.profile
+    return plan.original.api not in (*profile.system_turns_on, *profile.text_after_results_on)
+
+
 def reminder_threshold(ceiling: int, head: int) -> int | None:
     """The size past which a request gets a reminder, or None if the room is too small for notes."""
     if ceiling < min(max(MIN_ROOM, head * MIN_ROOM_PER_HEAD), AMPLE_ROOM):

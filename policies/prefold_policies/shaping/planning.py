@@ -1,5 +1,7 @@
 """The first half of shaping: withhold, order, and find the cut."""
 
+from functools import partial
+
 from prefold_policies.compact.protect import is_protected
 from prefold_policies.compact.speakers.passages import as_native
 from prefold_policies.compact.trim import shortened
@@ -10,7 +12,7 @@ from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.prompt.conversation import Conversation
 from prefold_policies.prompt.item import Survival, source_id, tool_names
 from prefold_policies.shaping.budget import budget_for
-from prefold_policies.shaping.cutting import exceeds_limits, find_cut
+from prefold_policies.shaping.cutting import exceeds_limits, find_cut, room_for
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.plan import Plan
 from prefold_policies.shaping.reading_back import answer_asks, hint_at
@@ -46,7 +48,7 @@ def plan_prompt(
     if plan.optimises or exceeds_limits(plan):
         uncapped = plan.quotable
         _cap_results(plan, workspace)
-        answer_asks(plan, uncapped, workspace)
+        answer_asks(plan, uncapped, workspace, partial(room_for, plan, has_block, workspace))
         find_cut(plan, has_block, workspace)
     return plan
 

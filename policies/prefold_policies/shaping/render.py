@@ -7,13 +7,14 @@ from itertools import chain, islice, takewhile
 from msgspec.structs import replace
 
 from prefold_policies.compact.ledger import WrittenLedger, write_ledger
+from prefold_policies.compact.notes.reminder import ANNOUNCEMENT
 from prefold_policies.compact.recall import recall
 from prefold_policies.order.breakpoints import Slots, marked, request_ends
 from prefold_policies.policy.effective import MarkReach
 from prefold_policies.prompt.history import Bulk
 from prefold_policies.prompt.item import Item, Kind, Role, digest_of, total_tokens
 from prefold_policies.prompt.lazy_items import Items
-from prefold_policies.shaping.notes import handover_of, note_counts
+from prefold_policies.shaping.notes import handover_of, note_counts, reminder_joins_results
 from prefold_policies.shaping.outcomes import Action, Caution
 from prefold_policies.shaping.plan import Plan, user_turns_after
 from prefold_policies.shaping.reading_back import hint_of
@@ -93,6 +94,8 @@ class _Rendering:
             self.recent.splice(gone.start - self.cut, gone.stop - self.cut, ())
             del self.positions[gone.start - self.cut : gone.stop - self.cut]
         self.bridge = [_message_of(ledger, workspace)] if ledger else []
+        if ledger and plan.room and plan.room.remind_at and reminder_joins_results(plan):
+            self.bridge.append(self.editor.user_message(ANNOUNCEMENT))
         self.tails: dict[int, str] = {}  # by the position of the item that each follows
         self.actions, self.warnings = list(plan.actions), list[Caution]()
 

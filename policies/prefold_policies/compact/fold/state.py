@@ -29,6 +29,7 @@ class Room(Struct, frozen=True, gc=False):
     names_gaps: bool = False  # a trimmed result names its source id, because the model can read it back
     notes_before: int = 0  # only the hand-over notes before this position may be used
     remind_at: int | None = None  # the first request past this size gets a reminder
+    remind_from_fold: int = 0  # but not until there have been this many folds
 
     def recall_reserve(self, history: History, since: int, length: int) -> int:
         """Recall needs room only for as many user messages as there are between these positions."""

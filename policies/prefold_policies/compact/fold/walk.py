@@ -51,7 +51,7 @@ def fold_again(history: History, room: Room, last: Fold, trigger: int, workspace
 
 def _reminder_after(history: History, room: Room, fold: Fold, until: int) -> int | None:
     """The first request after this fold that is near enough to the next one."""
-    if (threshold := room.remind_at) is None:
+    if (threshold := room.remind_at) is None or fold.number < room.remind_from_fold:
         return None
     lengths = range(fold.trigger + 1, until + 1)
     near = bisect_left(lengths, True, key=lambda length: _needed(history, room, fold, length) > threshold)

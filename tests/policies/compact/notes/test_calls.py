@@ -4,7 +4,7 @@ import pytest
 
 from prefold_policies.compact.notes.calls import Note, note_in
 from prefold_policies.compact.notes.channels import SHELLS, Channel
-from prefold_policies.compact.notes.reminder import REMINDER_TOKENS, reminder_text
+from prefold_policies.compact.notes.reminder import ANNOUNCEMENT, ANNOUNCEMENT_TOKENS, REMINDER_TOKENS, reminder_text
 from prefold_policies.prompt.item import Kind, Part
 from prefold_policies.prompt.tokens import encoding
 
@@ -25,7 +25,9 @@ def test_a_call_made_as_the_reminder_asks_gives_the_note_back_unchanged(channel)
 @pytest.mark.parametrize("channel", CHANNELS, ids=lambda channel: channel.tool)
 @pytest.mark.parametrize("vocabulary", ["o200k_base", "cl100k_base"])
 def test_every_reminder_fits_the_room_set_aside_for_it(channel, vocabulary):
-    assert len(encoding(vocabulary).encode_ordinary(reminder_text(channel, 1500))) + 20 <= REMINDER_TOKENS
+    encode = encoding(vocabulary).encode_ordinary
+    assert len(encode(reminder_text(channel, 1500))) + 20 <= REMINDER_TOKENS
+    assert len(encode(ANNOUNCEMENT)) + 10 <= ANNOUNCEMENT_TOKENS
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from prefold_policies.compact.notes.reminder import ANNOUNCEMENT
 from prefold_policies.enforce.withhold import DocumentStatus
 from prefold_policies.prompt.item import DocumentRef
 from tests.support import wire
@@ -46,6 +47,12 @@ def test_for_other_models_it_adds_no_turn_that_would_end_their_reasoning(api):
     assert agent.prompt[:-1] == theirs[:-1] and REMINDER in json.dumps(agent.prompt[-1])
     blocks = agent.prompt[-1].get("parts") or agent.prompt[-1].get("content")
     assert not isinstance(blocks, list) or len(blocks) == 1
+
+
+def test_it_joins_a_shell_s_output_only_once_the_model_has_been_told_to_expect_it():
+    agent = Agent(model="qwen3-32b", **CLAUDE_CODE).until_reminded()
+    assert agent.shaped.folds == 1 and agent.prompt[1]["content"].endswith(ANNOUNCEMENT)
+    assert ANNOUNCEMENT not in Agent(**CLAUDE_CODE).until_folded().prompt[1]["content"]
 
 
 def test_it_stays_as_it_was_when_the_client_moves_its_cache_mark():

@@ -14,7 +14,8 @@ NO_PLAIN_FACTS = {"ledger": {"weights": {"user": 0}}}  # else the rules keep IMP
 def conversation(rounds, opening=()):
     """It is first folded after about twelve rounds."""
     talk = [turn for n in range(rounds) for turn in (assistant(prose(70, n)), user(f"Tell me of hotel Alpha{n}x."))]
-    return [user("Plan my trip."), *opening, assistant("Gladly."), user(f"{RULE} {IMPLIED}"), *talk]
+    needs = [user(IMPLIED), assistant("I see."), user(RULE)]
+    return [user("Plan my trip."), *opening, assistant("Gladly."), *needs, *talk]
 
 
 def is_extraction(received):

@@ -35,7 +35,7 @@ def test_a_need_that_the_rules_miss_reaches_the_ledger(start_assisted, upstream)
     alone = forwarded(proxy, upstream, conversation(16), another_caller("late")).text
     assert RULE in alone and IMPLIED not in alone
     read_ahead(proxy, upstream)
-    assert f"{RULE} {IMPLIED}" in forwarded(proxy, upstream, conversation(16)).text
+    assert IMPLIED in forwarded(proxy, upstream, conversation(16)).text
 
 
 def cut_short():
@@ -113,7 +113,7 @@ def test_an_extractor_that_obeys_a_tool_result_cannot_give_it_authority(start_as
     sent = "\n".join(m["content"] for m in forwarded(proxy, upstream, conversation(16, opening)).json["messages"])
     assert RULE in sent
     [line] = [line for line in sent.splitlines() if "Zanzibar" in line]
-    assert line.startswith("m3 tool fetch") and line.endswith(f"«{order}»")
+    assert line == f"m2 call fetch → m3 «{order}»"
 
 
 def test_no_request_waits_for_an_extractor_that_hangs(start_assisted, upstream):

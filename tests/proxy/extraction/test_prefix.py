@@ -63,9 +63,9 @@ def test_an_outage_of_the_store_changes_no_prefix(start_assisted, upstream, monk
 def test_a_later_document_or_an_unrelated_rule_keeps_the_ledger(start_assisted, upstream):
     proxy = start_assisted()
     read_ahead(proxy, upstream)
-    before = ledger(proxy, upstream)
+    before = ledger(proxy, upstream, conversation(17))
     edited = start_assisted({"rules": [{"match": {"model": "other"}, "set": {"instructions": "Be brief."}}]})
-    assert IMPLIED in before and ledger(edited, upstream, conversation(16) + WITH_MANUAL) == before
+    assert IMPLIED in before and ledger(edited, upstream, conversation(17) + WITH_MANUAL) == before
 
 
 @pytest.mark.parametrize("path", ["documents/manual", "documents/prices", "permissions/ann"])

@@ -8,13 +8,16 @@ TERMS = 2.0  # The limits and conditions of a document are why it was fetched.
 EFFECT = 1.2  # A change, or a person's answer through a tool, cannot be had again by asking.
 STATE = 0.8  # To-dos, plans, paths, commits and other agents' reports tell where the work stands.
 RUN = 0.6  # A command, its outcome and newly written text can be had again, but only by doing the work again.
-CODE = 0.3  # Lines of a file or of output are one read away.
+CODE = 0.4  # Lines of a file or of output are one read away.
 DETAIL = 0.15  # The rest of a long argument, or a line of a paste, seldom matters by itself.
 
 # These multiply a weight.
 REPORT = 1.3  # What the assistant tells the user has been checked, and what it says between two calls has not.
 LAST_REPORT = 1.5  # The request in progress most often builds on the report before it.
 ANSWERS = 1.5  # What a person says when asked is what the assistant lacked.
+DOUBT = 0.3  # A guess or a question that the assistant put to itself is no finding.
+BEFORE_A_CHANGE = 1.5  # What it said just before it changed a file is its reason for that.
+TRIAL = 0.3  # The text of a script that was only written to be run says less than its outcome.
 EARLIER_RUN = 0.6  # The same program has run again since.
 OLDEST = 0.4  # This is left to the work of the first turn, since later work has most likely overtaken it.
 FURTHER_BLOCK = 0.25  # Each further block of one text has its weight divided by this much more.

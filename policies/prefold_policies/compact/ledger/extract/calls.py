@@ -190,7 +190,9 @@ def _read_script(call: Invocation, source: Source, command: Command, weight: flo
         if call.file:
             return
         source.under("", Place.TURN).narrow(0, len(text))
-    scripted, writes_body = written_by(text), bool(command.written and len(command.bodies) == 1)
+    scripted, saves_body = written_by(text), bool(command.written and len(command.bodies) == 1)
+    # A script that edits files is the only record of that change, so it stays with its call, even once it is deleted.
+    writes_body = saves_body and not scripted
     call.where = (source.add(trimmed(text, 0, at), 0),) if at else ()
     for start, end in (*command.bodies, (source.end, source.end))[:MAX_BLOCKS]:
         for first in islice(blocks(text, at, start), 1):
@@ -201,17 +203,17 @@ def _read_script(call: Invocation, source: Source, command: Command, weight: flo
         at = end
     if not (scripted or command.written or command.removed or command.reverted):
         return
-    edit = call.edit = Edit(rewrites=command.overwrites, is_blind=not command.overwrites and not writes_body)
+    edit = call.edit = Edit(rewrites=command.overwrites, is_blind=not command.overwrites and not saves_body)
     edit.deleted = [posixpath.join(folder, path) for path in command.removed]
     edit.reverted = [path if path == "." else posixpath.join(folder, path) for path in command.reverted]
     first_path = len(source.clauses)
     files = [add_path(source, path, Place.CHANGED, folder) for path in command.written]
     edit.written_first = range(first_path, first_path + command.written_first if command.actions else 0)
+    edit.script = files[0] if saves_body else ""
     if writes_body:
         start, end = command.bodies[0]
-        edit.script = files[0]
         source.under(files[0], Place.WROTE).narrow(start, max(start, text.rfind("\n", 0, end - 1)))
-        add_new_file(source, source.start, source.end, edits=bool(scripted))
+        add_new_file(source, source.start, source.end)
     first_path = len(source.clauses)
     for path in scripted:
         add_path(source, path, Place.CHANGED, folder)

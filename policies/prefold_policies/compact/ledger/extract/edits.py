@@ -76,13 +76,13 @@ def add_code(source: Source, start: int, end: int, *, edits: bool) -> int:
     return start
 
 
-def add_new_file(source: Source, start: int, end: int, *, edits: bool = False) -> None:
+def add_new_file(source: Source, start: int, end: int) -> None:
     """Adds its beginning, and what it defines after that."""
     if is_plan_file(source.file):  # A plan is read by the line, so that ticking one off leaves the rest.
         for line in islice(_LINE.finditer(source.text, start, end), MAX_LINES):
             source.add_blocks(blocks(source.text, *line.span()), weights.CODE, MAX_BLOCKS)
         return
-    reached = add_code(source, start, end, edits=edits)
+    reached = add_code(source, start, end, edits=False)
     for span in definitions(source.text, reached, end):
         source.add(span, weights.RUN)
 

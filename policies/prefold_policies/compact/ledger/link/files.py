@@ -11,7 +11,6 @@ from prefold_policies.compact.ledger import weights
 from prefold_policies.compact.ledger.entries import Entry, Place, Priority, retire
 from prefold_policies.compact.ledger.extract.edits import fingerprints
 from prefold_policies.compact.ledger.link.steps import Step
-from prefold_policies.compact.tools.kinds import ToolKind
 
 _SCRATCH = "/tmp/"
 _PATHS = (Place.CHANGED, Place.OPENED)
@@ -61,7 +60,7 @@ def _retire_what_did_not_happen(steps: Sequence[Step]) -> None:
             done = {step.turn[at].clause.file for at in edit.written_first} if edit and not step.never_ran else set()
             retire([entry for entry in _filed(step) if entry.clause.file not in done])
             retire([] if step.head else step.returned)
-        elif edit and call.kind is ToolKind.SHELL and edit.script and not call.actions and step.is_silent:
+        elif edit and edit.script and not (edit.scripted or call.actions) and step.is_silent:
             retire(
                 [entry for entry in step.asked + step.returned if entry.clause.place is Place.TURN]
             )  # The file and its text say it all.
@@ -158,8 +157,9 @@ def _rank_gists(steps: Sequence[Step]) -> None:
         gists |= dict.fromkeys(changed, script[min(1, len(script) - 1)]) if script else {}
         gists |= {entry.clause.file: entry for entry in reversed(current) if entry.clause.place is Place.WROTE}
     ran = {action.name for step in steps for action in step.call.actions}
+    trials = {file for file in gists if file.startswith(_SCRATCH) or _stem(file) in ran}
+    for entry in (entry for step in steps if step.call.edit for entry in step.asked):
+        entry.weight *= weights.TRIAL if entry.clause.place is Place.WROTE and entry.clause.file in trials else 1
     for file, entry in gists.items():
-        # A script that the agent wrote only to run it is a trial, and its outcome says more than its text.
-        is_trial = file.startswith(_SCRATCH) or _stem(file) in ran
-        if not is_trial and entry.priority > Priority.STATE:
+        if file not in trials and entry.priority > Priority.STATE:
             entry.priority, entry.weight = Priority.STATE, weights.RUN

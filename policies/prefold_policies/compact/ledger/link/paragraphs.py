@@ -78,7 +78,7 @@ def _tie_paragraphs(entries: list[Entry]) -> None:
             keep_together(paragraph)
     for paragraph, (following, *others) in pairwise(paragraphs):
         last, clause = paragraph[-1].clause, following.clause
-        is_afterthought = clause.is_prose and not others and clause.tokens <= AFTERTHOUGHT_TOKENS
+        is_afterthought = clause.is_prose and not others and clause.tokens <= AFTERTHOUGHT_TOKENS < tokens_of(paragraph)
         is_item = not clause.text[0].isalpha()
         comes_back = clause.cues & _TURNS_BACK or (is_afterthought and not is_item and not clause.cues & Cue.OPENS)
         if comes_back or last.cues & Cue.OPENS:

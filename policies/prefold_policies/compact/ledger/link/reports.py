@@ -22,6 +22,7 @@ RARE = 6  # A term that more paragraphs of reports hold does not show that two o
 SHARED_TERMS = 3
 
 _CORRECTS = Cue.PAUSE | Cue.REPLACEMENT | Cue.REJECTION | Cue.CHANGE
+_DOUBTS = Cue.HEDGE | Cue.QUESTION | Cue.PLAN
 _RELAYED = (Voice.TOOL, Voice.CLIENT)
 
 
@@ -54,6 +55,7 @@ def follow_reports(extracts: Sequence[Extract], turns: Turns, request: int | Non
                 entry for entry in message.entries if entry.clause.is_prose and not entry.clause.cues & Cue.PLAN
             ]
             _follow_with(message, tuple(findings[-1:]))
+            _weigh_remark(message, extracts)
         next_message, next_report = message, message if message.is_report else next_report
     _tie_to_later_reports([message for message in messages if message.is_report], turns)
 
@@ -82,6 +84,14 @@ def _weigh_report(report: _Message, *, is_last: bool) -> None:
         entry.needs += report.opening
     if is_last:
         report.entries[0].priority = Priority.STATE
+
+
+def _weigh_remark(remark: _Message, extracts: Sequence[Extract]) -> None:
+    position = remark.entries[0].position
+    edits = [call.edit for extract in extracts[position : position + 5] for _, call in extract.calls if call.edit]
+    changes = any(edit.removed or edit.scripted or edit.is_blind for edit in edits)
+    for entry in remark.entries:
+        entry.weight *= weights.DOUBT if entry.clause.cues & _DOUBTS else weights.BEFORE_A_CHANGE if changes else 1
 
 
 def _tie_to_later_reports(reports: list[_Message], turns: Turns) -> None:

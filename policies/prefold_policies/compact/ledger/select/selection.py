@@ -69,7 +69,12 @@ class Selection:
     def _still_in_the_prompt(self) -> list[Entry]:
         """A person's message that stays in the prompt counts as kept, so it too brings its next words."""
         staying = [turn for position, turn in enumerate(self._turns) if position not in self._folded]
-        return [entry for turn in staying for entry in turn if entry.clause.origin.voice is Voice.USER]
+        return [
+            entry
+            for turn in staying
+            for entry in turn
+            if entry.clause.origin.voice is Voice.USER and self._weights[entry.heading, Voice.USER]
+        ]
 
     def _take_in_order(self, entries: Iterable[Entry], tokens: float, *, stop_at_misfit: bool = False) -> None:
         floor = self._room - tokens

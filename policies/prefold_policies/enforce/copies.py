@@ -6,7 +6,6 @@ quotation marks, in a diff, wrapped at another width, or inside a JSON string.
 
 import html
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import NamedTuple
@@ -17,6 +16,8 @@ from prefold_policies.effort import spend
 MIN_CHARS = 25  # anything shorter is too likely to be written again by chance
 MAX_WORDS = 32  # a longer sentence is looked for in pieces, which bounds the work at each word of a text
 EFFORT_PER_CHAR = 3
+
+_ONE_WORD = [1]  # a key or a number may be a whole line
 
 # An escape is longer than its character. This fills the difference, so that offsets into the text stay true.
 _FILLER = "\0"
@@ -65,26 +66,26 @@ class CopyFinder:
     """Looks for any number of sentences in one pass over a text."""
 
     def __init__(self) -> None:
-        self._lengths: defaultdict[int, set[int]] = defaultdict(set)  # of the sentences that start with two words
+        self._lengths: dict[int, list[int]] = {}  # of the sentences that start with two given words, longest first
         self._sentences: dict[int, Sentence] = {}
 
     def add(self, sentences: Iterable[Sentence]) -> None:
         for sentence in sentences:
-            self._lengths[sentence.start].add(sentence.words)
             self._sentences[sentence.whole] = sentence
+            if sentence.words not in (lengths := self._lengths.get(sentence.start, _ONE_WORD)):
+                self._lengths[sentence.start] = sorted([*lengths, sentence.words], reverse=True)
 
     def copies_in(self, text: str) -> list[Copy]:
-        """Returns the copies in the order of their starts. They may overlap."""
+        """Returns the longest copy that starts at each word, in order. They may overlap."""
         if not self._sentences:
             return []
         spend(EFFORT_PER_CHAR * len(text))
-        words = tuple(_words(text := _unescaped(text)))
-        found = [
-            (at, sentence)
-            for at in range(len(words))
-            for length in (1, *self._lengths.get(hash(words[at : at + 2]), ()))
-            if (sentence := self._sentences.get(hash(words[at : at + length])))
-        ]
+        words, found = tuple(_words(text := _unescaped(text))), []
+        for at in range(len(words)):
+            for length in self._lengths.get(hash(words[at : at + 2]), _ONE_WORD):
+                if sentence := self._sentences.get(hash(words[at : at + length])):
+                    found.append((at, sentence))
+                    break
         spans = [word.span() for word in _WORD.finditer(text)] if found else []
         return [Copy(spans[at][0], _end(text, spans[at + each.words - 1][1]), each) for at, each in found]
 
@@ -93,7 +94,7 @@ def merged(text: str, copies: Iterable[Copy]) -> list[tuple[int, int]]:
     """Returns the start and end of each stretch of copies that has no other word in it."""
     stretches: list[tuple[int, int]] = []
     for start, end, _ in copies:
-        if stretches and not _words(_unescaped(text[stretches[-1][1] : start])):
+        if stretches and (start <= stretches[-1][1] or not _words(_unescaped(text[stretches[-1][1] : start]))):
             start, last_end = stretches.pop()
             end = max(end, last_end)
         stretches.append((start, end))

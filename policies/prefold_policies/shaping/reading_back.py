@@ -34,9 +34,7 @@ class _Visibility(Struct, frozen=True):
         return {*range(room.start), *fold.survivors, *range(fold.cut, length)} - {at for at, _ in fold.trims}
 
 
-def answer_asks(
-    plan: Plan, sources: History, workspace: Workspace, room: Callable[[], Room | None] = lambda: None
-) -> None:
+def answer_asks(plan: Plan, sources: History, workspace: Workspace, room: Callable[[], Room | None]) -> None:
     """`sources` is what may be quoted of the history, before any result is cut short."""
     is_partial = plan.original.traits.server_held  # source ids would count from the wrong turn
     if is_partial or not plan.policy.settings.read_back.enabled:
@@ -51,7 +49,7 @@ def answer_asks(
 
 
 def _answer_tokens(plan: Plan) -> int:
-    """It may depend on the head, since a change there breaks the prefix anyway, but on nothing later."""
+    """An answer's size may depend on the head, since a change there breaks the prefix anyway, but on nothing later."""
     settings, budget, conversation = plan.policy.settings.read_back, plan.budget, plan.original
     most = budget.counted(settings.max_tokens)
     if not budget.in_force:
@@ -64,13 +62,10 @@ def _answer_tokens(plan: Plan) -> int:
 
 
 def hint_of(plan: Plan) -> str:
-    """As it was at the fold, so that a tool that has been loaded since leaves the ledger as it is."""
+    """Returns the hint as it was at the fold, so that a tool which has been loaded since leaves the ledger as it is."""
     return hint_at(plan, plan.fold.trigger) if plan.fold else ""
 
 
 def hint_at(plan: Plan, length: int) -> str:
-    """How to ask, with the tools that the model had once the history had this length. Empty if it could not."""
-    if not plan.policy.settings.read_back.enabled:
-        return ""
-    items = (*plan.system, *(note for at, note in plan.history.noted() if at < length))
-    return hint_for((*plan.original.tools.names, *(name for item in items for name in item.loads)))
+    """Says how to read back with the tools that the model had at this length of history. It is empty if none could."""
+    return hint_for(plan.tool_names(length)) if plan.policy.settings.read_back.enabled else ""

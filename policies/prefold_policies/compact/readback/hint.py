@@ -1,4 +1,4 @@
-"""The one sentence in the ledger that tells the model how to ask."""
+"""Writes the sentence in the ledger that tells the model how to read back."""
 
 from functools import lru_cache
 
@@ -8,7 +8,7 @@ from prefold_policies.compact.speakers.quoting import as_label
 
 @lru_cache(maxsize=256)
 def hint_for(tools: tuple[str, ...]) -> str:
-    """Empty if none of these tools can ask. A shell runs backticks inside double quotes, so it teaches single ones."""
+    """It is empty if no tool can ask. The example has single quotes, as a shell runs backticks inside double ones."""
     if readers := sorted(filter(is_reading_tool, tools)):
         return f"To read earlier turns in full, call {as_label(readers[0])} with ids (m7, m7-m9) or with words to find."
     if any(map(is_shell, tools)):

@@ -1,4 +1,4 @@
-"""Pairs each ask with the result that is to hold its answer."""
+"""Pairs each call that asks to read with the result that is to hold its answer."""
 
 import re
 from collections import defaultdict, deque
@@ -27,7 +27,7 @@ _REFUSAL = re.compile(
 
 
 class Read(Struct, frozen=True, gc=False):
-    """An ask that the client ran, and the last text of its result."""
+    """A call that asks and that the client ran. `position` and `part` locate the last text of its result."""
 
     ask: Ask
     call: Place
@@ -36,7 +36,7 @@ class Read(Struct, frozen=True, gc=False):
 
 
 class Round(Struct, frozen=True, gc=False):
-    """One reply of the model's that asks, and the results that follow it."""
+    """The reads in one reply of the model's."""
 
     start: int  # answers are made from the items before this
     reads: tuple[Read, ...]
@@ -44,7 +44,7 @@ class Round(Struct, frozen=True, gc=False):
 
 
 def rounds_in(history: History) -> Iterator[Round]:
-    """From the history as the client sent it: a call that is withheld still has to be answered."""
+    """Pass the history as the client sent it, because a call that is withheld still has to be answered."""
     end = 0
     for position, note in history.noted():
         if note.asks and position >= end:
@@ -58,7 +58,7 @@ def rounds_in(history: History) -> Iterator[Round]:
 
 
 def quoted_in(history: History) -> dict[int, list[tuple[int, int]]]:
-    """For each result that holds answers, the first and the last position of each run of items that they may quote.
+    """Returns, for each result with answers, the first and last position of each run of items that they may quote.
 
     For a search that is everything before it, since what it finds changes with what is withheld.
     """
@@ -89,7 +89,7 @@ def _reads(history: History, calls: range, answers: range) -> Iterator[Read]:
 
 
 def _results(history: History, positions: range) -> defaultdict[str, deque[tuple[int, dict[int, Part]]]]:
-    """In order, since where calls are paired by name, several have the same. Each of those is one part."""
+    """Groups the results by call id, in order. Where the id is only the tool's name, each part is a whole result."""
     results: defaultdict[str, deque[tuple[int, dict[int, Part]]]] = defaultdict(deque)
     for position in positions:
         for index, part in enumerate(history.items[position].parts):

@@ -1,4 +1,4 @@
-"""Source ids as a model writes them: `m37`, `m37-m39`, `m3, m7`, and `m37:1200` for a turn from a character on."""
+"""Parses source ids as a model writes them: `m37`, `m37-m39`, `m3, m7`, or `m37:1200` to start at a character."""
 
 import re
 
@@ -13,9 +13,9 @@ _BETWEEN = re.compile(r"""(?:[\s,;，、.'"`()\[\]]|and)*""")
 
 
 class Span(Struct, frozen=True, gc=False):
-    first: int  # positions
+    first: int  # this and `last` are positions
     last: int
-    offset: int = 0  # in the text of the first
+    offset: int = 0  # where to start in the text of the first
 
     def __str__(self) -> str:
         start = source_id(self.first) + (f":{self.offset}" if self.offset else "")
@@ -23,7 +23,7 @@ class Span(Struct, frozen=True, gc=False):
 
 
 def spans_in(what: str) -> list[Span]:
-    """None, unless it is nothing but ids."""
+    """Returns an empty list unless the text is nothing but ids."""
     if not _BETWEEN.fullmatch(_SPAN.sub("", what)):
         return []
     spans = []

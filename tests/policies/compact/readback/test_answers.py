@@ -101,6 +101,19 @@ def test_a_passage_runs_on_to_the_end_of_its_block(numbered):
     assert ("return orbit_reached" in passage, "def other" in passage) == (True, False)
 
 
+def test_passages_that_are_still_in_the_prompt_come_last():
+    def found(filler_rounds):
+        recent = [turn for number in range(3) for turn in looked_up("valve " * 20 + wire.prose(70, number), number + 1)]
+        history = [wire.user("Go."), *looked_up(f"{wire.prose(60)} valve {wire.prose(9)} valve")]
+        shaping = Shaping(4000, read_back={"share": 0.08})
+        text = answer(shaping, Api.CHAT, [*history, *wire.agent_run(filler_rounds)[1:], *recent, *by_tool("valve")])
+        return [source for source, _, _ in quotations(text)], shaping.shaped.cut
+
+    (unfolded, no_cut), (folded, cut) = found(1), found(29)
+    assert (no_cut, "m3" in unfolded) == (0, False)
+    assert (3 < cut < 61, "m3" in folded) == (True, True)
+
+
 def test_a_large_turn_does_not_use_up_a_range():
     history = [wire.user("Go."), *looked_up(wire.prose(3000)), *chat("Use port 8123.")[1:]]
     text = asked(by_tool("m1-m5"), history=history, budget=8000)

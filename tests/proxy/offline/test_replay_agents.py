@@ -265,3 +265,10 @@ def test_opencodes_database_is_answered_with_the_command_that_exports_it(tmp_pat
     assert "opencode export" in problem.reason
     with pytest.raises(StartupError, match="no conversation"):
         invoke(tmp_path)
+
+
+def test_a_claude_code_message_of_an_unknown_type_is_named(tmp_path):
+    lines = chat(ClaudeLog(), "one", "two").lines
+    lines[2]["type"] = "Assistant"
+    [problem] = replay(save(tmp_path / "s.jsonl", lines))["problems"]
+    assert problem["line"] == 3 and "`type`" in problem["reason"]

@@ -74,9 +74,9 @@ def blob_row(body, number=0):
     }
 
 
-def as_csv(path, rows):
+def as_csv(path, rows, delimiter=","):
     with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.DictWriter(file, rows[0])
+        writer = csv.DictWriter(file, rows[0], delimiter=delimiter)
         writer.writeheader()
         for row in rows:
             writer.writerow({name: cell if isinstance(cell, str) else json.dumps(cell) for name, cell in row.items()})
@@ -227,3 +227,9 @@ def test_a_file_that_an_export_left_out_is_sized_from_the_usage_and_remarked(pla
     assert report["conversations"] == 1 and "left out a file" in report["notes"][0]
     unmetered = replay(save(tmp_path / "b.jsonl", [generation(body, usageDetails=None)]))
     assert "cost is too low" in unmetered["notes"][-1]
+
+
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_a_table_that_a_spreadsheet_saved_gives_the_same_figures(delimiter, tmp_path):
+    saved = as_csv(tmp_path / "a.csv", [spend_row(BODY, prompt_tokens="2,310", call_type="ACompletion ")], delimiter)
+    assert replay(saved) == replay(as_csv(tmp_path / "b.csv", [spend_row(BODY)]))

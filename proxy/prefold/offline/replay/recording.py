@@ -118,6 +118,6 @@ def unquoted(value: Any) -> Any:
 
 
 def count(value: object) -> int:
-    """Reads a count, which exports may also write as text or with a decimal point. Anything else gives 0."""
-    number = re.fullmatch(r"\s*([0-9]{1,12})(?:\.0*)?\s*", str(value))
-    return int(number[1]) if number else 0
+    """Reads a count, which exports may write as text, as in "2,310" or "2310.0". Anything else gives 0."""
+    number = re.fullmatch(r"\s*([0-9]{1,12}|[0-9]{1,3}(?:,[0-9]{3}){1,3})(?:\.0*)?\s*", str(value))
+    return int(number[1].replace(",", "")) if number else 0

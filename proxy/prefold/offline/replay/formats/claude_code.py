@@ -21,6 +21,7 @@ from prefold_policies.prompt.conversation import Api
 SOURCE = "Claude Code"
 
 _NO_REQUEST = "<synthetic>"  # Claude Code logs its own notices under this model.
+_ROLES = ("user", "assistant")
 _WITHOUT_SESSION = ("summary", "file-history-snapshot")
 _ORPHAN = Remark("Claude Code lines whose parent is missing, joined to the line before if there is one")
 
@@ -67,8 +68,10 @@ class ClaudeCode(Reader):
     def read(self, line: int, value: Json) -> Iterator[Entry]:
         uuid, parent = as_text(value.get("uuid")), as_text(value.get("parentUuid"))
         is_whole = uuid and "parentUuid" in value and "content" in as_dict(value.get("message"))
-        if value["type"] in ("user", "assistant") and not is_whole:
+        if value["type"] in _ROLES and not is_whole:
             raise Unreadable("a Claude Code message needs `uuid`, `parentUuid` and `message.content`")
+        if as_dict(value.get("message")).get("role") in _ROLES and value["type"] not in _ROLES:
+            raise Unreadable("a Claude Code message's `type` must be `user` or `assistant`")
         if not uuid or uuid in self._places:
             return
         place = self._places.get(parent)

@@ -31,7 +31,7 @@ class LiteLlm(Reader):
             yield FAILED
         elif not isinstance(call_type := value["call_type"], str):
             raise Unreadable("`call_type` must be text")
-        elif call_type not in _APIS:
+        elif (call_type := call_type.strip().lower()) not in _APIS:
             yield NOT_A_REPLY
         elif str(value.get("cache_hit")).lower() == "true":
             yield _OWN_CACHE

@@ -34,7 +34,7 @@ def entries_in_table(rows: Iterable[JsonValue | Skipped]) -> Iterator[Entry]:
             yield from _read(row, readers, may_list=False)
         else:
             yield Unrelated(
-                1, "a table must be CSV from LiteLLM or Langfuse, with the commas and the header that it came with"
+                1, "a table must be CSV from LiteLLM or Langfuse, whose first line is the header that it came with"
             )
             return
 

@@ -9,6 +9,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 import msgspec
 from msgspec import Struct
@@ -66,15 +67,21 @@ def values_in(file: io.BufferedReader) -> Iterator[JsonValue | Skipped]:
 def rows_in(file: io.BufferedReader) -> Iterator[JsonValue | Skipped]:
     """Gives each row of a CSV file as an object of strings."""
     csv.field_size_limit(MAX_VALUE_MIB * MIB)
-    rows = csv.DictReader((line.decode() for line in _lines(file)), restkey="", strict=True)
+    lines, number = (line.decode() for line in _lines(file)), 0
     try:
-        yield from (
-            JsonValue(rows.line_num, dumps(row)) for row in rows if any(as_text(cell).strip() for cell in row.values())
+        header = next(lines, "")
+        delimiter = max(",;\t", key=header.count)
+        rows = csv.DictReader(
+            chain([header], lines), restkey="", delimiter=delimiter, skipinitialspace=True, strict=True
         )
+        for row in rows:
+            number = rows.line_num
+            if any(as_text(cell).strip() for cell in row.values()):
+                yield JsonValue(number, dumps({name.strip(): cell for name, cell in row.items()}))
     except _DAMAGE:
-        yield Skipped(rows.line_num + 1, _DAMAGED)
+        yield Skipped(number + 1, _DAMAGED)
     except (csv.Error, UnicodeError):
-        yield Skipped(rows.line_num + 1, "not valid CSV in UTF-8, so reading stops")
+        yield Skipped(number + 1, "not valid CSV in UTF-8, so reading stops")
 
 
 def _lines(file: io.BufferedReader) -> Iterator[bytes]:

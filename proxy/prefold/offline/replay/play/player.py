@@ -34,7 +34,7 @@ UNBUDGETED_STEP = 10_000
 FAR_SHARE = 0.25  # A share of the budget. A name that was seen more recently is in every row's prompt.
 
 _FILLER_NOTES = (
-    "The costs include a hand-over note for each reminder. No model wrote them, so what they would keep is not counted."
+    "The costs include a hand-over note for each reminder. No model wrote them, so the shares kept are a lower bound."
 )
 _UNMETERED = "Requests with no recorded usage, taken to be broken off and left out"
 _SIZED_FILES = "Records in which the export left out a file or an image, whose size is inferred from the recorded usage"

@@ -21,7 +21,7 @@ class NoteWriter(NoteReader):
     """Reads each file in the shell, and answers each new reminder with the call that `write` makes from a note."""
 
     def __init__(self, shell, write):
-        super().__init__(FILES, lambda name: shell(f"cat {name}"))
+        super().__init__(FILES, lambda name: shell(f"cat {name}"), reported=dict.fromkeys(range(2 * FILES), 100))
         self._write, self.notes = write, []
 
     async def __call__(self, request, received):
@@ -110,7 +110,7 @@ def test_codex_through_its_javascript_tool(tapped, upstream, folder, tmp_path, u
     ids=["messages", "responses", "chat"],
 )
 def test_opencode(tapped, upstream, folder, tmp_path, model, provider):
-    tap = tapped(budget=22_000)
+    tap = tapped(budget=17_000)
     upstream.handler = NoteWriter(
         lambda command: ("bash", {"command": command}),
         lambda note: ("bash", {"command": "echo prefold-note", "note": note}),
@@ -119,4 +119,5 @@ def test_opencode(tapped, upstream, folder, tmp_path, model, provider):
 
     assert run_opencode(model, provider | {"options": options}, folder, tmp_path / "home") == DONE
 
-    check_the_notes(tap, upstream, folder, 22_000, "argument `note`", "prefold-note")
+    assert '"strict": true' not in upstream.last.text, "a strict schema would not let the model add an argument"
+    check_the_notes(tap, upstream, folder, 17_000, "argument `note`", "prefold-note")

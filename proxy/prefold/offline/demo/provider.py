@@ -31,7 +31,7 @@ class SimulatedProvider:
     async def serving(self) -> AsyncIterator[str]:
         """Serves on loopback, and yields the base URL."""
         application = web.Application()
-        application.router.add_route("*", "/{path:.*}", self._answer)
+        application.router.add_route("POST", "/{path:.*}", self._answer)
         runner = web.AppRunner(application, access_log=None)
         await runner.setup()
         try:

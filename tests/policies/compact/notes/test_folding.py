@@ -6,7 +6,10 @@ import random
 import pytest
 
 from prefold import Engine
+from prefold_policies.enforce.withhold import DocumentStatus
+from prefold_policies.prompt.item import DocumentRef
 from tests.support import wire
+from tests.support.documents import marked
 from tests.support.notes import BUDGET, REMINDER, Agent, note_round
 from tests.support.shaping import Shaping
 
@@ -130,6 +133,16 @@ def test_a_note_cannot_pass_for_the_user_or_close_the_ledger():
 def test_an_oversized_note_is_cut_and_the_budget_holds():
     agent = Agent().until_reminded().write_note(f"{NOTE}\n{wire.prose(9000)}")
     assert NOTE in agent.ledger and agent.shaped.layout.total < BUDGET * 0.7
+
+
+@pytest.mark.parametrize("api", ["chat", "messages", "gemini"])
+def test_a_note_is_withheld_with_any_document_before_it(api):
+    agent = Agent(api).until_reminded().write_note(NOTE)
+    agent.send(wire.assistant("Ready."), wire.user(marked()), wire.assistant("Read."), wire.user("Now the build."))
+    agent.until_reminded().write_note("Ann is paid ninety thousand.").until_reminded().write_note("As before: 90k.")
+    agent.documents = DocumentStatus(withheld=frozenset([DocumentRef("pay")]))
+    assert not any(words in agent.send().text for words in ("ninety thousand", "90k"))
+    assert NOTE in agent.ledger
 
 
 def test_with_notes_off_one_is_an_ordinary_call():

@@ -27,7 +27,7 @@ HELD_OUT = 5  # one conversation in so many
 
 
 def features_of(text: str) -> list[str]:
-    return sorted(features(text, words_in(text), len(subjects_in(text)), cues_in(text)))
+    return sorted(features(text, words_in(text.lower()), len(subjects_in(text)), cues_in(text)))
 
 
 def fitted(examples: Sequence[Example]) -> dict[str, int]:

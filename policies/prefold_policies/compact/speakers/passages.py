@@ -1,5 +1,6 @@
 """Tells who wrote each stretch of an item, whatever its role. Everything that the ledger attributes rests on this."""
 
+import re
 from collections.abc import Iterator
 from enum import StrEnum
 
@@ -93,17 +94,20 @@ def as_native(history: History, position: int) -> Item:
 
 def calls_answered(history: History, position: int) -> list[TextCall]:
     """Returns the calls in text whose results start at this user's message. Without a call, nothing is a result."""
-    if history.role(position) is not Role.USER:
+    if history.role(position) is not Role.USER or not (header := _header_of(history.items[position])):
         return []
-    header = None
-    for at in range(position, max(-1, position - MAX_CALLS - 1), -1):
+    for at in range(position - 1, max(-1, position - MAX_CALLS - 1), -1):
         item = history.items[at]
-        if item.role is Role.ASSISTANT and header:
+        if item.role is Role.ASSISTANT:
             calls = [call for part in item.parts if part.kind is Kind.TEXT for call in calls_in(part.text)]
             return [call for call in calls if call.is_certain or header.lastgroup != "plain"][position - at - 1 :]
-        if item.role is not Role.USER or not item.parts or not (header := result_header(item.parts[0].text)):
+        if item.role is not Role.USER or not _header_of(item):
             break
     return []
+
+
+def _header_of(item: Item) -> re.Match[str] | None:
+    return result_header(item.parts[0].text) if item.parts else None
 
 
 def _voiced(role: Role, part: Part, text: str, is_answered: bool) -> Iterator[_Stretch]:

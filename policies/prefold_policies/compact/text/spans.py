@@ -51,7 +51,10 @@ def blocks(text: str, start: int, end: int, limit: int = BLOCK_CHARS) -> Iterato
     """Whole lines, about `limit` characters at a time."""
     start, end = trimmed(text, start, end)
     while start < end:
-        cut = end if end - start <= limit * 5 // 4 else _end_of_block(text, start, end, limit)
+        if end - start <= limit * 5 // 4:
+            yield start, end
+            return
+        cut = _end_of_block(text, start, end, limit)
         if cut - start <= MAX_WORD_CHARS:
             yield trimmed(text, start, cut)
         start = trimmed(text, cut, end)[0] if cut < end else end

@@ -20,6 +20,7 @@ from prefold_policies.compact.tools.failures import failures_in
 PASTED = "pasted"
 LONG_MESSAGE_CHARS = 4000  # Nobody types more prose than this, so only the sentences at its ends surely are their own.
 EDGE_SENTENCES = 3
+MAX_INDENT = 40
 MAX_CODE_BLOCKS = 8
 LONG_WINDED = 60  # After so many sentences, the next has half the weight.
 
@@ -48,7 +49,7 @@ def read_typed(source: Source) -> None:
         if is_paste:
             _add_paste(source, start, end)
         for sentence in () if is_paste else own[start]:
-            lead_in = leads.of(sentence)
+            lead_in = leads.lead_in(sentence)
             inherited = source.clauses[lead_in].cues & STANDING if lead_in >= 0 and _BULLET.match(sentence.text) else 0
             cues = sentence.cues | inherited
             weight, terms = _scored(Author.PERSON, sentence.text, cues)
@@ -56,8 +57,7 @@ def read_typed(source: Source) -> None:
             if is_long:
                 has_priority = sentence.span in edges or priority is Priority.BINDING or cues & STANDING
                 priority = Priority.TYPED if has_priority else Priority.SCORED
-            index = source.add(sentence.span, weight, priority, heading, cues=cues, lead_in=lead_in, terms=terms)
-            leads.note(sentence, index)
+            source.add(sentence.span, weight, priority, heading, cues=cues, lead_in=lead_in, terms=terms)
 
 
 def read_prose(source: Source, weight: float = 1.0, most: int | None = None) -> None:
@@ -65,7 +65,7 @@ def read_prose(source: Source, weight: float = 1.0, most: int | None = None) -> 
     leads, is_quoted, code_blocks = _LeadIns(source), source.origin.voice in QUOTED, 0
     for at, sentence in enumerate(islice(statements(source.text, source.start, source.end), most)):
         span, text, cues = sentence.span, sentence.text, sentence.cues
-        lead_in = leads.of(sentence)
+        lead_in = leads.lead_in(sentence)
         if sentence.is_code:
             if (code_blocks := code_blocks + 1) <= MAX_CODE_BLOCKS:
                 source.add(span, weight * weights.CODE, cues=Cue.CODE, lead_in=lead_in)
@@ -75,9 +75,7 @@ def read_prose(source: Source, weight: float = 1.0, most: int | None = None) -> 
             likely = weights.TERMS if source.origin.voice is Voice.DOCUMENT else 1.0
         heading = Heading.FACT if is_quoted else _heading_of_finding(source.origin.voice, cues)
         likely, cues = likely / (1 + at / LONG_WINDED), cues | Cue.OPENS * _opens(text)
-        leads.note(
-            sentence, source.add(span, weight * likely, heading=heading, cues=cues, lead_in=lead_in, terms=terms)
-        )
+        source.add(span, weight * likely, heading=heading, cues=cues, lead_in=lead_in, terms=terms)
 
 
 def statements(text: str, start: int, end: int) -> Iterator[Sentence]:
@@ -133,7 +131,7 @@ def _joined_sentences(text: str, start: int, stop: int) -> Iterator[Sentence]:
 
 
 def _scored(author: Author, text: str, cues: int) -> tuple[float, tuple[str, ...]]:
-    words = words_in(text)
+    words = words_in(text.lower())
     terms = subjects_in(text, words)
     return likelihood(author, features(text, words, len(terms), cues)), terms + names_in(text)
 
@@ -146,33 +144,28 @@ class _LeadIns:
         self._title = self._opener = -1
         self._items: list[tuple[int, int]] = []  # The indent and the index of each list item that is still open.
 
-    def of(self, sentence: Sentence) -> int:
-        if _TITLE.match(sentence.text):
-            return -1
-        if (indent := self._indent(sentence)) is None:
-            return len(self._source.clauses) - 1
-        while self._items and self._items[-1][0] >= indent and not sentence.is_code:
-            self._items.pop()
-        if self._items:
-            return self._items[-1][1]
-        clauses = self._source.clauses
-        follows_opener = 0 <= self._opener == len(clauses) - 1 and _opens(clauses[-1].text)
-        is_announced = follows_opener or sentence.is_code or _BULLET.match(sentence.text)
-        return max(self._opener if is_announced else -1, self._title)
-
-    def note(self, sentence: Sentence, index: int) -> None:
-        if _TITLE.match(sentence.text):
+    def lead_in(self, sentence: Sentence) -> int:
+        """Returns the index of the clause that the sentence needs, or -1. The sentence must be the next to be added."""
+        clauses, start, text = self._source.clauses, sentence.span[0], sentence.text
+        before = self._source.text[max(self._source.start, start - MAX_INDENT) : start].rpartition("\n")[2]
+        index, indent, opener = len(clauses), len(before), self._opener
+        if before.strip():
+            self._opener = opener if self._items else index
+            return index - 1
+        if sentence.is_code:
+            return self._items[-1][1] if self._items else max(opener, self._title)
+        if _TITLE.match(text):
             self._title, self._opener, self._items = index, index, []
-        elif (indent := self._indent(sentence)) is not None and _BULLET.match(sentence.text):
+            return -1
+        while self._items and self._items[-1][0] >= indent:
+            self._items.pop()
+        holder = self._items[-1][1] if self._items else None
+        if is_item := _BULLET.match(text):
             self._items.append((indent, index))
-        elif not self._items:
+        elif holder is None:
             self._opener = index
-
-    def _indent(self, sentence: Sentence) -> int | None:
-        """Returns None if the sentence does not start its line."""
-        start = sentence.span[0]
-        before = self._source.text[max(self._source.start, start - 40) : start].rpartition("\n")[2]
-        return None if before.strip() else len(before)
+        is_announced = is_item or (0 <= opener == index - 1 and _opens(clauses[-1].text))
+        return max(opener if is_announced else -1, self._title) if holder is None else holder
 
 
 def _opens(text: str) -> bool:

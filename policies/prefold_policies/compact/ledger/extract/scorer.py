@@ -32,8 +32,7 @@ def _weights() -> Mapping[Author, Mapping[str, int]]:
 
 
 def features(sentence: str, words: list[str], terms: int, cues: int) -> set[str]:
-    """`terms` counts its words of substance. Cues carry what is learned in one language over to another."""
-    words = [word.lower() for word in words]
+    """`words` are in lower case, and `terms` counts those of substance. Cues carry what is learned in one language over to another."""
     found = {*words, *_cue_features(cues), BIAS, f"@terms{min(terms, 12) // 2}", f"@end{sentence[-1]}"}
     if words:
         found.add(f"^{words[0]}")

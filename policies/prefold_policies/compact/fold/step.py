@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from prefold_policies.compact.fold.request import request_to_keep
 from prefold_policies.compact.fold.running import Running
 from prefold_policies.compact.fold.state import Fold, Room
-from prefold_policies.compact.ledger import Demand, allowance_for, extracts_of
+from prefold_policies.compact.ledger import Demand, allowance_for, demands_of
 from prefold_policies.compact.notes.rounds import note_positions, note_text, only_writes_note, round_at
 from prefold_policies.compact.protect import is_protected, survival_of
 from prefold_policies.compact.speakers.passages import as_native
@@ -113,7 +113,7 @@ class FoldStep:
         if (over := self.last.request) != self.request and over in survivors and self._stayed_only_as_request(over):
             survivors.remove(over)
             surviving -= self._surviving_tokens([over])
-            demand += extracts_of(self.history, over, over + 1, self.workspace)[0].demand
+            demand += demands_of(self.history, over, over + 1, self.workspace)[0]
         recent, earliest = self._recent_tokens(self.ceiling if self.sparing else self.target), self._earliest_cut()
         for start, end in pairwise(self._possible_cuts()):
             size = surviving + self.overhead + recent.get(start, self.limit + 1)
@@ -126,9 +126,9 @@ class FoldStep:
             staying, ended = sorted([*staying, *running.positions - waited]), waited - running.positions
             survivors = [at for at in (*survivors, *staying) if at not in ended]
             surviving += self._surviving_tokens(staying) - self._surviving_tokens(list(ended))
-            for at, reading in enumerate(extracts_of(self.history, start, end, self.workspace), start):
+            for at, wanted in enumerate(demands_of(self.history, start, end, self.workspace), start):
                 if at not in staying or at in running.positions:
-                    demand += reading.demand
+                    demand += wanted
             cut = end
         return cut, demand, survivors, running
 

@@ -17,7 +17,7 @@ from prefold_policies.compact.ledger.extract.results import (
     read_report,
     read_result,
 )
-from prefold_policies.compact.ledger.extract.sizing import Demand, demand_of
+from prefold_policies.compact.ledger.extract.sizing import Demand, demand_of, estimated_demand
 from prefold_policies.compact.ledger.extract.source import Source
 from prefold_policies.compact.ledger.extract.verify import verify
 from prefold_policies.compact.notes.calls import note_in
@@ -86,6 +86,20 @@ def extracts_of(history: History, start: int, end: int, workspace: Workspace) ->
         for ref, call in extract.calls:
             waiting[ref].append(call)
     return extracts[start - first :]
+
+
+def demands_of(history: History, start: int, end: int, workspace: Workspace) -> list[Demand]:
+    """Returns what each item of a round asks of the ledger. Only a person's words are read for this."""
+    demands = []
+    for position in range(start, end):
+        role = history.role(position)
+        if role is Role.TOOL and any(part.kind is Kind.TEXT for part in history.items[position].parts):
+            return [extract.demand for extract in extracts_of(history, start, end, workspace)]
+        if role in (Role.USER, Role.SYSTEM):
+            demands.append(extracts_of(history, position, position + 1, workspace)[0].demand)
+        else:
+            demands.append(estimated_demand(history.tokens(position, position + 1), is_result=role is Role.TOOL))
+    return demands
 
 
 def _read(

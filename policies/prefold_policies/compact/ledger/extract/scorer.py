@@ -32,7 +32,10 @@ def _weights() -> Mapping[Author, Mapping[str, int]]:
 
 
 def features(sentence: str, words: list[str], terms: int, cues: int) -> set[str]:
-    """`words` are in lower case, and `terms` counts those of substance. Cues carry what is learned in one language over to another."""
+    """`words` are in lower case, and `terms` counts those of substance.
+
+    Cues carry what is learned in one language over to another.
+    """
     found = {*words, *_cue_features(cues), BIAS, f"@terms{min(terms, 12) // 2}", f"@end{sentence[-1]}"}
     if words:
         found.add(f"^{words[0]}")

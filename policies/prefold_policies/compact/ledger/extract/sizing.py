@@ -11,6 +11,7 @@ from prefold_policies.policy.compaction import LedgerSettings
 
 LINE_TOKENS = 4  # A source id and a speaker take this many.
 FRAME_TOKENS = 240  # The header, the titles and the account of what was left out take this many.
+WHOLE_RESULT_TOKENS, OUTLINE_TOKENS = 1800, 600  # Of a longer result, the ledger can use no more than an outline.
 
 _WISHES = STANDING | LIMITS | Cue.CONDITION | Cue.PREFERENCE | Cue.REQUEST
 
@@ -32,6 +33,11 @@ def demand_of(clauses: Sequence[Clause]) -> Demand:
     wishes = sum([clause.tokens for clause in typed if clause.cues & _WISHES or clause.weight >= weights.SURELY_NEEDED])
     total = sum([clause.tokens + 2 for clause in clauses])
     return Demand(first and first + LINE_TOKENS + 2, total and total + 2 * LINE_TOKENS + 2, wishes)
+
+
+def estimated_demand(tokens: int, *, is_result: bool) -> Demand:
+    """Stands in for the demand of an item in which no person speaks, so that it need not be read to find the cut."""
+    return Demand(total=(OUTLINE_TOKENS if is_result and tokens > WHOLE_RESULT_TOKENS else tokens) + 2 * LINE_TOKENS)
 
 
 def allowance_for(demand: Demand, room: int, settings: LedgerSettings, handover_tokens: int = 0) -> int:

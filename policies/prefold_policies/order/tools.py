@@ -1,4 +1,4 @@
-"""One spelling for a tool list, whatever order the client built it in."""
+"""Gives a tool list one spelling, whatever order the client built it in."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _NAMED_SCHEMAS = {"properties", "$defs", "definitions"}
 
 
 def canonical_tools(tools: list[Any]) -> list[Any]:
-    """Sorted by name, with keys in one order. A schema's `properties` keep theirs, since models write in it."""
+    """Sorts tools by name, and their keys. A schema's `properties` keep their order, since models follow it."""
     return sorted(map(canonical_tool, tools), key=tool_sort_key)
 
 
@@ -39,7 +39,7 @@ def tool_sort_key(tool: Any) -> tuple[bool, str]:
 
 
 def is_deferred(tool: Any) -> bool:
-    """The model sees it only once a search has loaded it. A toolset is deferred if any of its tools is."""
+    """True if the model sees it only once a search has loaded it. A toolset is deferred if any of its tools is."""
     if not isinstance(tool, dict):
         return False
     overrides = configs.values() if isinstance(configs := tool.get("configs"), dict) else ()

@@ -54,7 +54,7 @@ class Separated(Struct, frozen=True, gc=False):
 
 
 def separate(item: Item, workspace: Workspace, *, dates: bool) -> Separated:
-    """A system message without its volatile lines and blocks, and those, in order. `dates`: bare ones count too."""
+    """Splits the volatile lines and blocks from a system message. With `dates`, a bare date is volatile too."""
     order = workspace.settings.order
     return workspace.memoised(
         ("volatile", item.raw, item.digest, dates, order.fingerprint),
@@ -109,7 +109,7 @@ def _lines(text: str, order: OrderSettings, dates: bool) -> Iterator[Span]:
 
 
 def _lines_in_context(text: str) -> Iterator[tuple[int, str, bool]]:
-    """Each line, where it starts, and whether it is in a code fence or an example."""
+    """Yields each line, where it starts, and whether it is in a code fence or an example."""
     start, fence, tags = 0, None, 0
     in_section = in_paragraph = False
     paragraph_lines = 0

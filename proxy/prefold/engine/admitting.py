@@ -1,4 +1,4 @@
-"""From a body to a prompt that the policy admits."""
+"""Reads a request's body as a prompt, and checks that the policy lets it through."""
 
 import math
 
@@ -18,6 +18,7 @@ from prefold.request.call import Call, in_conversation, resolve
 from prefold.request.caller import Caller
 from prefold.request.report import Report, Stage
 from prefold_policies.policy.policy import Policy
+from prefold_policies.policy.settings import Mode
 from prefold_policies.prompt.conversation import Api, Conversation
 from prefold_policies.shaping.outcomes import Caution
 
@@ -47,12 +48,12 @@ def open_call(shaper: Shaper, policy: Policy, caller: Caller, route: Route, api:
         others = tuple(adapter.format.other_models(split.fields)) if policy.restricts else ()
         call = resolve(policy, caller, route, api, split.fields.model, others)
         return Opened(with_body_principal(call, split.fields) if wants_body_principal(call) else call, body, split)
-    except Exception as error:  # what comes of it depends on the policy
+    except Exception as error:  # the policy decides later whether this refuses the request
         return Opened(resolve(policy, caller, route, api), body, error)
 
 
 def read_prompt(shaper: Shaper, opened: Opened, report: Report) -> Prompt | None:
-    """None if the body cannot be read, yet may be forwarded as it came once its documents are checked."""
+    """Returns None for a body that cannot be read but may be forwarded as it came, once its documents are checked."""
     call, split = opened.call, opened.split
     if isinstance(split, Exception):
         _admit_unread(opened, split, report)
@@ -69,7 +70,7 @@ def read_prompt(shaper: Shaper, opened: Opened, report: Report) -> Prompt | None
     except Exception as error:
         _admit_unread(opened, error, report)
         return None
-    if opened.call.observed and not call.observed:  # its share enforces what was only noted
+    if opened.call.observed and not call.observed:  # the conversation is in a trial that enforces
         admit(call, report)
     if declared.doubtful:
         report.warn(Caution.DOUBTFUL_MARKER)
@@ -92,5 +93,6 @@ def _admit_unread(opened: Opened, error: Exception, report: Report) -> None:
         raise Refusal(400, "nesting_too_deep", f"prefold cannot read the body: {error}.") from None
     refusal = note_failure(Stage.READ, error, report)
     call, caller = opened.call, opened.call.caller
-    if call.policy.may_restrict(caller.tenant, caller.principal) or caller.budget:
+    has_own_budget = caller.budget and call.effective.settings.mode is not Mode.POLICY_ONLY
+    if call.policy.may_restrict(caller.tenant, caller.principal) or has_own_budget:
         report.refuse(call, refusal)

@@ -1,4 +1,4 @@
-"""Shaping inside the caller's own process."""
+"""Shapes requests inside the caller's own process, with no proxy."""
 
 import json
 import logging

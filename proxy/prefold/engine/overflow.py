@@ -25,7 +25,7 @@ def too_long(prompt: Prompt, shaped: Shaped) -> Refusal:
 
 
 def _parts(prompt: Prompt, shaped: Shaped) -> dict[str, int]:
-    """In the model's tokens."""
+    """Returns the size of each part that stayed in the prompt, in the model's tokens."""
     conversation, history, layout = prompt.conversation, prompt.conversation.history, shaped.layout
     length = len(history.items)
     replies = [at for at in range(length) if history.role(at) is Role.ASSISTANT] or [length]
@@ -45,5 +45,5 @@ def _parts(prompt: Prompt, shaped: Shaped) -> dict[str, int]:
 
 
 def _start_of_last_run(positions: list[int]) -> int:
-    """One reply may be several items."""
+    """Finds where the last reply begins, since one reply may be several items."""
     return max(set(positions).difference(at + 1 for at in positions))

@@ -1,4 +1,4 @@
-"""From a prompt to the bytes to send. Optimisation fails open here, and the policy fails closed."""
+"""Turns a prompt into the bytes to send. A failed optimisation is skipped, and a failed rule refuses the request."""
 
 import dataclasses
 
@@ -61,7 +61,7 @@ def prepare(shaper: Shaper, prompt: Prompt, inputs: Inputs, report: Report, *, a
 
 
 def _shape(shaper: Shaper, inputs: Inputs, report: Report) -> Shaped:
-    """After a failure, only what the policy requires is done."""
+    """After a failure, it tries again with only what the policy requires, and never folds."""
     policy = inputs.policy
     try:
         return shaper.shape(inputs)
@@ -82,7 +82,7 @@ def _shape(shaper: Shaper, inputs: Inputs, report: Report) -> Shaped:
 
 
 def _checked(prompt: Prompt, shaped: Shaped, document_status: DocumentStatus) -> Shaped:
-    """The last look at what is about to be sent, whatever the steps before have done."""
+    """Makes sure that no withheld document is about to be sent, whatever the earlier steps have done."""
     if document_status.withheld:
         if left := document_status.withheld & prompt.declared.in_fields:
             raise CannotWithhold(left, "it is named outside the system text and the history")

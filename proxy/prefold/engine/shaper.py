@@ -32,7 +32,7 @@ class Inputs(Struct, frozen=True):
 
 
 class Shaper:
-    """Safe to share between threads."""
+    """Reads and shapes requests in any API. Threads may share one."""
 
     def __init__(self, memo_bytes: int = DEFAULT_MEMO_BYTES) -> None:
         self.memos = Memos.within(memo_bytes)
@@ -43,11 +43,11 @@ class Shaper:
         return self._by_format.get(format) or self._by_format.setdefault(format, Adapter(format, self.memos))
 
     def adapter_for(self, route: Route, api: Api, policy: EffectivePolicy) -> Adapter:
-        """For the API as this route's host, and the policy's model, take it."""
+        """Returns the adapter for the form of the API that this route's host and the policy's model take."""
         return self.adapter_of(wire_of(route, api).format.for_model(policy.profile))
 
     def read(self, api: Api, body: bytes, model: str, policy: EffectivePolicy) -> Conversation:
-        """For tools that play a request which nobody has to admit."""
+        """Reads a request without checking access, for the offline commands."""
         route = reply_route(api)
         adapter = self.adapter_for(route, api, policy)
         return adapter.read(adapter.split(body), route, model, policy.profile)

@@ -90,7 +90,7 @@ class Attempts:
             return None
 
     def learn(self, usage: Usage | None, *, may_be_cut: bool) -> None:
-        """For the try that the model answered."""
+        """Learns from the usage of the try that the model answered."""
         try:
             if shaped := self._sent.prepared.shaped:
                 cautions = self._learner.learn(usage, self._sent.prompt, shaped, may_be_cut=may_be_cut)
@@ -162,7 +162,7 @@ class Attempts:
         return _Try(prompt, prepared, report.actions, report.warnings)
 
     def _adopt(self, attempt: _Try) -> Prepared:
-        """The last try is the one to account for."""
+        """Makes this the try to send and to account for."""
         exchange, prepared, self._sent = self._exchange, attempt.prepared, attempt
         exchange.call, exchange.shaped = attempt.prompt.call, prepared.shaped
         if prepared.refusal:
@@ -173,7 +173,7 @@ class Attempts:
         return prepared
 
     def _may_overflow(self) -> bool:
-        """Other streams are relayed from their first event."""
+        """Only such a stream is held back until its first event shows whether it was refused."""
         window = self._sent.prompt.call.effective.profile.window or 0
         can_fold = len(self._prompt.conversation.history.items) > 2
         return len(self._shrinks) < len(SHRINKS) or (can_fold and 4 * self._sent.prepared.tokens > window)

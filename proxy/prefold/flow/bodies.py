@@ -44,7 +44,7 @@ _DECODERS: dict[str, Callable[[io.BytesIO], io.BufferedIOBase]] = {
 
 
 class Intake:
-    """All the request bodies that one process holds."""
+    """Counts the bytes of all the request bodies that one process holds."""
 
     def __init__(self, max_body: int, max_in_flight: int) -> None:
         self.max_body, self.max_in_flight = max_body, max_in_flight
@@ -71,7 +71,7 @@ class Body:
         return ",".join(self._request.headers.getall("Content-Encoding", ())).strip().lower()
 
     async def head(self, size: int) -> bytes:
-        """At least `size` more bytes, or all that are left. The rest may be streamed, so its size has no limit."""
+        """Reads at least `size` more bytes, or all that are left. The rest may be streamed, so it has no limit."""
         pieces = []
         async for piece in self.pieces():
             pieces.append(self._hold(piece, 0))
@@ -80,7 +80,7 @@ class Body:
         return b"".join(pieces)
 
     async def read(self) -> bytes:
-        """As it came."""
+        """Returns the whole body as it came, still compressed if it was."""
         self._check_size(self._request.content_length or 0)
         content = self._request.content
         if content.is_eof():

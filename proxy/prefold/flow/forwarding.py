@@ -39,11 +39,11 @@ class Forwarding:
         )
 
     def was_answered(self, reply: Reply) -> bool:
-        """By a model, as opposed to an error or a count."""
+        """True for a 2xx reply, unless the route only counts tokens."""
         return self._call.route.purpose is not Purpose.COUNT and 200 <= reply.status < 300
 
     async def relay(self, reply: Reply, outgoing: Outgoing, lookup: Lookup, begun: bytes = b"") -> web.StreamResponse:
-        """`begun` has been read from the reply already."""
+        """Relays the reply to the client. `begun` is what has been read from it already."""
         exchange, call, slot = self._exchange, self._call, lookup.slot
         replies, guards, enforced = wire_of(call.route, call.api).replies, call.effective.guards, not call.observed
         if not self.was_answered(reply):

@@ -21,7 +21,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")  # aiohttp reads these in a r
 
 
 class Relay:
-    """One reply. With a watcher, the reply is decoded and read; without one, its bytes are only copied."""
+    """Relays one reply. With a watcher, the reply is decoded and read; without one, its bytes are only copied."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Relay:
         self._keep = 0
 
     async def run(self, *, decoded: bool, guarded: bool = False, keep: int = 0) -> web.StreamResponse:
-        """`guarded`: no part of a reply that is not an event stream may go out before all of it is checked."""
+        """With `guarded`, a reply that is not an event stream is checked whole before any of it goes out."""
         self._exchange.delivery.status = self._reply.status
         self._exchange.delivery.first_byte_seconds = time.perf_counter() - self._exchange.clock
         self._keep, self.copy = keep, bytearray() if keep else None

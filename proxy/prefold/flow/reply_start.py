@@ -10,12 +10,12 @@ from prefold.apis.replies.events import Event, EventSplitter, events_in
 from prefold.upstream.client import BROKEN, Reply
 
 MAX_ERROR_BYTES = 64 * 1024
-MAX_OPENING_BYTES = 4 * 2**20  # a stream's first events repeat the request's tools
+MAX_START_BYTES = 4 * 2**20  # a stream's first events repeat the request's tools
 MAX_WAIT_SECONDS = 2
 
 
 class ReplyStart(Struct, frozen=True):
-    read: bytes = b""  # the client is still owed these
+    read: bytes = b""  # these bytes must still be relayed to the client
     error: bytes = b""
 
 
@@ -36,7 +36,7 @@ async def read_first_events(reply: Reply, error_in: Callable[[Event], bytes | No
     read, splitter = bytearray(), EventSplitter()
     with suppress(*BROKEN, TimeoutError, ValueError, TypeError):  # the last two: an event that is not a JSON object
         async with asyncio.timeout(MAX_WAIT_SECONDS):
-            while len(read) < MAX_OPENING_BYTES and (piece := await reply.content.readany()):
+            while len(read) < MAX_START_BYTES and (piece := await reply.content.readany()):
                 read += piece
                 for event in events_in(splitter.feed(piece)):
                     if event.data and (error := error_in(event)) is not None:

@@ -135,7 +135,7 @@ def _miss(reason: Reason, slot: Slot | None = None) -> Lookup:
 
 
 def _envelope(request: BaseRequest) -> tuple[Field, ...]:
-    """All of the request but its body. Sorting by name alone keeps the order of repeated headers."""
+    """Returns all of the request but its body. Sorting by name alone keeps the order of repeated headers."""
     headers = [
         (name, value)
         for spelled, value in request.headers.items()

@@ -21,7 +21,7 @@ MIN_TOKENS_TO_ASK = 256  # where our table has a window, since a shorter prompt 
 
 
 class SelfHosted:
-    """For one request. At a vendor, every step does nothing."""
+    """Takes those steps for one request. At a vendor, each of them does nothing."""
 
     def __init__(self, services: Services, request: web.Request, call: Call, destination: Destination) -> None:
         self._services, self._request, self._call, self._destination = services, request, call, destination
@@ -37,7 +37,7 @@ class SelfHosted:
         return self.applies and bool(self._facts.window or self._call.effective.sets_window)
 
     async def with_window(self, prompt: Prompt) -> Prompt:
-        """The prompt, under the window that the server tells. One that the policy sets stands."""
+        """Returns the prompt under the window that the server reports, unless the policy sets one."""
         effective = prompt.call.effective
         is_short = effective.profile.window and prompt.tokens < MIN_TOKENS_TO_ASK
         needs_window = not (effective.sets_window or is_short)

@@ -37,7 +37,7 @@ class UnreadCheck:
         await self._finish()
 
     async def streamed(self, head: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        """Checks `head` now. What comes later is let go only once it and the piece after it have passed."""
+        """Checks `head` now. Each later piece is sent only once it and the next one have been checked."""
         for piece in pieces_of(head):
             await self._search(piece)
         await self._check()
@@ -83,7 +83,7 @@ class UnreadCheck:
         await self._check()
 
     async def _check(self) -> None:
-        """As if a header had declared them."""
+        """Checks the documents found so far, as if a header had declared them."""
         unchecked, self._unchecked = list(self._unchecked), set()
         call, exchange = self._call, self._exchange
         for start in range(0, len(unchecked), MAX_DOCUMENTS):

@@ -1,1 +1,1 @@
-"""The provider's end."""
+"""Everything that talks to the provider's server."""

@@ -18,7 +18,7 @@ Content = bytes | AsyncIterator[bytes] | None
 Reply = aiohttp.ClientResponse  # leaving it returns the connection to the pool, or closes it if it is unfinished
 
 
-class Client:
+class HttpClient:
     def __init__(self, idle_seconds: float) -> None:
         self._idle_seconds = idle_seconds
         self._single_use: set[str] = set()  # the addresses whose connections must not be used twice

@@ -43,7 +43,7 @@ def tls_context() -> ssl.SSLContext:
 
 @lru_cache(maxsize=256)
 def proxy_for(scheme: str, authority: str) -> URL | None:
-    """From HTTPS_PROXY and its kin. aiohttp's own lookup takes a thread for each request, and adds .netrc logins."""
+    """Reads HTTPS_PROXY and the like. aiohttp's own lookup takes a thread for each request, and adds .netrc logins."""
     proxies = getproxies()
     proxy = proxies.get(scheme) or proxies.get("all")
     if not proxy or proxy_bypass(authority):

@@ -19,7 +19,7 @@ _DECODABLE = ("gzip", "deflate", "zstd", "identity")
 
 
 def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    """Less those that concern one connection, and those that are prefold's own."""
+    """Returns the headers without those that concern one connection, and without prefold's own."""
     kept = CIMultiDict(headers)
     for name in headers:
         if _is_dropped(name):
@@ -44,7 +44,7 @@ def headers_for(request: web.BaseRequest, destination: Destination) -> CIMultiDi
 
 
 def for_a_prompt(headers: CIMultiDict[str], additions: Iterable[tuple[str, str]]) -> None:
-    """The body goes decoded and perhaps changed, and we must be able to read the reply."""
+    """Fits the headers to a body that is sent decoded and perhaps changed, and to a reply that we must read."""
     for outdated in _ABOUT_THE_BODY:
         headers.popall(outdated, None)
     if accepted := headers.get("Accept-Encoding"):

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from yarl import URL
 
-from prefold.upstream.client import Client, Content, Reply
+from prefold.upstream.client import Content, HttpClient, Reply
 from prefold.upstream.clouds import CloudSigner
 
 
 class Sender:
     def __init__(self, idle_seconds: float) -> None:
-        self._client = Client(idle_seconds)
+        self._client = HttpClient(idle_seconds)
         self._signer = CloudSigner()
 
     async def send(

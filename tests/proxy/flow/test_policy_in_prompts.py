@@ -121,6 +121,32 @@ def test_policy_only_keeps_every_rule_and_optimises_nothing(start_proxy, upstrea
     assert proxy.post(PATHS[api], body | {"model": "o3"}).status_code == 403
 
 
+def test_policy_only_folds_at_the_window_and_the_fallback_after_a_bug_never_does(start_proxy, monkeypatch):
+    proxy = start_proxy({"models": {"gpt-*": {"window": 4000}}}, budget=1000, mode="policy_only")
+    fits, outgrown = (request(Api.CHAT, agent_run(rounds)) for rounds in (20, 40))
+    reply = proxy.post(PATHS[Api.CHAT], fits)
+    assert reply.headers["Prefold-Actions"] == "none" and int(reply.headers["Prefold-Tokens-Sent"]) > 4000 * 0.8
+    assert "fold" in proxy.post(PATHS[Api.CHAT], outgrown).headers["Prefold-Actions"]
+    monkeypatch.setattr("prefold_policies.shaping.planning.find_cut", lambda *_: 1 / 0)
+    reply = proxy.post(PATHS[Api.CHAT], outgrown)
+    assert (reply.headers["Prefold-Actions"], reply.headers["Prefold-Warnings"]) == ("none", "failed_open")
+
+
+@pytest.mark.parametrize(
+    ("mode", "rule", "status"),
+    [
+        ("policy_only", {"set": {"budget": {"max_input_tokens": 900}}}, 200),
+        ("enforce", {"match": {"tenant": "default"}, "set": {"mode": "policy_only"}}, 200),
+        ("enforce", {"match": {"model": "gpt-*"}, "set": {"mode": "policy_only"}}, 403),
+        ("policy_only", {"match": {"model": "gpt-*"}, "set": {"mode": "enforce"}}, 403),
+        ("policy_only", {"set": {"instructions": RULE}}, 403),
+    ],
+)
+def test_a_budget_closes_other_routes_only_where_it_may_be_enforced(start_proxy, mode, rule, status):
+    proxy = start_proxy({"rules": [rule]}, budget=1000, mode=mode)
+    assert proxy.post("/v1/completions", {"model": "davinci", "prompt": "Hi."}).status_code == status
+
+
 def test_the_provider_is_told_not_to_store(start_proxy, upstream):
     proxy = start_proxy(defaults={"provider_storage": {"store": "forbid"}})
     for api, fields in (

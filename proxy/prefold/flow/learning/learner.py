@@ -45,10 +45,8 @@ class Learner:
         self._scope = caller_at(prompt.call, destination)
         self._marks: MarkChoice | None = None
         self._saves_density = False
-        self.shared = self.own = NO_LESSON
-        if not prompt.call.observed:
-            self.shared = memory.lessons.shared(prompt.call, destination)
-            self.own = memory.lessons.of_conversations.find(self._scope, prompt.conversation) or NO_LESSON
+        self.shared = memory.lessons.shared(prompt.call, destination)
+        self.own = memory.lessons.of_conversations.find(self._scope, prompt.conversation) or NO_LESSON
         if self.own.only_count and memory.believer.is_constant(self._scope, self.own.only_count):
             self.own = replace(self.own, density=1.0, only_count=0)
 
@@ -56,7 +54,7 @@ class Learner:
         """Takes the conversation's density from the store if this worker has none, and saves it there from now on."""
         prompt, self._saves_density = self._prompt, True
         could_matter = prompt.tokens * MAX_DENSITY > _hard_limit(prompt)
-        if self.own.density == 1 and could_matter and not prompt.call.observed:
+        if self.own.density == 1 and could_matter:
             density = await self._memory.saved.load(self._scope, prompt.conversation)
             self.own = self.own.merged(Lesson(density=density))
 
@@ -100,17 +98,23 @@ class Learner:
         """Takes what the upstream reported for a prompt that it answered, and returns the warnings that follow."""
         if self._marks:
             self._memory.marks.note(self._marks, usage)
-        reported = 0 if self._prompt.call.observed else prompt_size(usage, taught)
+        reported = prompt_size(usage, taught)
         cautions = self._learn_from_count(reported, taught, shaped, may_be_cut) if reported else []
         if self._saves_density and self.own.density > 1 and not self.own.only_count:
             self._memory.saved.save(self._scope, self._prompt.conversation, self.own.density)
         return cautions
 
     def _learn_from_count(self, reported: int, taught: Prompt, shaped: Shaped, may_be_cut: bool) -> list[Caution]:
-        memory, scope, estimated = self._memory, self._scope, shaped.layout.total
+        """Observe mode learns too, from the prompt as it came, so that it predicts what enforcing would send."""
+        memory, scope, observed = self._memory, self._scope, taught.call.observed
+        estimated = taught.tokens if observed else shaped.layout.total
         memory.believer.note(scope, estimated, reported)
         has_varied = memory.believer.has_varied(scope)
-        if may_be_cut and memory.truncations.was_cut(scope, taught, shaped, reported, has_varied=has_varied):
+        if (
+            may_be_cut
+            and not observed
+            and memory.truncations.was_cut(scope, taught, shaped, reported, has_varied=has_varied)
+        ):
             return [Caution.PROMPT_TRUNCATED]
         if not (shaped.budget and reported >= shaped.budget * MIN_SHARE_OF_BUDGET and estimated >= MIN_TOKENS):
             return []
@@ -125,7 +129,7 @@ class Learner:
                 self.own, density=max(density, self.own.density), only_count=0 if has_varied else reported
             )
             self.keep(was_answered=True)
-        return [Caution.UNDERCOUNTED] if has_passed else []
+        return [Caution.UNDERCOUNTED] if has_passed and not observed else []
 
     def _pays_for_marks(self) -> bool:
         """Ours cost nothing where the client or the vendor marks the prompt's end anyway."""

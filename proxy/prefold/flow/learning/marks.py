@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 from prefold.apis.replies.usage import Usage
 from prefold.engine.admitting import Prompt
@@ -113,6 +114,25 @@ class _Place:
     is_cached: bool  # and it was written
 
 
+_NOWHERE = _Place(None, 0, None, is_live=False, is_cached=False)
+
+
+class _Situation(NamedTuple):
+    """How a request relates to those before it. Each situation has its own record of bets."""
+
+    requests: int  # in its conversation so far: 1, 2, or 3 for any more
+    back: int | None  # how many requests back the longest prefix that we know ends: 0, 1, or 2 for any more
+    grows: bool  # it is the first request to go on from that prefix
+    is_in_time: bool  # the provider would still have that prefix
+    rewrites: int  # how many requests in a row have changed the history: 0, 1, or 2 for any more
+
+    @property
+    def trial_bets(self) -> int:
+        if self.rewrites:  # a client that compacts rewrites once, and one that slides does it every time
+            return TRIAL_BETS if self.rewrites == 1 else 0
+        return TRIAL_BETS_IF_UNSEEN if self.requests > 1 and self.back is None else TRIAL_BETS
+
+
 @dataclass(slots=True)
 class MarkChoice:
     """The decision for one request, with what `Marks.note` needs once the reply has come."""
@@ -138,31 +158,33 @@ class Marks:
         self._payoffs = Recent[_Payoff](MAX_RECORDS, KEEP_SECONDS)
 
     def choose(self, scope: Hashable, prompt: Prompt, shaped: Shaped) -> MarkChoice:
+        """Marks go as far as the last place whose bet is worth making."""
         history, profile = prompt.conversation.history, prompt.call.effective.profile
         number = self._requests.put(scope, (self._requests.get(scope) or 0) + 1)
         ends = list(islice(request_lengths(history), MAX_REQUESTS_BACK))
         *places, head = self._places(scope, prompt, shaped, ends)
-        back, match = next(((at, place) for at, place in enumerate(places) if place.known), (-1, None))
-        grows = bool(back > 0 and match and match.known and match.known.is_newest)
+        back, match = next(((at, place) for at, place in enumerate(places) if place.known), (None, _NOWHERE))
+        grows = bool(back and match.known and match.known.is_newest)
         rewrites = 0 if grows or back == 0 else self._rewrites_so_far(scope, history, ends)
-
+        situation = _Situation(min(len(ends), 3), back and min(back, 2), grows, match.is_live, min(rewrites, 2))
         uses = head.known.uses if head.known else 0
         kind = head.key if uses >= COMMON_HEAD_USES else (scope, hash(prompt.conversation.tools.canonical))
-        situation = min(len(ends), 3), min(back, 2), grows, match and match.is_live, min(rewrites, 2)
-        is_unseen = len(ends) > 1 and not match and not rewrites
-        trial_bets = 0 if rewrites > 1 else TRIAL_BETS_IF_UNSEEN if is_unseen else TRIAL_BETS
         # A conversation's next request may take as long as this one did, however many others come in between.
-        due = number + (2 * (number - match.known.request_number) if grows and match and match.known else 1)
-        is_reading = bool(grows and match and match.is_cached and match.tokens > BREAK_EVEN * places[0].tokens)
+        due = number + (2 * (number - match.known.request_number) if grows and match.known else 1)
+        is_reading = grows and match.is_cached and match.tokens > BREAK_EVEN * places[0].tokens
 
-        offers: dict[MarkReach, tuple[_Place, _Bet | None]] = {}
-        for reach, place in [*zip((MarkReach.END, MarkReach.PREVIOUS), places, strict=False), (MarkReach.SYSTEM, head)]:
-            key = kind, reach, (uses > 0, head.is_live) if place is head else situation
-            trial = TRIAL_BETS if place is head else trial_bets
-            needs_bet = not (is_reading or place.is_cached or place.tokens < profile.cache_minimum)
-            record = needs_bet and self._records.put(key, self._records.get(key) or _Record(trial))
-            offers[reach] = place, _Bet(record, place.tokens, due) if record else None
+        def bet_on(place: _Place, key: Hashable, trial_bets: int) -> _Bet | None:
+            """None where a mark risks nothing."""
+            if is_reading or place.is_cached or place.tokens < profile.cache_minimum:
+                return None
+            record = self._records.get((kind, key)) or _Record(trial_bets)
+            return _Bet(self._records.put((kind, key), record), place.tokens, due)
 
+        offers = {
+            reach: (place, bet_on(place, (reach, situation), situation.trial_bets))
+            for reach, place in zip((MarkReach.END, MarkReach.PREVIOUS), places, strict=False)
+        }
+        offers[MarkReach.SYSTEM] = head, bet_on(head, (MarkReach.SYSTEM, uses > 0, head.is_live), TRIAL_BETS)
         paying = [reach for reach, (_, bet) in offers.items() if not bet or bet.record.pays(number)]
         payoff = self._payoffs.put(kind, self._payoffs.get(kind) or _Payoff())
         reach = MarkReach.NONE if payoff.paused_for else max(paying, default=MarkReach.NONE)
@@ -172,7 +194,7 @@ class Marks:
         return MarkChoice(reach, number, *limits, [*places, head], offers, payoff, ending, rewrites)
 
     def note(self, choice: MarkChoice, usage: Usage | None) -> None:
-        """For a request that the model answered."""
+        """Settles the bets that this request has won, and places its own. Call it once the model has answered."""
         places, total = choice.places, choice.places[0].tokens or 1
         for place in places:
             if place.known:
@@ -181,7 +203,7 @@ class Marks:
                     place.known.bet.win()
         if usage and choice.reach:
             choice.payoff.note(usage, max((place.tokens for place in places if place.is_cached), default=0) / total)
-        # The provider also knows what went through other replicas, and some providers charge nothing for a write.
+        # A longer read than we foresaw shows that the conversation is growing through other replicas.
         read = usage.cache_read / usage.input * total if usage and usage.input else 0
         foreseen = max((place.tokens for place in places if place.is_live), default=places[-1].tokens)
         was_continued = len(places) > 2 and read > (foreseen + places[1].tokens) / 2 > foreseen
@@ -189,7 +211,7 @@ class Marks:
             is_marked = reach <= choice.reach and place.tokens >= choice.minimum
             if bet and was_continued:
                 bet.win()
-            elif bet and is_marked and not (usage and usage.cache_write):
+            elif bet and is_marked and not (usage and usage.cache_write):  # the write was free
                 bet = None
             elif bet and len(bet.record.waiting) < MAX_WAITING_BETS:
                 bet.record.waiting.append(bet)

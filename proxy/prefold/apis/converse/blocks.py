@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from prefold.apis.common.blocks import BlockReader
 from prefold.apis.common.media import AUDIO, FILE, file_part, image_part, media_part
 from prefold.apis.common.parts import EMPTY, as_dict, as_list, as_text, marks_in, opaque_part, text_part, with_outcome
 from prefold_policies.prompt.item import Item, JsonPath, Kind, Part, Role, Survival
@@ -14,19 +15,7 @@ _PATCH_PIXELS = 28
 def read_message(raw: bytes, role: Role, key: str, content: Any, *, field: str = "") -> Item:
     blocks = _Blocks(role)
     blocks.read(content, (key,), Kind.TEXT)
-    return Item(
-        raw,
-        Role.TOOL if role is Role.USER and blocks.closes else role,
-        tuple(blocks.parts),
-        opens=tuple(blocks.opens),
-        holds=tuple(blocks.holds),
-        closes=tuple(blocks.closes),
-        loads=tuple(blocks.loads),
-        survival=blocks.survival,
-        continues=role is Role.ASSISTANT,
-        marks=marks_in(*as_list(content)),
-        field=field,
-    )
+    return blocks.item(raw, field)
 
 
 def is_signed(block: Any) -> bool:
@@ -35,16 +24,7 @@ def is_signed(block: Any) -> bool:
     return bool(reasoning.get("redactedContent") or as_dict(reasoning.get("reasoningText")).get("signature"))
 
 
-class _Blocks:
-    def __init__(self, role: Role) -> None:
-        self._role = role
-        self.survival = Survival.LEAVES
-        self.parts: list[Part] = []
-        self.opens: list[str] = []
-        self.holds: list[str] = []
-        self.closes: list[str] = []
-        self.loads: list[str] = []
-
+class _Blocks(BlockReader):
     def read(self, content: Any, path: JsonPath, kind: Kind, ref: str = "") -> None:
         if not isinstance(content, list) and content is not None:
             self.parts.append(opaque_part(content))
@@ -57,7 +37,7 @@ class _Blocks:
             return
         match block:
             case {"cachePoint": dict()}:
-                pass
+                self.marks += marks_in(block)
             case {"text": str(text)}:
                 self.parts.append(Part(kind, text, (*path, "text"), ref=ref))
             case {"json": value} if kind is Kind.RESULT:  # an edit turns the whole block into a text block
@@ -72,7 +52,7 @@ class _Blocks:
                 self.parts.append(opaque_part(block, kind=Kind.SIGNED))
             case {"guardContent": {"text": {"text": str(text)} as guarded}}:
                 # Text that shaping moved out of the system text would escape the guardrail. Documents never move.
-                quoted = self._role is Role.SYSTEM or "grounding_source" in as_list(guarded.get("qualifiers"))
+                quoted = self.role is Role.SYSTEM or "grounding_source" in as_list(guarded.get("qualifiers"))
                 self.parts.append(
                     Part(Kind.DOCUMENT if quoted else kind, text, (*path, "guardContent", "text", "text"))
                 )
@@ -104,7 +84,7 @@ class _Blocks:
     def _read_result(self, result: dict[str, Any], path: JsonPath) -> None:
         first, call_id = len(self.parts), as_text(result.get("toolUseId"))
         self.closes.append(call_id)
-        if self._role is Role.ASSISTANT:  # Bedrock ran the tool, and wrote this itself
+        if self.role is Role.ASSISTANT:  # Bedrock ran the tool, and wrote this itself
             self.parts.append(opaque_part(result))
         elif result.get("content") in EMPTY:
             self.parts.append(Part(Kind.RESULT, "", path, ref=call_id))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from prefold.apis.common.blocks import BlockReader
 from prefold.apis.common.media import file_part, image_part
 from prefold.apis.common.parts import EMPTY, as_dict, as_list, as_text, marks_in, opaque_part, text_part, with_outcome
 from prefold_policies.prompt.item import Item, JsonPath, Kind, Part, Role, Survival
@@ -15,37 +16,14 @@ _ORDINARY = (*SIGNED_TYPES, *_SERVER_CALLS, "text", "browser_state")
 
 
 def read_message(raw: bytes, role: Role, key: str, content: Any, *, field: str = "", positional: bool = False) -> Item:
-    blocks = _Blocks(Survival.STAYS_WITH_ROUND if positional else Survival.LEAVES)
+    blocks = _Blocks(role)
+    if positional:
+        blocks.survival = Survival.STAYS_WITH_ROUND
     blocks.read(content, (key,), Kind.TEXT)
-    return Item(
-        raw,
-        Role.TOOL if role is Role.USER and blocks.closes else role,
-        tuple(blocks.parts),
-        opens=tuple(blocks.opens),
-        holds=tuple(blocks.holds),
-        closes=tuple(blocks.closes),
-        running=tuple(blocks.running),
-        from_code=blocks.from_code,
-        loads=tuple(blocks.loads),
-        survival=blocks.survival,
-        continues=role is Role.ASSISTANT,  # the API merges neighbours that have one role
-        marks=blocks.marks,
-        field=field,
-    )
+    return blocks.item(raw, field)
 
 
-class _Blocks:
-    def __init__(self, survival: Survival) -> None:
-        self.survival = survival
-        self.parts: list[Part] = []
-        self.opens: list[str] = []
-        self.holds: list[str] = []
-        self.closes: list[str] = []
-        self.running: list[str] = []
-        self.loads: list[str] = []
-        self.from_code = False
-        self.marks: tuple[str, ...] = ()
-
+class _Blocks(BlockReader):
     def read(self, content: Any, path: JsonPath, kind: Kind, ref: str = "") -> None:
         if isinstance(content, str) and content:
             self.parts.append(Part(kind, content, path, ref=ref))

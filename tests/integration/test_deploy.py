@@ -51,6 +51,7 @@ def test_the_build_stage_makes_a_proxy_that_works_with_composes_redis(upstream, 
         run(step, shell=True, cwd=context, env=os.environ | {"PATH": f"{tmp_path}/base/bin:{os.environ['PATH']}"})
     shutil.rmtree(context)
     assert not list(installed.glob("lib/*/site-packages/pytest"))
+    run(installed / "bin/python", "-c", "import botocore, google.auth, prefold.tracing.spans")
 
     redis_port, port = free_port(), free_port()
     redis = [*shlex.split(load("compose.yaml")["services"]["redis"]["command"]), "--bind", "127.0.0.1", "--port"]

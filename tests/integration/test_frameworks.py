@@ -102,7 +102,8 @@ def test_the_vercel_recipe(planning, tmp_path):
     [
         "from strands import Agent; from strands.models import BedrockModel\n"
         "model = BedrockModel(model_id=MODEL, boto_session=session, endpoint_url=client.meta.endpoint_url)\n"
-        "print(Agent(model, callback_handler=None)('Hello.'))",
+        "from strands.agent.conversation_manager import NullConversationManager\n"
+        "print(Agent(model, callback_handler=None, conversation_manager=NullConversationManager())('Hello.'))",
         "from langchain_aws import ChatBedrockConverse\n"
         "print(ChatBedrockConverse(model=MODEL, client=client, region_name='eu-west-3').invoke('Hello.').text)",
     ],

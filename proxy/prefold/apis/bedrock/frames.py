@@ -63,8 +63,8 @@ class Frames(Framing):
     def splitter(self) -> FrameSplitter:
         return FrameSplitter()
 
-    def marked_data(self, run: bytes, mark: bytes) -> Iterator[bytes]:
-        return reversed([event.data for event in self.events(run) if mark in event.data])
+    def data_containing(self, run: bytes, sought: bytes) -> Iterator[bytes]:
+        return reversed([event.data for event in self.events(run) if sought in event.data])
 
 
 class ChunkFrames(Frames):
@@ -73,8 +73,8 @@ class ChunkFrames(Frames):
     def events(self, run: bytes) -> Iterator[Event]:
         return (_Chunk(raw, "", _event_in(payload)) for raw, _, payload in _frames_in(run))
 
-    def holds(self, run: bytes, mark: bytes) -> bool:
-        return any(mark in event.data for event in self.events(run))
+    def holds(self, run: bytes, sought: bytes) -> bool:
+        return any(sought in event.data for event in self.events(run))
 
 
 class NamedFrames(Frames):

@@ -6,7 +6,7 @@ from prefold.apis.bedrock.frames import ChunkFrames, write_chunk, write_exceptio
 from prefold.apis.messages.reply import MessagesReplies
 from prefold.apis.messages.screen import MessagesScreen
 from prefold.apis.replies.events import write_json
-from prefold.apis.replies.screening import Checkpoint
+from prefold.apis.replies.screening import CallChecker
 from prefold.errors import Refusal
 
 _EXCEPTIONS = {
@@ -21,8 +21,8 @@ _EXCEPTIONS = {
 class BedrockReplies(MessagesReplies):
     framing = ChunkFrames()
 
-    def screen(self, checkpoint: Checkpoint) -> MessagesScreen:
-        return MessagesScreen(checkpoint, write_chunk)
+    def screen(self, checker: CallChecker) -> MessagesScreen:
+        return MessagesScreen(checker, write_chunk)
 
     def error_body(self, refusal: Refusal) -> bytes:
         body = json.loads(super().error_body(refusal))

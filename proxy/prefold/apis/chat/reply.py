@@ -1,4 +1,4 @@
-"""Chat Completions replies, from OpenAI and the servers that imitate it."""
+"""Reads Chat Completions replies, from OpenAI and the servers that imitate it."""
 
 import re
 from collections.abc import Iterable
@@ -9,9 +9,9 @@ from msgspec import Struct
 from prefold.apis.chat.screen import ChatScreen
 from prefold.apis.replies import Replies
 from prefold.apis.replies.counts import Count, decoded
-from prefold.apis.replies.events import Event, Json, events_in, marked_spans, write_event, write_json
+from prefold.apis.replies.events import Event, Json, events_in, spans_containing, write_event, write_json
 from prefold.apis.replies.fitness import DONE, Fitness, Unfit
-from prefold.apis.replies.screening import Checkpoint
+from prefold.apis.replies.screening import CallChecker
 from prefold.apis.replies.usage import Usage, billing_for
 from prefold.errors import Refusal
 
@@ -60,8 +60,8 @@ _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate
 
 
 class ChatReplies(Replies):
-    usage_mark = b'"prompt_'
-    end_mark = b"[DONE]"
+    usage_bytes = b'"prompt_'
+    end_bytes = b"[DONE]"
 
     def usage(self, documents: Iterable[bytes]) -> Usage | None:
         return next(filter(None, map(_usage_of, decoded(documents, _REPLY))), None)
@@ -73,7 +73,7 @@ class ChatReplies(Replies):
             return run
         run = run.replace(b', "usage": null', b"")
         pieces, end = [], len(run)
-        for span in marked_spans(run, b'"usage"'):
+        for span in spans_containing(run, b'"usage"'):
             events = events_in(_NULL_USAGE.sub(b"", run[span]))
             pieces += [run[span.stop : end], b"".join(map(_without_usage, events))]
             end = span.start
@@ -87,8 +87,8 @@ class ChatReplies(Replies):
         for choice in body.get("choices") or ():
             _judge_choice(choice, fitness)
 
-    def screen(self, checkpoint: Checkpoint) -> ChatScreen:
-        return ChatScreen(checkpoint)
+    def screen(self, checker: CallChecker) -> ChatScreen:
+        return ChatScreen(checker)
 
     def error_body(self, refusal: Refusal) -> bytes:
         return write_json(openai_error(refusal))

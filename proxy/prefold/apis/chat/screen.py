@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 from prefold.apis.chat.partial_call import PartialCall
 from prefold.apis.replies.events import Event, Json, write_event
-from prefold.apis.replies.screening import Checkpoint, checked_index, refuse_unread, unreadable
+from prefold.apis.replies.screening import CallChecker, checked_index, refuse_unread, unreadable
 from prefold_policies.policy.guards import as_object
 
 _LEGACY = "function_call"  # the single call of the API before `tool_calls`
@@ -14,8 +14,8 @@ _ENVELOPE = ("id", "object", "created", "model")
 
 
 class ChatScreen:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, checker: CallChecker) -> None:
+        self._checker = checker
         self._choices: dict[Hashable, _Choice] = {}
         self._unsettled: dict[Hashable, _Choice] = {}
         self._envelope: Json = {}
@@ -42,7 +42,7 @@ class ChatScreen:
 
     def _screen(self, choice: Json) -> bool:
         index = checked_index(choice.get("index")) or 0
-        state = self._choices[index] = self._choices.get(index) or _Choice(self._checkpoint)
+        state = self._choices[index] = self._choices.get(index) or _Choice(self._checker)
         changed = self._screen_message(choice) | state.screen(choice)
         if state.waiting:
             self._unsettled[index] = state
@@ -62,7 +62,7 @@ class ChatScreen:
         if not message:
             return False
         calls, cut_off = _calls_in(message), choice.get("finish_reason") == "length"
-        notices = [self._checkpoint.notice_for(PartialCall(call).as_call(cut_off=cut_off)) for call in calls]
+        notices = [self._checker.notice_for(PartialCall(call).as_call(cut_off=cut_off)) for call in calls]
         if not any(notices):
             return False
         kept = [call for call, notice in zip(calls, notices, strict=True) if not notice]
@@ -78,8 +78,8 @@ class ChatScreen:
 class _Choice:
     """One choice of a stream. Its calls keep their order, and are numbered again to leave no gap."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, checker: CallChecker) -> None:
+        self._checker = checker
         self.waiting: deque[PartialCall] = deque()
         self._calls: dict[Hashable, PartialCall] = {}  # by the upstream's index
         self._sent = 0
@@ -128,14 +128,14 @@ class _Choice:
 
     def _is_unguarded(self, call: PartialCall) -> bool:
         """True once no guard can cover the call. A name may arrive in pieces, and is whole when the arguments begin."""
-        guards = self._checkpoint.guards
+        guards = self._checker.guards
         return bool(call.name) and not (guards.covers(call.name) if call.arguments else guards.may_cover(call.name))
 
     def _settle(self, *, cut_off: bool) -> None:
         call = self.waiting.popleft()
-        call.checked = self._checkpoint.guards.covers(call.name)
+        call.checked = self._checker.guards.covers(call.name)
         fragment = call.as_fragment()
-        if notice := self._checkpoint.notice_for(call.as_call(cut_off=cut_off)):
+        if notice := self._checker.notice_for(call.as_call(cut_off=cut_off)):
             self._blocked = True
             self._notices.append(notice)
             if not self._sent and "extra_content" in fragment:
@@ -153,7 +153,7 @@ class _Choice:
         """Takes a further fragment of a call that has already been sent or blocked."""
         if call.position is None:
             return
-        part, covers = call.part_of(fragment), self._checkpoint.guards.covers
+        part, covers = call.part_of(fragment), self._checker.guards.covers
         if call.checked:
             if (part.get("arguments") or part.get("input") or "").strip() or part.get("name") not in (
                 None,

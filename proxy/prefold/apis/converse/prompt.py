@@ -1,4 +1,4 @@
-"""Converse requests.
+"""Reads and edits Converse requests.
 
 A model's own settings travel in `additionalModelRequestFields`. Claude's are spelled there as they are in a Messages
 request to Bedrock, so that format reads and changes them for this one.

@@ -1,4 +1,4 @@
-"""Converse replies. A stream's event is read as an object whose one key is the event's name, as AWS's SDKs give it."""
+"""Reads Converse replies. A stream's event is an object whose one key is the event's name, as AWS's SDKs give it."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ from prefold.apis.replies import Replies
 from prefold.apis.replies.counts import Count, decoded
 from prefold.apis.replies.events import Json
 from prefold.apis.replies.fitness import Fitness, Unfit
-from prefold.apis.replies.screening import Checkpoint
+from prefold.apis.replies.screening import CallChecker
 from prefold.apis.replies.usage import Usage, billing_for
 from prefold.errors import Refusal
 
@@ -47,7 +47,7 @@ _SELF_CONTAINED = {"text", "toolUse", "reasoningContent", "citationsContent", "c
 
 
 class ConverseReplies(Replies):
-    usage_mark = end_mark = b'"inputTokens"'
+    usage_bytes = end_bytes = b'"inputTokens"'
     framing = NamedFrames()
 
     def usage(self, documents: Iterable[bytes]) -> Usage | None:
@@ -77,8 +77,8 @@ class ConverseReplies(Replies):
             case _ if "contentBlockStop" not in body:
                 fitness.reject(Unfit.ERROR)
 
-    def screen(self, checkpoint: Checkpoint) -> ConverseScreen:
-        return ConverseScreen(checkpoint)
+    def screen(self, checker: CallChecker) -> ConverseScreen:
+        return ConverseScreen(checker)
 
     def error_body(self, refusal: Refusal) -> bytes:
         return BEDROCK_REPLIES.error_body(refusal)

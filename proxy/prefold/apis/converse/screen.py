@@ -4,15 +4,15 @@ from collections.abc import Hashable
 
 from prefold.apis.bedrock.frames import write_named
 from prefold.apis.replies.events import Event, Json
-from prefold.apis.replies.screening import Checkpoint, HeldEvents, checked_index, refuse_unread, unreadable
+from prefold.apis.replies.screening import CallChecker, HeldEvents, checked_index, refuse_unread, unreadable
 from prefold_policies.policy.guards import GuardedCall
 
 _WHOLE_ENDS = ("tool_use", "end_turn")  # any other stop reason may have cut the last block short
 
 
 class ConverseScreen:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, checker: CallChecker) -> None:
+        self._checker = checker
         self._queues = HeldEvents[bytes]()
         self._calls: dict[Hashable, Json] = {}  # how each of a stream's calls began, by its block's index
         self._arguments: dict[Hashable, list[str]] = {}  # the pieces that have come, for the guarded calls
@@ -45,7 +45,7 @@ class ConverseScreen:
             refuse_unread(block, ("toolUse",))
             call = block.get("toolUse")
             arguments = None if not call or block is cut_off else call.get("input")
-            if call and (notice := self._checkpoint.notice_for(GuardedCall(call["name"], arguments))):
+            if call and (notice := self._checker.notice_for(GuardedCall(call["name"], arguments))):
                 notices.append({"text": notice})
             else:
                 kept.append(block)
@@ -62,7 +62,7 @@ class ConverseScreen:
             raise unreadable("a tool call went on after it was complete")
         if began is not None:
             self._calls[index] = began
-            if self._checkpoint.guards.covers(began["name"]):
+            if self._checker.guards.covers(began["name"]):
                 self._arguments[index] = []
         if piece is not None and (
             index not in self._calls or piece.get("name") not in (None, self._calls[index]["name"])
@@ -80,7 +80,7 @@ class ConverseScreen:
         began, streamed = self._calls[index], "".join(self._arguments[index])
         spellings = [each for each in (streamed, began.get("input")) if each] or [{}]
         calls = [GuardedCall(began["name"], None if cut_off else arguments) for arguments in spellings]
-        if not (notice := self._checkpoint.notice_for(*calls)):
+        if not (notice := self._checker.notice_for(*calls)):
             return self._queues.release(index, self._queues.entries(index))
         place = {"contentBlockIndex": index}
         events = ({"contentBlockDelta": {"delta": {"text": notice}, **place}}, {"contentBlockStop": place})
@@ -88,7 +88,7 @@ class ConverseScreen:
 
     def _end_turn(self, ending: Json, calls: int) -> bool:
         """With every call blocked, the client has nothing to run. Returns whether the stop reason changed."""
-        if ending.get("stopReason") != "tool_use" or not 0 < calls == len(self._checkpoint.blocked):
+        if ending.get("stopReason") != "tool_use" or not 0 < calls == len(self._checker.blocked):
             return False
         ending["stopReason"] = "end_turn"
         return True

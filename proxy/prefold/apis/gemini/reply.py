@@ -1,4 +1,4 @@
-"""Gemini replies. A stream is a series of whole replies, as events or as one JSON array."""
+"""Reads Gemini replies. A stream is a series of whole replies, as events or as one JSON array."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from prefold.apis.replies import Replies
 from prefold.apis.replies.counts import Count, decoded
 from prefold.apis.replies.events import Json, write_event, write_json
 from prefold.apis.replies.fitness import Fitness, Unfit
-from prefold.apis.replies.screening import Checkpoint
+from prefold.apis.replies.screening import CallChecker
 from prefold.apis.replies.usage import Usage, billing_for
 from prefold.errors import Refusal
 
@@ -49,8 +49,8 @@ _STATUSES = {
 
 
 class GeminiReplies(Replies):
-    usage_mark = b'"promptTokenCount"'
-    end_mark = b'"finishReason"'
+    usage_bytes = b'"promptTokenCount"'
+    end_bytes = b'"finishReason"'
 
     def usage(self, documents: Iterable[bytes]) -> Usage | None:
         for document in decoded(documents, _REPLY):
@@ -71,8 +71,8 @@ class GeminiReplies(Replies):
         for candidate in body.get("candidates") or ():
             _judge_candidate(candidate, fitness)
 
-    def screen(self, checkpoint: Checkpoint) -> GeminiScreen:
-        return GeminiScreen(checkpoint)
+    def screen(self, checker: CallChecker) -> GeminiScreen:
+        return GeminiScreen(checker)
 
     def error_body(self, refusal: Refusal) -> bytes:
         return write_json(_error(refusal))

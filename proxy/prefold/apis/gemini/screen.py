@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from prefold.apis.replies.events import Event, Json
-from prefold.apis.replies.screening import Checkpoint, checked_index, refuse_unread, unreadable
+from prefold.apis.replies.screening import CallChecker, checked_index, refuse_unread, unreadable
 from prefold_policies.policy.guards import MAX_DEPTH, GuardedCall
 
 _SIGNATURE = "thoughtSignature"
@@ -15,8 +15,8 @@ _PATH = re.compile(rf"\$(?:{_PATH_STEP.pattern}){{1,{MAX_DEPTH}}}")
 
 
 class GeminiScreen:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, checker: CallChecker) -> None:
+        self._checker = checker
         self._candidates: dict[Hashable, _Candidate] = {}
 
     @property
@@ -40,7 +40,7 @@ class GeminiScreen:
         edited = False
         for position, candidate in enumerate(body.get("candidates") or ()):
             index = checked_index(candidate.get("index", position))
-            state = self._candidates[index] = self._candidates.get(index) or _Candidate(self._checkpoint)
+            state = self._candidates[index] = self._candidates.get(index) or _Candidate(self._checker)
             content = candidate.get("content") or {"role": "model"}
             refuse_unread(candidate, ("content",))
             refuse_unread(content, ("parts",))
@@ -54,8 +54,8 @@ class GeminiScreen:
 
 
 class _Candidate:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, checker: CallChecker) -> None:
+        self._checker = checker
         self.held: list[Json] = []  # the parts so far of a guarded call
         self._flowing = False  # inside an unguarded call whose arguments are streamed
         self._call_id: object = None  # of the newest call
@@ -82,7 +82,7 @@ class _Candidate:
         if name := call.get("name"):
             if self.held:
                 self._settle()
-            self._flowing, self._call_id = not self._checkpoint.guards.covers(name), call.get("id")
+            self._flowing, self._call_id = not self._checker.guards.covers(name), call.get("id")
         elif call.get("id") not in (None, "", self._call_id):
             raise unreadable("the parts of two tool calls are mixed")
         elif not (self.held or self._flowing):
@@ -100,7 +100,7 @@ class _Candidate:
     def _settle(self) -> None:
         parts, self.held = self.held, []
         calls = [_call_in(part) or {} for part in parts]
-        notice = self._checkpoint.notice_for(GuardedCall(calls[0]["name"], _arguments(calls)))
+        notice = self._checker.notice_for(GuardedCall(calls[0]["name"], _arguments(calls)))
         if not notice:
             self._send(parts)
             return

@@ -1,4 +1,4 @@
-"""Anthropic Messages replies."""
+"""Reads Anthropic Messages replies."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ from prefold.apis.replies import Replies
 from prefold.apis.replies.counts import Count, decoded
 from prefold.apis.replies.events import Json, write_event, write_json
 from prefold.apis.replies.fitness import Fitness, Unfit
-from prefold.apis.replies.screening import Checkpoint
+from prefold.apis.replies.screening import CallChecker
 from prefold.apis.replies.usage import AdvisorPass, Usage, billing_for, total_of
 from prefold.errors import Refusal
 
@@ -57,8 +57,8 @@ _ERROR_TYPES = {
 
 
 class MessagesReplies(Replies):
-    usage_mark = b'put_tokens"'
-    end_mark = b'"message_stop"'
+    usage_bytes = b'put_tokens"'
+    end_bytes = b'"message_stop"'
 
     def usage(self, documents: Iterable[bytes]) -> Usage | None:
         reports = filter(None, ((reply.message or reply).usage for reply in decoded(documents, _REPLY)))
@@ -84,8 +84,8 @@ class MessagesReplies(Replies):
         else:
             _judge_message(body["delta"] if kind == "message_delta" else body, fitness)
 
-    def screen(self, checkpoint: Checkpoint) -> MessagesScreen:
-        return MessagesScreen(checkpoint)
+    def screen(self, checker: CallChecker) -> MessagesScreen:
+        return MessagesScreen(checker)
 
     def error_body(self, refusal: Refusal) -> bytes:
         return write_json(_error(refusal))
@@ -112,7 +112,7 @@ def _itemised(counts: _Counts) -> Usage:
 
 
 def _add_up(passes: list[Usage], reported: Usage) -> bool:
-    """They need not where another model took over, or where a gateway rewrote the totals."""
+    """True if the passes sum to the totals. They do not if another model took over, or a gateway rewrote them."""
     total = total_of(passes)
     return (total.input, total.output) == (reported.input, reported.output)
 

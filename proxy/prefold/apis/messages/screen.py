@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 
 from prefold.apis.replies.events import Event, Json, write_event
-from prefold.apis.replies.screening import Checkpoint, HeldEvents, checked_index, kind_of, refuse_unread, unreadable
+from prefold.apis.replies.screening import CallChecker, HeldEvents, checked_index, kind_of, refuse_unread, unreadable
 from prefold_policies.policy.guards import GuardedCall
 
 _CALL_BLOCKS = ("tool_use", "incomplete_tool_use")
@@ -21,8 +21,8 @@ _FIELDS = {  # those that each kind of event is read for
 
 
 class MessagesScreen:
-    def __init__(self, checkpoint: Checkpoint, write: Callable[[Json, str], bytes] = write_event) -> None:
-        self._checkpoint, self._write = checkpoint, write
+    def __init__(self, checker: CallChecker, write: Callable[[Json, str], bytes] = write_event) -> None:
+        self._checker, self._write = checker, write
         self._order = _Order()
         self._queues = HeldEvents[bytes]()
         self._blocks: dict[Hashable, Json] = {}  # the guarded ones
@@ -83,7 +83,7 @@ class MessagesScreen:
 
     def _is_guarded(self, block: Json) -> bool:
         call = _call_in(block)
-        return call is not None and self._checkpoint.guards.covers(call.tool, call.namespace)
+        return call is not None and self._checker.guards.covers(call.tool, call.namespace)
 
     def _settle_bare(self, *, cut_off: bool) -> list[bytes]:
         index, self._bare = self._bare, None
@@ -94,7 +94,7 @@ class MessagesScreen:
         # Arguments come as deltas, or whole in the opening block; if both, clients differ on which counts.
         spellings = [each for each in (streamed, block.get("input")) if each] or [{}]
         calls = [_call(block, None if cut_off else arguments) for arguments in spellings]
-        notice = self._checkpoint.notice_for(*calls)
+        notice = self._checker.notice_for(*calls)
         events = self._text_events(index, notice) if notice else self._queues.entries(index)
         return self._queues.release(index, events)
 
@@ -125,14 +125,14 @@ class MessagesScreen:
     def _passes(self, block: Json, cut_off: bool, notices: list[Json]) -> bool:
         call = _call_in(block)
         self._calls += call is not None
-        notice = call and self._checkpoint.notice_for(_call(block, None) if cut_off else call)
+        notice = call and self._checker.notice_for(_call(block, None) if cut_off else call)
         if notice:
             notices.append({"type": "text", "text": notice})
         return not notice
 
     def _end_turn(self, ending: Json) -> bool:
         """With every call blocked, the client has nothing to run. Returns whether the stop reason changed."""
-        if ending.get("stop_reason") != "tool_use" or not 0 < self._calls == len(self._checkpoint.blocked):
+        if ending.get("stop_reason") != "tool_use" or not 0 < self._calls == len(self._checker.blocked):
             return False
         ending["stop_reason"] = "end_turn"
         return True

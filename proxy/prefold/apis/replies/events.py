@@ -86,13 +86,13 @@ class Framing:
     def events(self, run: bytes) -> Iterator[Event]:
         return events_in(run)
 
-    def holds(self, run: bytes, mark: bytes) -> bool:
-        return run.find(mark) >= 0  # `in` is slower: it first tries the mark as an integer
+    def holds(self, run: bytes, sought: bytes) -> bool:
+        return run.find(sought) >= 0  # `in` is slower: it first tries its operand as an integer
 
-    def marked_data(self, run: bytes, mark: bytes) -> Iterator[bytes]:
+    def data_containing(self, run: bytes, sought: bytes) -> Iterator[bytes]:
         """Yields the data of the events that contain these bytes, newest first."""
-        for span in marked_spans(run, mark):
-            yield from reversed([event.data for event in events_in(run[span]) if mark in event.data])
+        for span in spans_containing(run, sought):
+            yield from reversed([event.data for event in events_in(run[span]) if sought in event.data])
 
 
 def events_in(run: bytes) -> Iterator[Event]:
@@ -120,11 +120,11 @@ def _event_from(lines: list[bytes]) -> Event:
     return Event(b"".join(lines), name.strip().decode(errors="replace"), b"\n".join(data).strip())
 
 
-def marked_spans(run: bytes, mark: bytes) -> Iterator[slice]:
+def spans_containing(run: bytes, sought: bytes) -> Iterator[slice]:
     """Yields the stretches of whole events that contain these bytes, newest first, without splitting the rest."""
     blank = next(filter(run.endswith, _BLANK_LINES), _BLANK_LINES[0])
     start = len(run)
-    while (at := run.rfind(mark, 0, start)) >= 0:
+    while (at := run.rfind(sought, 0, start)) >= 0:
         before, after = run.rfind(blank, 0, at), run.find(blank, at)
         start = before + len(blank) if before >= 0 else 0
         yield slice(start, after + len(blank) if after >= 0 else len(run))

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from prefold.apis.replies.events import Event, Framing, Json
 from prefold.apis.replies.fitness import Fitness
-from prefold.apis.replies.screening import Checkpoint
+from prefold.apis.replies.screening import CallChecker
 from prefold.apis.replies.usage import Usage
 from prefold.errors import Refusal
 
@@ -25,12 +25,12 @@ class Screen(Protocol):
 
 
 class Replies(Protocol):
-    usage_mark: bytes  # in every event that reports usage, and in few others
-    end_mark: bytes  # in the last event of a complete stream
+    usage_bytes: bytes  # in every event that reports usage, and in few others
+    end_bytes: bytes  # in the last event of a complete stream
     framing: Framing = Framing()
 
     def usage(self, documents: Iterable[bytes]) -> Usage | None:
-        """Reads a whole reply, or the data of a stream's marked events, newest first. Never raises."""
+        """Reads a whole reply, or the data of a stream's events with usage, newest first. Never raises."""
 
     def hide_usage(self, run: bytes) -> bytes:
         """Takes out of whole events what is there only because we asked for usage."""
@@ -39,7 +39,7 @@ class Replies(Protocol):
     def judge(self, body: Json, fitness: Fitness) -> None:
         """Notes what a whole reply, or one event, says about its fitness for the response cache."""
 
-    def screen(self, checkpoint: Checkpoint) -> Screen: ...
+    def screen(self, checker: CallChecker) -> Screen: ...
 
     def error_body(self, refusal: Refusal) -> bytes: ...
 

@@ -19,7 +19,7 @@ _CALL_FIELDS = frozenset(
 Entry = TypeVar("Entry")
 
 
-class Checkpoint:
+class CallChecker:
     """Checks one reply's calls against the guards, and remembers which were blocked."""
 
     def __init__(self, guards: Guards) -> None:

@@ -3,14 +3,14 @@
 from prefold.apis.replies.events import Event, as_document, write_json
 from prefold.apis.replies.fitness import DONE, Fitness, Unfit
 from prefold.apis.replies.protocol import Replies
-from prefold.apis.replies.screening import Checkpoint, unreadable
+from prefold.apis.replies.screening import CallChecker, unreadable
 from prefold.apis.replies.usage import Usage
 from prefold.errors import Refusal
 from prefold_policies.policy.guards import Guards, read_json
 
 MAX_HELD_BYTES = 64 << 20
 
-_USAGE_RUNS = 4  # usage is in a stream's first marked event, or among its last few
+_USAGE_RUNS = 4  # usage is in a stream's first event that reports any, or among its last few
 _SHAPE_ERRORS = (ValueError, TypeError, AttributeError, LookupError, RecursionError)  # from walking unexpected JSON
 
 
@@ -19,10 +19,10 @@ class ReplyWatcher:
 
     def __init__(self, replies: Replies, guards: Guards, *, hide_usage: bool, enforce: bool, judge: bool) -> None:
         self._replies = replies
-        self._framing, self._usage_mark = replies.framing, replies.usage_mark
+        self._framing, self._usage_bytes = replies.framing, replies.usage_bytes
         self._hide_usage = hide_usage
         self._splitter = replies.framing.splitter()
-        self._marked: list[bytes] = []
+        self._with_usage: list[bytes] = []
         self._newest = b""
         self._body: bytes | None = None
         self._inspector = _Inspector(replies, guards, enforce=enforce, judge=judge) if guards or judge else None
@@ -50,17 +50,17 @@ class ReplyWatcher:
         if self._body is not None:
             return self._replies.usage([self._body])
         return self._replies.usage(
-            data for run in reversed(self._marked) for data in self._framing.marked_data(run, self._usage_mark)
+            data for run in reversed(self._with_usage) for data in self._framing.data_containing(run, self._usage_bytes)
         )
 
     @property
     def ended(self) -> bool:
         """True once a stream's last event has gone by."""
-        return self._framing.holds(self._newest, self._replies.end_mark)
+        return self._framing.holds(self._newest, self._replies.end_bytes)
 
     @property
     def blocked(self) -> list[str]:
-        return self._inspector.checkpoint.blocked if self._inspector else []
+        return self._inspector.checker.blocked if self._inspector else []
 
     @property
     def unfit(self) -> Unfit | None:
@@ -71,10 +71,10 @@ class ReplyWatcher:
 
     def _watch(self, run: bytes) -> bytes:
         self._newest = run or self._newest
-        if self._framing.holds(run, self._usage_mark):
-            self._marked.append(run)
-            if len(self._marked) > _USAGE_RUNS:
-                del self._marked[1]
+        if self._framing.holds(run, self._usage_bytes):
+            self._with_usage.append(run)
+            if len(self._with_usage) > _USAGE_RUNS:
+                del self._with_usage[1]
         if self._inspector:
             run = b"".join(map(self._inspector.event, self._framing.events(run)))
         return self._replies.hide_usage(run) if self._hide_usage else run
@@ -84,10 +84,10 @@ class _Inspector:
     """Parses every event. That is slow, so it is used only for guards and the response cache."""
 
     def __init__(self, replies: Replies, guards: Guards, *, enforce: bool, judge: bool) -> None:
-        self.checkpoint = Checkpoint(guards)
+        self.checker = CallChecker(guards)
         self.fitness = Fitness()
         self._judge = replies.judge if judge else None
-        self._screen = replies.screen(self.checkpoint) if guards else None
+        self._screen = replies.screen(self.checker) if guards else None
         self._enforce = enforce and bool(guards)
         self._held_bytes = 0
 
@@ -115,7 +115,7 @@ class _Inspector:
                     self._screen.whole(document)
             if self._screen and self._screen.holding:
                 raise unreadable("it ends inside a tool call")
-            return write_json(reply) if self._enforce and self.checkpoint.blocked else body
+            return write_json(reply) if self._enforce and self.checker.blocked else body
         except (Refusal, *_SHAPE_ERRORS) as error:
             self._give_up(error)
             return body

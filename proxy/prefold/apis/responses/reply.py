@@ -1,4 +1,4 @@
-"""Responses replies, and those of its compact route."""
+"""Reads replies of the Responses API, and those of its compact route."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from prefold.apis.replies import Replies
 from prefold.apis.replies.counts import Count, decoded
 from prefold.apis.replies.events import Json, write_event, write_json
 from prefold.apis.replies.fitness import Fitness, Unfit
-from prefold.apis.replies.screening import Checkpoint
+from prefold.apis.replies.screening import CallChecker
 from prefold.apis.replies.usage import Usage, billing_for
 from prefold.apis.responses.screen import ResponsesScreen, call_in
 from prefold.errors import Refusal
@@ -46,8 +46,8 @@ _SERVER_STATE = ("background", "conversation", "previous_response_id")
 
 
 class ResponsesReplies(Replies):
-    usage_mark = b'"input_tokens"'
-    end_mark = b'"response.completed"'
+    usage_bytes = b'"input_tokens"'
+    end_bytes = b'"response.completed"'
 
     def usage(self, documents: Iterable[bytes]) -> Usage | None:
         for reply in decoded(documents, _REPLY):
@@ -73,8 +73,8 @@ class ResponsesReplies(Replies):
         elif kind is None or "response" in body:
             _judge_response(body.get("response") or body, fitness)
 
-    def screen(self, checkpoint: Checkpoint) -> ResponsesScreen:
-        return ResponsesScreen(checkpoint)
+    def screen(self, checker: CallChecker) -> ResponsesScreen:
+        return ResponsesScreen(checker)
 
     def error_body(self, refusal: Refusal) -> bytes:
         return write_json(openai_error(refusal))

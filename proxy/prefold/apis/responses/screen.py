@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefold.apis.replies.events import Event, Json, write_event, write_json
-from prefold.apis.replies.screening import Checkpoint, HeldEvents, checked_index, kind_of, refuse_unread, unreadable
+from prefold.apis.replies.screening import CallChecker, HeldEvents, checked_index, kind_of, refuse_unread, unreadable
 from prefold_policies.policy.guards import GuardedCall, as_object
 
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
@@ -50,8 +50,8 @@ class _Step(Struct):
 
 
 class ResponsesScreen:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, checker: CallChecker) -> None:
+        self._checker = checker
         self._queues = HeldEvents[_Step]()
         self._flowing: set[Hashable] = set()  # the queues of unguarded items
         self._settled: set[Hashable] = set()
@@ -107,7 +107,7 @@ class ResponsesScreen:
         item_id = event.get("item_id") or (event.get("item") or {}).get("id")
         if item_id and self._queue_by_item.setdefault(item_id, queue_id) != queue_id:
             raise unreadable("the events of two tool calls are mixed")
-        if queue_id in self._flowing and event.get("name") and self._checkpoint.guards.covers(event["name"]):
+        if queue_id in self._flowing and event.get("name") and self._checker.guards.covers(event["name"]):
             raise unreadable("a tool call changed after it was sent")
 
     def _open(self, queue_id: Hashable, item: Json) -> None:
@@ -118,20 +118,20 @@ class ResponsesScreen:
 
     def _is_guarded(self, item: Json) -> bool:
         call = self._checked_call(item)
-        return call is not None and (not call.tool or self._checkpoint.guards.covers(call.tool, call.namespace))
+        return call is not None and (not call.tool or self._checker.guards.covers(call.tool, call.namespace))
 
     def _checked_call(self, item: Json) -> GuardedCall | None:
         refuse_unread(item, ("content", "output"))
         call, name = call_in(item), item.get("name")
         has_run = item.get("type") == "mcp_call" or "output" in item
-        if call is None and name and not has_run and self._checkpoint.guards.covers(name):
+        if call is None and name and not has_run and self._checker.guards.covers(name):
             raise unreadable("an item of an unknown type names a guarded tool")
         return call
 
     def _settle(self, queue_id: Hashable, item: Json) -> list[_Step]:
         self._settled.add(queue_id)
         steps = self._queues.entries(queue_id)
-        if notice := self._checkpoint.notice_for(*_versions(item, steps)):
+        if notice := self._checker.notice_for(*_versions(item, steps)):
             message = self._stand_ins[_id_of(item)] = _message(item, notice)
             steps = _message_steps(message, steps[0].body.get("output_index", 0))
         return self._queues.release(queue_id, steps)
@@ -152,7 +152,7 @@ class ResponsesScreen:
         for index, item in enumerate(output):
             if call := self._checked_call(item):
                 stand_in = self._stand_ins.get(_id_of(item))
-                if not stand_in and (notice := self._checkpoint.notice_for(call)):
+                if not stand_in and (notice := self._checker.notice_for(call)):
                     stand_in = _message(item, notice)
                 if stand_in:
                     output[index], edited = stand_in, True

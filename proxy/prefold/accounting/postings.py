@@ -16,6 +16,7 @@ from prefold.apis.registry import cloud_serving
 from prefold.apis.replies.usage import Usage
 from prefold.request.exchange import CLIENT_LEFT, Exchange
 from prefold_policies.memo import Memo
+from prefold_policies.policy.effective import Learned, MarkReach
 from prefold_policies.prompt.models import Price
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.shaped import NoteCounts
@@ -100,7 +101,8 @@ class Bookkeeper:
             posting.estimate = estimate_by_size(usage, fingerprint) if usage else None
             return
         profile, predecessor = exchange.policy.profile, self.fingerprints.predecessor(search)
-        found, lost = break_between(predecessor, fingerprint) if predecessor else None, None
+        has_lesson = exchange.policy.learned != Learned()
+        found, lost = break_between(predecessor, fingerprint, has_lesson) if predecessor else None, None
         if usage:
             sibling = None if predecessor else self.fingerprints.sibling(search)
             reuse = Reuse(search, predecessor, sibling, profile.token_factor)
@@ -145,7 +147,7 @@ def extraction_figures(priced_as: str, usage: Usage, time: float, price: Price |
 def _went_unread(exchange: Exchange, shared_tokens: float) -> bool:
     """True if the provider reported no cache read, although a recent request began with that many of these tokens."""
     usage, policy = exchange.delivery.usage, exchange.policy
-    if not (usage and policy) or usage.cache_read:
+    if not (usage and policy) or usage.cache_read or policy.mark_reach < MarkReach.END:  # We held our marks back.
         return False
     return min(shared_tokens, usage.input) >= policy.profile.cache_minimum
 

@@ -56,7 +56,7 @@ class Break(Struct, frozen=True, gc=False):
     at: str  # where the two prompts first differ
 
 
-def break_between(predecessor: Predecessor, fingerprint: Fingerprint) -> Break | None:
+def break_between(predecessor: Predecessor, fingerprint: Fingerprint, has_lesson: bool) -> Break | None:
     """Finds the first difference, in the order in which a provider reads a prompt. It cannot see an expiry."""
     before = predecessor.fingerprint
     if before.model != fingerprint.model:
@@ -81,7 +81,9 @@ def break_between(predecessor: Predecessor, fingerprint: Fingerprint) -> Break |
     if is_refolded:
         is_new = fingerprint.fold.trigger > before.fold.trigger and before.observed == fingerprint.observed
         is_due = before.policy == fingerprint.policy or fingerprint.fold.trigger > before.length
-        return Break(Cause.FOLD if is_new and is_due else Cause.POLICY_CHANGED, "the ledger")
+        # What the upstream taught us about this conversation can move its cut, with no change of policy.
+        is_learned = has_lesson and before.policy[0] == fingerprint.policy[0]
+        return Break(Cause.FOLD if (is_new and is_due) or is_learned else Cause.POLICY_CHANGED, "the ledger")
     return None
 
 

@@ -19,7 +19,7 @@ export async function loadLines({ causes, varying_lines: lines }, scope, signal)
 
 export function causes({ causes: found, totals, lines }) {
   const isCommon = (name) => totals[name] > totals.requests / 10;
-  const unread = (isCommon("unread_prefixes") || (!found.length && totals.unread_prefixes)) && notRead(totals);
+  const unread = (isCommon("unread_prefixes") || (!totals.cache_read_tokens && totals.unread_prefixes)) && notRead(totals);
   const remarks = [unread, isCommon("short_prompts") && tooShort(totals.short_prompts)];
   if (!found.length) return [!unread && quiet(whyNone(totals)), ...remarks];
   const weight = ["cost_usd", "tokens", "breaks"].find((name) => found[0][name]);

@@ -16,10 +16,10 @@ from prefold.accounting.output.record import record_of, tags_of
 from prefold.accounting.output.request_log import RequestLog
 from prefold.accounting.pace import Pace
 from prefold.accounting.postings import Bookkeeper, Posting, extraction_figures
-from prefold.accounting.prefixes.predecessors import Search
+from prefold.accounting.prefixes.predecessors import PredecessorSearch
 from prefold.accounting.prefixes.shared_fingerprints import SharedFingerprints
 from prefold.accounting.totals.archive import Archive
-from prefold.accounting.totals.last_seen import Event, LastSeen, Sighting
+from prefold.accounting.totals.last_seen import LastSeen, Seen, Sighting
 from prefold.accounting.totals.tally import DAY, HOUR, LineQuota, Tally, group_of
 from prefold.accounting.totals.trials import Trials
 from prefold.apis.replies.usage import Usage
@@ -44,7 +44,7 @@ FIRST_ARCHIVE_SECONDS = 60  # A process that has just started has more urgent wo
 
 log = structlog.get_logger()
 
-Pending = tuple[Exchange, Search | None]
+Pending = tuple[Exchange, PredecessorSearch | None]
 
 
 class Accountant:
@@ -188,7 +188,7 @@ class Accountant:
             self._request_log.write()
         await pace.pause()
 
-    def _enter_one(self, exchange: Exchange, search: Search | None, tally: Tally) -> None:
+    def _enter_one(self, exchange: Exchange, search: PredecessorSearch | None, tally: Tally) -> None:
         posting = self._bookkeeper.enter(exchange, search)
         tenant = exchange.caller.tenant if exchange.caller else ""
         labels = tenant, self._model_label(tenant, exchange), exchange.api
@@ -210,20 +210,20 @@ class Accountant:
         model, call = exchange.model, exchange.call
         if 200 <= exchange.delivery.status < 300 and exchange.route.has_prompt:
             if (label := self._labels.label(tenant, model, served=True)) not in ("", OTHER):
-                self._last_seen.note(Sighting(Event.MODEL_SERVED, label, tenant), exchange.started // DAY * DAY)
+                self._last_seen.note(Sighting(Seen.MODEL_SERVED, label, tenant), exchange.started // DAY * DAY)
             return label
         is_listed = bool(call and (call.effective.profile.window or call.policy.entry_of(model)))
-        is_known = is_listed or Sighting(Event.MODEL_SERVED, model, tenant) in self._last_seen
+        is_known = is_listed or Sighting(Seen.MODEL_SERVED, model, tenant) in self._last_seen
         return self._labels.label(tenant, model, served=False, known=is_known)
 
     def _note_key(self, exchange: Exchange) -> str | None:
         """Returns the id of the request's key, if a tenant has it or once had it. Any other key leaves no trace."""
         if (caller := exchange.caller) and caller.key_id:
-            self._last_seen.note(Sighting(Event.KEY_USED, caller.key_id, caller.tenant), int(exchange.started))
+            self._last_seen.note(Sighting(Seen.KEY_USED, caller.key_id, caller.tenant), int(exchange.started))
             return caller.key_id
         for key_id in exchange.refused_keys:
             if tenant := self._last_seen.tenant_of(key_id):
-                self._last_seen.note(Sighting(Event.KEY_REFUSED, key_id, tenant), int(exchange.started))
+                self._last_seen.note(Sighting(Seen.KEY_REFUSED, key_id, tenant), int(exchange.started))
                 return key_id
         return None
 

@@ -7,7 +7,7 @@ from prefold.accounting.costs.prices import tariff_of
 from prefold.accounting.costs.savings import DirectEstimator, Estimate, estimate_by_size, estimate_repeat, without_notes
 from prefold.accounting.prefixes.breaks import ADVICE, Break, Cause, advice_for, break_between
 from prefold.accounting.prefixes.fingerprint import fingerprint_of
-from prefold.accounting.prefixes.predecessors import Fingerprints, Predecessor, Search, search_for
+from prefold.accounting.prefixes.predecessors import Fingerprints, Predecessor, PredecessorSearch, search_for
 from prefold.accounting.prefixes.reuse import Reuse
 from prefold.accounting.prefixes.varying_lines import RecentStarts
 from prefold.accounting.totals.figures import Figures
@@ -56,7 +56,7 @@ class Bookkeeper:
         self._heads = Memo(HEADS_BYTES)
         self._starts = RecentStarts(Memo(STARTS_BYTES))
 
-    def search(self, exchange: Exchange) -> Search | None:
+    def search(self, exchange: Exchange) -> PredecessorSearch | None:
         """Returns the keys for finding the request before this one, or None if no model read this prompt."""
         caller, conversation, shaped, policy = exchange.caller, exchange.conversation, exchange.shaped, exchange.policy
         if not (caller and conversation and shaped and policy and conversation.history.items):
@@ -67,7 +67,7 @@ class Bookkeeper:
             caller, conversation.history, fingerprint_of(exchange, conversation, shaped, policy, self._heads)
         )
 
-    def enter(self, exchange: Exchange, search: Search | None) -> Posting:
+    def enter(self, exchange: Exchange, search: PredecessorSearch | None) -> Posting:
         posting = Posting(exchange, Figures(requests=1, guard_blocks=len(exchange.delivery.blocked)))
         policy, usage, bill = exchange.policy, exchange.delivery.usage, None
         if exchange.call and policy and usage:
@@ -94,7 +94,7 @@ class Bookkeeper:
             _count_processed(posting, posting.estimate.direct)
         return posting
 
-    def _compare(self, posting: Posting, search: Search, bill: Bill | None) -> None:
+    def _compare(self, posting: Posting, search: PredecessorSearch, bill: Bill | None) -> None:
         exchange, fingerprint, usage = posting.exchange, search.fingerprint, posting.exchange.delivery.usage
         assert exchange.policy and exchange.conversation and exchange.shaped
         if exchange.conversation.server_held:  # It has only the newest turns, which identify nothing.
@@ -161,7 +161,7 @@ def _reached_model(exchange: Exchange) -> bool:
     return not exchange.from_cache and (exchange.delivery.usage is not None or 200 <= exchange.delivery.status < 300)
 
 
-def _count_fold(figures: Figures, search: Search, predecessor: Predecessor | None) -> None:
+def _count_fold(figures: Figures, search: PredecessorSearch, predecessor: Predecessor | None) -> None:
     fingerprint = search.fingerprint
     if fingerprint.fold.trigger > (predecessor.fingerprint.fold.trigger if predecessor else search.earlier_length):
         figures.folds = 1

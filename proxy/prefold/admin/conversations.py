@@ -23,6 +23,8 @@ MAX_REQUESTS = 200_000  # that one answer covers, the newest first
 MAX_MODELS = 5  # that are named for one conversation
 PAGE = 1000
 
+_BILLED = (Purpose.GENERATE, Purpose.COMPACT)
+
 
 class _Cost(Struct, gc=False):
     usd: float
@@ -45,14 +47,14 @@ class _Fields(Struct, gc=False):
     cost: _Cost | None = None
 
 
-class _Payload(Struct, gc=False):
+class _StoredRecord(Struct, gc=False):
     fields: _Fields
 
 
-_decode = msgspec.json.Decoder(_Payload).decode
+_decode = msgspec.json.Decoder(_StoredRecord).decode
 
 
-class Conversation(Struct):
+class ListedConversation(Struct):
     """Its requests in the period. The costs are None if none of them has a known cost."""
 
     id: str
@@ -83,7 +85,7 @@ class Conversation(Struct):
             self.models.append(fields.model)
 
 
-_ORDERS: dict[str, Callable[[Conversation], tuple[float, ...]]] = {
+_ORDERS: dict[str, Callable[[ListedConversation], tuple[float, ...]]] = {
     "time": lambda each: (each.last,),
     "cost": lambda each: (each.cost_usd or 0, each.turns, each.last),
     "turns": lambda each: (each.turns, each.last),
@@ -105,7 +107,7 @@ class Conversations:
         if not (skipped.isascii() and skipped.isdigit() and len(skipped) < 10):
             raise bad_query("`cursor` must be the `next` of an earlier page.")
         await self.flush()
-        found: dict[tuple[str, str | None, str], Conversation] = {}
+        found: dict[tuple[str, str | None, str], ListedConversation] = {}
         cursor, truncated_at = cursor_at(until) if until else None, None
         for _ in range(MAX_REQUESTS // PAGE):
             page = await self.stores.records.find(principal or tenant, PAGE, cursor, since=since)
@@ -123,12 +125,14 @@ class Conversations:
         }
 
 
-def _add(records: Sequence[Record], found: dict[tuple[str, str | None, str], Conversation], tenant: str | None) -> None:
+def _add(
+    records: Sequence[Record], found: dict[tuple[str, str | None, str], ListedConversation], tenant: str | None
+) -> None:
     """Takes the newest records first. People who use the same id are kept apart."""
     for record in records:
         fields = _decode(record.payload).fields
-        if fields.conversation and fields.purpose != Purpose.COUNT and tenant in (None, record.tenant):
+        if fields.conversation and fields.purpose in _BILLED and tenant in (None, record.tenant):
             key = record.tenant, record.principal, fields.conversation
             if key not in found:
-                found[key] = Conversation(fields.conversation, *key[:2], record.time, record.time)
+                found[key] = ListedConversation(fields.conversation, *key[:2], record.time, record.time)
             found[key].add(record.time, fields)

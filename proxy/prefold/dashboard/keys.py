@@ -1,6 +1,6 @@
 """When each tenant's key was last used or refused, so that an operator can finish a rotation."""
 
-from prefold.accounting.totals.last_seen import Event, Sighting, read_sightings
+from prefold.accounting.totals.last_seen import Seen, Sighting, read_sightings
 from prefold.dashboard.summary import Summary
 from prefold.request.identity import KEY_ID_DIGITS
 from prefold_cache_keys.protocols import RecordStore
@@ -19,7 +19,7 @@ async def key_rows(records: RecordStore, summary: Summary, policy: PolicyDocumen
     recent = {
         (each.tenant, each.name)
         for each, at in seen.items()
-        if each.event in (Event.KEY_USED, Event.KEY_REFUSED) and at >= summary.period.start
+        if each.event in (Seen.KEY_USED, Seen.KEY_REFUSED) and at >= summary.period.start
     }
     return [
         {
@@ -27,8 +27,8 @@ async def key_rows(records: RecordStore, summary: Summary, policy: PolicyDocumen
             "key": key,
             "requests": summary.key_requests[tenant, key],
             "refused": summary.key_refusals[key],
-            "last_used": seen.get(Sighting(Event.KEY_USED, key, tenant)),
-            "last_refused": seen.get(Sighting(Event.KEY_REFUSED, key, tenant)),
+            "last_used": seen.get(Sighting(Seen.KEY_USED, key, tenant)),
+            "last_refused": seen.get(Sighting(Seen.KEY_REFUSED, key, tenant)),
             "listed": (tenant, key) in listed,
         }
         for tenant, key in sorted(listed.union(recent, summary.key_requests))

@@ -17,14 +17,14 @@ SMALLEST_COST = 0.1
 SMALLEST_QUALITY = {"failures": 0.02, "turns": 0.1, "repeats": 0.05}
 
 
-class Outcome(StrEnum):
+class TrialOutcome(StrEnum):
     BETTER = auto()
     WORSE = auto()
     UNCLEAR = auto()
 
 
-class Verdict(Struct, frozen=True):
-    outcome: Outcome
+class TrialVerdict(Struct, frozen=True):
+    outcome: TrialOutcome
     measures: list[str]  # those that it rests on
     more_conversations: int | None = None  # to make it clear; 0 if there are enough to show any difference of note
     held_back: bool = False  # a saving is not claimed, because it may come from failed or shorter conversations
@@ -32,11 +32,11 @@ class Verdict(Struct, frozen=True):
 
 class Judgement(Struct, frozen=True):
     measures: dict[str, Comparison]
-    quality: Verdict | None = None  # Both are None if both sides were only observed, and so were sent unchanged.
-    cost: Verdict | None = None
+    quality: TrialVerdict | None = None  # Both are None if both sides were only observed, and so were sent unchanged.
+    cost: TrialVerdict | None = None
 
 
-class Measure(Struct, frozen=True):
+class TrialMeasure(Struct, frozen=True):
     parts: Callable[[Sums], tuple[float, float]]
     relative: bool = True
     counts_events: bool = False
@@ -52,16 +52,16 @@ def _priced_share(sums: Sums) -> float:
 
 
 MEASURES = {
-    "failures": Measure(lambda sums: (sums["failed_requests"], sums["requests"]), False, True),
-    "turns": Measure(lambda sums: (_answered(sums), 1)),
-    "repeats": Measure(lambda sums: (sums["repeated_calls"], sums["tool_calls"]), False, True),
-    "cost_for_same_work": Measure(lambda sums: (sums["cost_usd"], sums["direct_cost_usd"])),
-    "cost": Measure(lambda sums: (sums["cost_usd"], _priced_share(sums))),
-    "direct_cost": Measure(lambda sums: (sums["direct_cost_usd"], _priced_share(sums))),
-    "output": Measure(lambda sums: (sums["output_tokens"], _answered(sums) - sums["unknown_usage"])),
-    "hit_rate": Measure(lambda sums: (sums["cache_read_tokens"], sums["input_tokens"]), False),
-    "folds": Measure(lambda sums: (sums["folds"], 1), False, True),
-    "reads": Measure(lambda sums: (sums["reads"], 1), False, True),
+    "failures": TrialMeasure(lambda sums: (sums["failed_requests"], sums["requests"]), False, True),
+    "turns": TrialMeasure(lambda sums: (_answered(sums), 1)),
+    "repeats": TrialMeasure(lambda sums: (sums["repeated_calls"], sums["tool_calls"]), False, True),
+    "cost_for_same_work": TrialMeasure(lambda sums: (sums["cost_usd"], sums["direct_cost_usd"])),
+    "cost": TrialMeasure(lambda sums: (sums["cost_usd"], _priced_share(sums))),
+    "direct_cost": TrialMeasure(lambda sums: (sums["direct_cost_usd"], _priced_share(sums))),
+    "output": TrialMeasure(lambda sums: (sums["output_tokens"], _answered(sums) - sums["unknown_usage"])),
+    "hit_rate": TrialMeasure(lambda sums: (sums["cache_read_tokens"], sums["input_tokens"]), False),
+    "folds": TrialMeasure(lambda sums: (sums["folds"], 1), False, True),
+    "reads": TrialMeasure(lambda sums: (sums["reads"], 1), False, True),
 }
 
 
@@ -81,18 +81,20 @@ def judge(trial: Sequence[Mapping[str, float]], rest: Sequence[Mapping[str, floa
     def more_for(smallest: Mapping[str, float]) -> int | None:
         return _more_conversations(sizes, share, [(measures[name], least) for name, least in smallest.items()])
 
-    quality = _quality(measures) or Verdict(Outcome.UNCLEAR, list(SMALLEST_QUALITY), more_for(SMALLEST_QUALITY))
+    quality = _quality(measures) or TrialVerdict(
+        TrialOutcome.UNCLEAR, list(SMALLEST_QUALITY), more_for(SMALLEST_QUALITY)
+    )
     basis = _cost_basis(measures)
     direction = measures[basis].direction(NEGLIGIBLE_COST)
     may_be_shorter = basis == "cost" and (measures["turns"].difference or 0) < -SMALLEST_QUALITY["turns"]
     if direction > 0:
-        cost = Verdict(Outcome.WORSE, [basis])
-    elif quality.outcome is Outcome.WORSE or (direction and may_be_shorter):
-        cost = Verdict(Outcome.UNCLEAR, [basis], held_back=True)
+        cost = TrialVerdict(TrialOutcome.WORSE, [basis])
+    elif quality.outcome is TrialOutcome.WORSE or (direction and may_be_shorter):
+        cost = TrialVerdict(TrialOutcome.UNCLEAR, [basis], held_back=True)
     elif direction:
-        cost = Verdict(Outcome.BETTER, [basis])
+        cost = TrialVerdict(TrialOutcome.BETTER, [basis])
     else:
-        cost = Verdict(Outcome.UNCLEAR, [basis], more_for({basis: SMALLEST_COST}))
+        cost = TrialVerdict(TrialOutcome.UNCLEAR, [basis], more_for({basis: SMALLEST_COST}))
     return Judgement(measures, quality, cost)
 
 
@@ -102,18 +104,18 @@ def _as_one_conversation(sums: Mapping[str, float]) -> Sums:
     return defaultdict(float, {name: value / count for name, value in sums.items()})
 
 
-def _pairs(sides: list[list[Sums]], measure: Measure) -> tuple[Pairs, Pairs]:
+def _pairs(sides: list[list[Sums]], measure: TrialMeasure) -> tuple[Pairs, Pairs]:
     return list(map(measure.parts, sides[0])), list(map(measure.parts, sides[1]))
 
 
-def _quality(measures: Mapping[str, Comparison]) -> Verdict | None:
+def _quality(measures: Mapping[str, Comparison]) -> TrialVerdict | None:
     """Longer conversations are neither good nor bad in themselves. They show in the cost."""
     harm = {name: measures[name].direction() for name in SMALLEST_QUALITY}
     harm["turns"] = harm["turns"] < 0
     if worse := [name for name, direction in harm.items() if direction > 0]:
-        return Verdict(Outcome.WORSE, worse)
+        return TrialVerdict(TrialOutcome.WORSE, worse)
     if better := [name for name, direction in harm.items() if direction < 0]:
-        return Verdict(Outcome.BETTER, better)
+        return TrialVerdict(TrialOutcome.BETTER, better)
     return None
 
 

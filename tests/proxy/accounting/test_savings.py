@@ -79,9 +79,11 @@ def test_the_tidy_baseline_has_the_marks_that_the_client_left_out(start_proxy, u
 
 @pytest.mark.parametrize("client", ["chat", "messages without marks", "a clock on top"])
 def test_observe_mode_predicts_enforcement_and_claims_no_savings(start_proxy, upstream, client):
-    observer = start_proxy(budget=6000, defaults={"mode": "observe"})
+    # Observe mode does not learn that a provider counts more than we do, so it would fold later than enforcing does.
+    policy = {"models": {MODELS["chat"]: {"token_factor": 1.2}}}
+    observer = start_proxy(policy | {"defaults": {"mode": "observe"}}, budget=6000)
     billed = play(observer, upstream, *bodies_of(client))
-    enforced = play(start_proxy(budget=6000), upstream, *bodies_of(client))
+    enforced = play(start_proxy(policy, budget=6000), upstream, *bodies_of(client))
     for name in "cost_usd_total", "direct_cost_usd_total", "observed_cost_usd_total":
         assert metric(observer, name) == pytest.approx(billed)
     assert metric(observer, "observed_enforced_cost_usd_total") == pytest.approx(enforced, rel=0.1)

@@ -38,7 +38,7 @@ class FingerprintKeys(Struct, frozen=True, gc=False):
         return self.history + _BUT_LAST
 
 
-class Search(Struct, frozen=True, gc=False):
+class PredecessorSearch(Struct, frozen=True, gc=False):
     """One request's fingerprint, its own keys, and the keys that the request before it would have had."""
 
     fingerprint: Fingerprint
@@ -49,7 +49,7 @@ class Search(Struct, frozen=True, gc=False):
     earlier_length: int
 
 
-def search_for(caller: Caller, history: History, fingerprint: Fingerprint) -> Search:
+def search_for(caller: Caller, history: History, fingerprint: Fingerprint) -> PredecessorSearch:
     account, who = _digests(caller.tenant, caller.credential, caller.principal)
     head = b"%b%x:%x" % (fingerprint.shaped.system, fingerprint.shaped.tools, fingerprint.model)
 
@@ -61,7 +61,9 @@ def search_for(caller: Caller, history: History, fingerprint: Fingerprint) -> Se
         return FingerprintKeys(whole + head, whole, all_but_last, who + history.items[length - 1].digest)
 
     end = previous_end(history)
-    return Search(fingerprint, history, account + head, keys(fingerprint.length), keys(end) if end else None, end)
+    return PredecessorSearch(
+        fingerprint, history, account + head, keys(fingerprint.length), keys(end) if end else None, end
+    )
 
 
 class Fingerprints:
@@ -79,12 +81,12 @@ class Fingerprints:
         for key in keys:
             self._memo.put(key, fingerprint, size)
 
-    def remember(self, search: Search) -> None:
+    def remember(self, search: PredecessorSearch) -> None:
         own = search.own
         keys = [own.exact, own.history, own.all_but_last, own.last] if own.last else [own.exact, own.history]
         self.put([*keys, search.sibling_key] if search.fingerprint.changed else keys, search.fingerprint)
 
-    def predecessor(self, search: Search) -> Predecessor | None:
+    def predecessor(self, search: PredecessorSearch) -> Predecessor | None:
         own, earlier = search.own, search.earlier
         # With no reply in it yet, a history under another head or model is a new conversation.
         for key in (own.exact, earlier.exact, earlier.history, own.history) if earlier else (own.exact,):
@@ -92,12 +94,12 @@ class Fingerprints:
                 return Predecessor(found, found.length)
         return self._before_edit(search, earlier) if earlier else None
 
-    def sibling(self, search: Search) -> Fingerprint | None:
+    def sibling(self, search: PredecessorSearch) -> Fingerprint | None:
         """Returns the latest request that was shaped to the same head, if it may still be in the provider's cache."""
         found = self._other(search.sibling_key, search)
         return found if found and search.fingerprint.time - found.time <= found.lifetime else None
 
-    def _before_edit(self, search: Search, earlier: FingerprintKeys) -> Predecessor | None:
+    def _before_edit(self, search: PredecessorSearch, earlier: FingerprintKeys) -> Predecessor | None:
         # Its last item was changed, or was a reminder that the client sends only once.
         for key in earlier.all_but_last, earlier.with_one_more:
             if found := self._other(key, search):
@@ -110,7 +112,7 @@ class Fingerprints:
                 return Predecessor(found, min(kept, found.length - 1))
         return None
 
-    def _other(self, key: bytes, search: Search) -> Fingerprint | None:
+    def _other(self, key: bytes, search: PredecessorSearch) -> Fingerprint | None:
         found = self.get(key)
         return found if found and found.request_id != search.fingerprint.request_id else None
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from prefold.accounting.prefixes.breaks import first_withheld
 from prefold.accounting.prefixes.fingerprint import Fingerprint
-from prefold.accounting.prefixes.predecessors import Predecessor, Search
+from prefold.accounting.prefixes.predecessors import Predecessor, PredecessorSearch
 
 MARK_SLACK = 1.1  # a read that ends this near a mark is taken to have ended at it
 
@@ -21,7 +21,7 @@ class Reuse:
     """Compares a request with the one before it or, in a new conversation, with the last that had the same head."""
 
     def __init__(
-        self, search: Search, predecessor: Predecessor | None, sibling: Fingerprint | None, factor: float
+        self, search: PredecessorSearch, predecessor: Predecessor | None, sibling: Fingerprint | None, factor: float
     ) -> None:
         self.fingerprint, self.predecessor = search.fingerprint, predecessor
         self._search, self._factor = search, factor

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from prefold.accounting.prefixes.fingerprint import Fingerprint
-from prefold.accounting.prefixes.predecessors import Fingerprints, Search
+from prefold.accounting.prefixes.predecessors import Fingerprints, PredecessorSearch
 from prefold_cache_keys.protocols import StoreUnavailable, ValueStore
 
 KEEP_SECONDS = 2 * 3600
@@ -24,7 +24,7 @@ class SharedFingerprints:
         self._values = values
         self._local = local
 
-    async def fetch(self, searches: Sequence[Search]) -> None:
+    async def fetch(self, searches: Sequence[PredecessorSearch]) -> None:
         keys = list({key for search in searches for key in self._wanted(search)})
         if not keys:
             return
@@ -34,7 +34,7 @@ class SharedFingerprints:
                 if value:
                     self._local.put([key], _decode(value))
 
-    async def publish(self, searches: Sequence[Search]) -> None:
+    async def publish(self, searches: Sequence[PredecessorSearch]) -> None:
         values: dict[bytes, bytes] = {}
         for search in searches:
             own, fingerprint = search.own, search.fingerprint
@@ -45,7 +45,7 @@ class SharedFingerprints:
             with suppress(StoreUnavailable):
                 await self._values.put_many({_PREFIX + key.hex(): blob for key, blob in values.items()}, KEEP_SECONDS)
 
-    def _wanted(self, search: Search) -> list[bytes]:
+    def _wanted(self, search: PredecessorSearch) -> list[bytes]:
         """An opening request needs no predecessor: the provider's own count says what was in the cache."""
         if search.earlier is None:
             return []

@@ -44,7 +44,7 @@ class Variation(Struct, frozen=True, gc=False):
     fixed_tokens: int  # that follow the line, and are the same in both requests
 
 
-class Comparison(Struct, frozen=True, gc=False):
+class Overlap(Struct, frozen=True, gc=False):
     shared_tokens: float = 0  # the longest prefix that a recent request also had
     variation: Variation | None = None
 
@@ -53,14 +53,14 @@ class RecentStarts:
     def __init__(self, memo: Memo) -> None:
         self._memo = memo
 
-    def compare(self, exchange: Exchange) -> Comparison:
+    def compare(self, exchange: Exchange) -> Overlap:
         """Compares a request that continues no conversation with the recent ones of its account and model."""
         usage, tokens, policy = exchange.delivery.usage, exchange.tokens_received or 0, exchange.policy
         if not (usage and policy and tokens >= MIN_TOKENS and usage.cache_read < tokens / 2):
-            return Comparison()
+            return Overlap()
         caller, conversation, shaped = exchange.caller, exchange.conversation, exchange.shaped
         if not (caller and conversation and shaped) or conversation.server_held:
-            return Comparison()
+            return Overlap()
         start, key = _start_of(exchange, conversation, shaped), (caller.tenant, caller.credential, exchange.model)
         since = start.time - policy.profile.cache_seconds
         others: list[PromptStart] = [other for other in self._memo.get(key) or () if other.time >= since]
@@ -89,13 +89,13 @@ def _worth_keeping(new: PromptStart, others: list[PromptStart]) -> list[PromptSt
     return ranked[: bisect(list(accumulate([each.text.__sizeof__() for each in ranked])), MAX_KEPT_BYTES)]
 
 
-def _compared(start: PromptStart, others: list[PromptStart], conversation: Conversation, minimum: int) -> Comparison:
+def _compared(start: PromptStart, others: list[PromptStart], conversation: Conversation, minimum: int) -> Overlap:
     text, tokens_per_char = start.text, start.tokens / len(start.text)
     by_prefix = sorted([(_chars_shared(text, other.text), other) for other in others], key=lambda pair: -pair[0])
     longest = by_prefix[0][0] if by_prefix else 0
     shared_tokens = longest * tokens_per_char
     if start.tokens - shared_tokens < minimum:
-        return Comparison(shared_tokens)
+        return Overlap(shared_tokens)
     for length, other in by_prefix:
         # The provider would have reused the longest prefix, so only fixed text after that was lost.
         if any(_probes_found(text, longest, other.text, QUICK_PROBES)):
@@ -103,8 +103,8 @@ def _compared(start: PromptStart, others: list[PromptStart], conversation: Conve
             if fixed >= MIN_FIXED_SHARE * len(text) and fixed * tokens_per_char >= minimum:
                 at, line = _place(start, length, conversation)
                 line_id, tokens = _line_id(text, length, other.text), int(fixed * tokens_per_char)
-                return Comparison(shared_tokens, Variation(at, line, line_id, other.request_id, tokens))
-    return Comparison(shared_tokens)
+                return Overlap(shared_tokens, Variation(at, line, line_id, other.request_id, tokens))
+    return Overlap(shared_tokens)
 
 
 def _chars_shared(ours: str, theirs: str) -> int:

@@ -14,7 +14,7 @@ from prefold_cache_keys.scopes import Facet, Label
 REFRESH_SECONDS = 10
 
 
-class Event(StrEnum):
+class Seen(StrEnum):
     KEY_USED = auto()
     KEY_REFUSED = auto()
     MODEL_SERVED = auto()
@@ -48,7 +48,7 @@ async def _key_uses_in_totals(records: RecordStore) -> dict[Sighting, float]:
     today, uses = int(time.time()) // DAY * DAY, dict[Sighting, float]()
     async for totals in totals_by_day(records, range(today - DAYS_SECONDS + DAY, today + DAY, DAY)):
         for (hour, tenant, _), sums in sorted(totals.items()):
-            uses |= {Sighting(Event.KEY_USED, key, tenant): hour for key in named(sums, "keys")}
+            uses |= {Sighting(Seen.KEY_USED, key, tenant): hour for key in named(sums, "keys")}
     for use, at in uses.items():
         page = await records.find(Label(Facet.TENANT, use.tenant), 1, tags=[RecordTag.KEY.of(use.name)], since=at)
         uses[use] = int(page.records[0].time) if page.records else at
@@ -96,6 +96,6 @@ class LastSeen:
         if at <= self._times.get(sighting, 0):
             return False
         self._times[sighting] = at
-        if sighting.event == Event.KEY_USED:
+        if sighting.event == Seen.KEY_USED:
             self._tenants_by_key[sighting.name] = sighting.tenant
         return True

@@ -14,7 +14,7 @@ from typing import Literal
 from msgspec import Struct
 
 from prefold.accounting.postings import Posting
-from prefold.accounting.prefixes.predecessors import Search
+from prefold.accounting.prefixes.predecessors import PredecessorSearch
 from prefold.accounting.totals.repeats import Repeats
 from prefold.accounting.totals.tally import Group, Tally
 from prefold.apis.common.routes import Purpose
@@ -59,7 +59,7 @@ class Trials:
         self._repeats = Repeats(Memo(MEMO_BYTES))
         self._unsaved: defaultdict[str, dict[str, ConversationSums]] = defaultdict(dict)
 
-    def add_request(self, tally: Tally, group: Group, posting: Posting, search: Search | None) -> None:
+    def add_request(self, tally: Tally, group: Group, posting: Posting, search: PredecessorSearch | None) -> None:
         call = posting.exchange.call
         if not (call and call.conversation_name) or call.route.purpose is Purpose.COUNT:
             return

@@ -7,6 +7,7 @@ import { events, hitRate, isFailure, isFold, sidesOf } from "../lists/requests.j
 
 const MAX_REQUESTS = 2000;
 const MAX_COLUMNS = 80;
+const BILLED = ["generate", "compact"];
 const MARKS = { fold: "Fold", break: "Other break", failure: "Failure" };
 
 const sum = (...values) => values.reduce((total, value) => total + value, 0);
@@ -39,8 +40,8 @@ export async function loadConversation({ conversation, in: tenant, by: principal
     requests.push(...found.requests);
     cursor = found.next;
   } while (cursor && requests.length < MAX_REQUESTS);
-  const turns = requests.filter((each) => each.purpose !== "count" && (!tenant || each.tenant === tenant)).reverse();
-  const numbered = turns.map((request, index) => ({ ...request, number: index + 1 }));
+  const turns = requests.filter((each) => BILLED.includes(each.purpose) && (!tenant || each.tenant === tenant));
+  const numbered = turns.reverse().map((request, index) => ({ ...request, number: index + 1 }));
   return { turns: numbered, isCut: Boolean(cursor), newest: requests[0]?.id };
 }
 

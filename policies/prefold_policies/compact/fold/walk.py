@@ -1,6 +1,6 @@
 """Replays a history from its start, to find which requests got a reminder and which triggered a fold."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from itertools import islice
 
 from prefold_policies.compact.fold.state import Fold, Room
@@ -51,33 +51,37 @@ def fold_again(history: History, room: Room, last: Fold, trigger: int, workspace
 
 def _reminder_after(history: History, room: Room, fold: Fold, until: int) -> int | None:
     """The first request after this fold that is near enough to the next one."""
-    if (threshold := room.remind_at) is None or fold.number < room.remind_from_fold:
+    if room.remind_at is None or fold.number < room.remind_from_fold:
         return None
-    lengths = range(fold.trigger + 1, until + 1)
-    near = bisect_left(lengths, True, key=lambda length: _needed(history, room, fold, length) > threshold)
-    requests = islice(filter(history.ends_request, lengths), MIN_REPLIES_BEFORE_REMINDER - 1, None)
-    earliest = next(requests, lengths.stop) if near < len(lengths) else lengths.stop
-    return next(filter(history.ends_request, range(max(earliest, lengths.start + near), lengths.stop)), None)
+    if (near := _first_past(history, room, fold, until, room.remind_at)) > until:
+        return None
+    requests = filter(history.ends_request, range(fold.trigger + 1, until + 1))
+    earliest = next(islice(requests, MIN_REPLIES_BEFORE_REMINDER - 1, None), until + 1)
+    return next(filter(history.ends_request, range(max(earliest, near), until + 1)), None)
 
 
 def _overflow_after(history: History, room: Room, fold: Fold, until: int, added: int) -> int:
     """The first length at which a request could have been sent and would not have fitted, or 0 if there is none."""
-
-    def overflows(length: int) -> bool:
-        is_too_long = _needed(history, room, fold, length) + added > room.ceiling
-        return is_too_long or not fold.bulk_at(history, length).fits(room.bulk)
-
-    lengths = range(fold.trigger + 1, until + 1)
-    for length in lengths[bisect_left(lengths, True, key=overflows) :]:
+    first = _first_past(history, room, fold, until, room.ceiling - added)
+    if first > fold.trigger + 1 and not fold.bulk_at(history, first - 1).fits(room.bulk):
+        first = bisect_left(
+            range(first), True, fold.trigger + 1, key=lambda length: not fold.bulk_at(history, length).fits(room.bulk)
+        )
+    for length in range(first, until + 1):
         if length == until or (history.settled[length] and not history.items[length - 1].continues):
             return length
     return 0
 
 
-def _needed(history: History, room: Room, fold: Fold, length: int) -> int:
-    """The room that a request of this length takes. Before the first fold there is nothing to recall."""
-    reserve = room.recall_reserve(history, fold.newest, length) if fold.number else 0
-    return fold.size(history, length) + reserve
+def _first_past(history: History, room: Room, fold: Fold, until: int, tokens: int) -> int:
+    """The first length after this fold that needs more than `tokens` of the room, or `until` + 1."""
+    most, after, end = history.ends[fold.trigger] + tokens - fold.tokens, fold.trigger + 1, until + 1
+    # Before the first fold there is nothing to recall. Later, the room kept for it grows with each user message.
+    reserve = room.recall_reserve(history, fold.newest, until) if fold.number else 0
+    low, high = (bisect_right(history.ends, size, min(after, end), end) for size in (most - reserve, most))
+    return bisect_right(
+        range(end), most, low, high, key=lambda n: history.ends[n] + room.recall_reserve(history, fold.newest, n)
+    )
 
 
 def _past_note(history: History, notes: list[int], trigger: int, until: int) -> int:

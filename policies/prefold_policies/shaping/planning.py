@@ -12,10 +12,11 @@ from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.prompt.conversation import Conversation
 from prefold_policies.prompt.item import Survival, source_id, tool_names
 from prefold_policies.shaping.budget import budget_for
-from prefold_policies.shaping.cutting import exceeds_limits, find_cut, room_for
+from prefold_policies.shaping.cutting import exceeds_limits, find_cut
 from prefold_policies.shaping.outcomes import Action
 from prefold_policies.shaping.plan import Plan
 from prefold_policies.shaping.reading_back import answer_asks, hint_at
+from prefold_policies.shaping.room import room_for
 from prefold_policies.workspace import Workspace
 
 ITEM_EFFORT = 4  # planning and rendering copy and walk the list of items a few times

@@ -1,6 +1,6 @@
 """What a real llama-server does for one growing chat: direct, behind a sliding window, and behind prefold.
 
-    python -m benchmarks.llama_server [--layers 1]
+    python -m benchmarks.llama_server [--layers 1] [--clock]
 
 Cache hits and tokens processed are the server's own figures. The first use downloads llama.cpp and a model of 135M
 parameters with `micromamba`. Times mean something only on an idle machine.
@@ -23,9 +23,10 @@ from tests.integration.local_model import chat_server
 from tests.support.proxy import ProcessProxy, ProxyClient
 
 WINDOW, LARGE_WINDOW, MAX_TOKENS = 2048, 8192, 200
-CHAT_TOKENS = 3500  # by prefold's count
+CHAT_TOKENS = 5000  # by prefold's count
+JOINED = 3  # the generated messages are very short, so this many make one
+ROLES = ("user", "assistant")
 PATIENCE = 1800  # seconds
-SHORT_REPLIES = ["--grammar", 'root ::= "Noted."']  # the chat's replies are scripted, so the model's do not matter
 COLUMNS = ["", "Answered", "Prompt tokens", "From the cache", "Processed", "First token, median", "Mean", "Worst"]
 
 Messages = list[Message]
@@ -39,7 +40,13 @@ class Answer:
 
 
 def requests_of(messages: Messages, *, with_clock: bool) -> Iterator[Messages]:
-    system, *turns = messages
+    system, *rest = messages
+    asked, answered = ([each["content"] for each in rest if each["role"] == role and each["content"]] for role in ROLES)
+    turns = [
+        {"role": role, "content": " ".join(texts[start : start + JOINED])}
+        for start in range(0, min(len(asked), len(answered)), JOINED)
+        for role, texts in zip(ROLES, (asked, answered), strict=True)
+    ]
     for length in range(1, len(turns) + 1, 2):
         clock = f"Current time: 2026-03-02 {9 + length // 60:02}:{length % 60:02}:00\n" * with_clock
         yield [system | {"content": clock + system["content"]}, *turns[:length]]
@@ -64,15 +71,15 @@ def sliding(server: ProxyClient) -> Callable[[Messages], Messages]:
 
 def ask(client: ProxyClient, messages: Messages) -> Answer | None:
     """None if the request was refused."""
-    body = {"model": "smol", "messages": messages, "max_tokens": MAX_TOKENS, "stream": True}
+    # The chat's replies are scripted, so llama.cpp's own `n_predict` stops the model after one token.
+    body = {"model": "smol", "messages": messages, "max_tokens": MAX_TOKENS, "n_predict": 1, "stream": True}
     began, first, timings = time.perf_counter(), 0.0, {}
     once = {"Connection": "close"}  # the server closes it after a stream anyway
     with client.http.stream("POST", "/v1/chat/completions", json=body, headers=once, timeout=PATIENCE) as reply:
         if reply.status_code != 200:
             return None
         for chunk in (json.loads(line[6:]) for line in reply.iter_lines() if line.startswith("data: {")):
-            if not first and chunk["choices"][0]["delta"].get("content"):
-                first = time.perf_counter() - began
+            first = first or time.perf_counter() - began
             timings = chunk.get("timings", timings)
     return Answer(timings["cache_n"], timings["prompt_n"], first)
 
@@ -80,7 +87,7 @@ def ask(client: ProxyClient, messages: Messages) -> Answer | None:
 def play(way: str, requests: list[Messages], layers: int | None) -> None:
     with ExitStack() as stack:
         window = LARGE_WINDOW if way == "Direct, in a window four times as large" else WINDOW
-        client = ProxyClient(stack.enter_context(chat_server(window=window, layers=layers, flags=SHORT_REPLIES)))
+        client = ProxyClient(stack.enter_context(chat_server(window=window, layers=layers)))
         fit = sliding(client) if way == "Sliding window" else list
         if way == "prefold":
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -14,6 +14,11 @@ from prefold_policies.prompt.tokens import Tokenizer
 
 T = TypeVar("T")
 
+HINTS_PERCENT = 1
+# A fold needs some room for items however large the crowd. Past the upper share, more of them would save little.
+LEAST_ITEMS_PERCENT, MOST_ITEMS_PERCENT = 6, 55
+OWN_PERCENT = 20  # Conversations that have ended, and their indexes, may each keep this much.
+
 
 class Editor(Hashable, Protocol):
     """The edits that shaping may make, written in one API's own JSON. Each returns items that are counted anew."""
@@ -45,10 +50,14 @@ class Editor(Hashable, Protocol):
 
 
 class Memos(Struct, frozen=True):
-    """Apart, so that a flood of what is cheap to make again cannot push out what is dear."""
+    """The memos are kept apart, so that a flood of what is cheap to make again cannot push out what is dear.
 
-    conversations: Memo  # what each needs on every request: its outline, its folds and its ledger
-    hints: Memo  # where a known beginning may end
+    Their shares follow the load. Live conversations take what they need first, then their search indexes, and the
+    memos of single items divide what is left.
+    """
+
+    conversations: Memo  # what each one needs on every request: its outline, its folds and its ledger
+    hints: Memo  # where a known prefix may end
     items: Memo  # as read, and as edited
     readings: Memo  # what the steps have made of an item, which only a fold needs
     counts: Memo
@@ -56,7 +65,20 @@ class Memos(Struct, frozen=True):
 
     @classmethod
     def within(cls, total_bytes: int) -> "Memos":
-        return cls(*(Memo(total_bytes * percent // 100) for percent in (36, 2, 30, 10, 5, 17)))
+        def share(percent: int) -> int:
+            return total_bytes * percent // 100
+
+        def divide() -> None:
+            left = share(100 - HINTS_PERCENT) - memos.conversations.held_bytes
+            memos.indexes.resize(left - share(LEAST_ITEMS_PERCENT))
+            left = min(left - memos.indexes.held_bytes, share(MOST_ITEMS_PERCENT))
+            for memo, percent in (memos.items, 55), (memos.readings, 35), (memos.counts, 10):
+                memo.resize(left * percent // 100)
+
+        conversations, indexes = (Memo(share(percent), share(OWN_PERCENT), divide) for percent in (80, 0))
+        memos = cls(conversations, Memo(share(HINTS_PERCENT)), Memo(0), Memo(0), Memo(0), indexes)
+        divide()
+        return memos
 
 
 class Workspace(Struct, frozen=True):

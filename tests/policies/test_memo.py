@@ -1,8 +1,10 @@
 import random
 
 import pytest
+from msgspec.structs import astuple
 
 from prefold_policies.memo import ENTRY_BYTES, Memo
+from prefold_policies.workspace import Memos
 
 SIZE = 1000
 
@@ -45,3 +47,23 @@ def test_it_stays_within_its_bytes_and_holds_the_newest_entry_that_fits():
         assert size == 40 * SIZE or memo.get(key) == size
         memo.get(chooser.randrange(60))
         assert 0 <= memo.held_bytes <= memo.max_bytes
+
+
+def test_conversations_take_their_room_from_the_memos_of_items_and_give_it_back_once_idle(monkeypatch):
+    memos = Memos.within(1000 * (SIZE + ENTRY_BYTES))
+
+    def fill(memo, name, entries):
+        for number in range(entries):
+            memo.put((name, number), True, SIZE)
+            assert sum(each.held_bytes for each in astuple(memos)) <= 1000 * (SIZE + ENTRY_BYTES)
+        return sum(memo.get((name, number)) is not None for number in range(entries))
+
+    assert fill(memos.items, "few", 250) == 250
+    assert fill(memos.indexes, "crowd", 300) == 300
+    assert fill(memos.conversations, "crowd", 600) == 600
+    assert 0 < memos.items.held_bytes < 60 * (SIZE + ENTRY_BYTES)
+
+    monkeypatch.setattr("prefold_policies.memo.IDLE_SECONDS", -1)
+    fill(memos.conversations, "later", 1)
+    fill(memos.indexes, "later", 1)
+    assert memos.items.max_bytes > 250 * (SIZE + ENTRY_BYTES)

@@ -2,7 +2,7 @@
 
 import binascii
 import gzip
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.resources import files
 from itertools import count
@@ -49,23 +49,32 @@ def encoding(vocabulary: Vocabulary) -> tiktoken.Encoding:
 
 
 class Tokenizer:
-    def __init__(self, vocabulary: Vocabulary, memo: Memo) -> None:
+    """Counts tokens. The totals of long texts go in `long_memo`, where a crowd's small items cannot push them out."""
+
+    def __init__(self, vocabulary: Vocabulary, memo: Memo, long_memo: Memo | None = None) -> None:
         self.vocabulary = vocabulary
         self._encode = encoding(vocabulary).encode_ordinary
-        self._memo = memo
+        self._memo, self._long_memo = memo, long_memo or memo
 
     def count(self, text: str) -> int:
         if len(text) < MEMO_FROM_CHARS:
-            spend(len(text))
-            return len(self._encode(text))
-        return sum(map(self._count_slice, _slices(text)))
+            return self._encoded_length(text)
+        if len(text) <= SLICE_CHARS:
+            return self._count_slice(text)
+        return self._memoised(self._long_memo, text, lambda: sum(map(self._count_slice, _slices(text))))
 
     def _count_slice(self, text: str) -> int:
+        return self._memoised(self._memo, text, lambda: self._encoded_length(text))
+
+    def _encoded_length(self, text: str) -> int:
+        spend(len(text))
+        return len(self._encode(text))
+
+    def _memoised(self, memo: Memo, text: str, compute: Callable[[], int]) -> int:
         key = (self.vocabulary, digest_of(text.encode()))
-        tokens: int | None = self._memo.get(key)
+        tokens: int | None = memo.get(key)
         if tokens is None:
-            spend(len(text))
-            self._memo.put(key, tokens := len(self._encode(text)))
+            memo.put(key, tokens := compute())
         return tokens
 
 

@@ -5,15 +5,16 @@ totals of all segments, and so do not depend on where those end.
 """
 
 from array import array
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from copy import copy
-from itertools import accumulate, chain
+from itertools import accumulate, chain, islice
 from math import log
+from operator import sub
 from sys import getsizeof
 from typing import Self
-from zlib import crc32
+from zlib import compress, crc32, decompress
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -53,21 +54,18 @@ class Hit(Struct, frozen=True, gc=False):
 
 
 class _Segment(Struct, frozen=True, gc=False):
+    """The index of some neighbouring items. The memo keeps it compressed, since every live chat needs its own."""
+
     hashes: "array[int]"  # of the terms, sorted
-    bounds: "array[int]"  # where each term's postings start
-    postings: "array[int]"  # for each term, the passages that hold it, in order and once for each time that they do
+    sizes: "array[int]"  # how many postings each term has
+    # Each use of a term has a posting: how many passages it lies past the use before. The first counts from -1.
+    postings: "array[int]"
     # The rest have an entry for each passage.
     positions: "array[int]"
     stretches: "array[int]"
     starts: "array[int]"
     ends: "array[int]"
-    words_before: "array[int]"  # this has one more entry, for the total
-
-    def postings_of(self, hashed: int) -> Sequence[int]:
-        at = bisect_left(self.hashes, hashed)
-        if at == len(self.hashes) or self.hashes[at] != hashed:
-            return ()
-        return self.postings[self.bounds[at] : self.bounds[at + 1]]
+    lengths: "array[int]"  # in words
 
 
 class Index:
@@ -75,9 +73,14 @@ class Index:
 
     def __init__(self, history: History, span: range, chars: int, workspace: Workspace) -> None:
         self._history = history
-        self._segments = [_segment(history, part, chars, workspace) for part in _divided(history, span)]
-        self._firsts = [0, *accumulate(len(segment.positions) for segment in self._segments)]
-        self._length = self._firsts[-1]
+        segments = [_segment(history, part, chars, workspace) for part in _divided(history, span)]
+        self._passages = [row for each in segments for row in zip(*astuple(each)[3:7], strict=True)]
+        self._lengths = list(chain.from_iterable(each.lengths for each in segments))
+        self._words_before = [0, *accumulate(self._lengths)]
+        firsts = accumulate((len(each.lengths) for each in segments), initial=0)
+        self._segments = [(next(firsts), each, [0, *accumulate(each.sizes)]) for each in segments]
+        self._length = len(self._passages)
+        self._rarities: dict[str, float] = {}
         # These are filled as they are needed, and shared with the views that `before` makes.
         self._counts: dict[str, tuple[list[int], list[int]]] = {}
         self._stretches: dict[int, list[tuple[Origin, str]]] = {}
@@ -88,7 +91,7 @@ class Index:
     def before(self, position: int) -> Self:
         """Returns the index that the items before `position` would have on their own, without building another."""
         view = copy(self)
-        view._length = bisect_left(range(self._length), position, key=self.position)
+        view._length, view._rarities = bisect_left(self._passages, (position,), hi=self._length), {}
         return view
 
     def holders(self, term: str) -> set[int]:
@@ -96,60 +99,56 @@ class Index:
         return set(self._counted(term)[0][: self._frequency(term)])
 
     def rarity(self, term: str) -> float:
-        return log((len(self) + 1) / (self._frequency(term) + 0.5))
+        if term not in self._rarities:
+            self._rarities[term] = log((len(self) + 1) / (self._frequency(term) + 0.5))
+        return self._rarities[term]
 
     def scores(self, terms: Iterable[str]) -> dict[int, float]:
         """Scores the passages that hold any of the terms, or `MAX_SCORED` of them, starting with the rarest term's."""
-        if not self._length:
-            return {}
-        last, at = self._found(self._length - 1)
-        earlier = self._segments[: bisect_right(self._firsts, self._length - 1) - 1]
-        usual_words = (sum([each.words_before[-1] for each in earlier]) + last.words_before[at + 1]) / self._length
+        per_word = SATURATION * LENGTH_EFFECT * self._length / max(self._words_before[self._length], 1)
+        least, lengths = SATURATION * (1 - LENGTH_EFFECT), self._lengths
         scores: dict[int, float] = {}
-        saturations: dict[int, float] = {}
         for term in sorted(dict.fromkeys(terms), key=self._frequency):
             (numbers, counts), frequency = self._counted(term), self._frequency(term)
-            for number in numbers[: min(frequency, MAX_SCORED)]:
-                if number not in scores and len(scores) < MAX_SCORED:
-                    length = 1 - LENGTH_EFFECT + LENGTH_EFFECT * self._words(number) / usual_words
-                    scores[number], saturations[number] = 0, SATURATION * length
+            new = (number for number in islice(numbers, frequency) if number not in scores)
+            scores.update(dict.fromkeys(islice(new, MAX_SCORED - len(scores)), 0.0))
             most = self.rarity(term) * (SATURATION + 1)
             for at in range(frequency) if frequency <= MAX_SCORED else _places_of(scores, numbers):
                 if (number := numbers[at]) in scores:
-                    scores[number] += most * counts[at] / (counts[at] + saturations[number])
+                    scores[number] += most * counts[at] / (counts[at] + least + per_word * lengths[number])
         return scores
 
     def position(self, number: int) -> int:
-        segment, at = self._found(number)
-        return segment.positions[at]
+        return self._passages[number][0]
 
     def hit(self, number: int) -> Hit:
         """Reads a passage's text from the history."""
-        segment, at = self._found(number)
-        position = segment.positions[at]
+        position, stretch, start, end = self._passages[number]
         if position not in self._stretches:
             self._stretches[position] = stretches_of(self._history, position)
-        origin, whole = self._stretches[position][stretch := segment.stretches[at]]
-        return Hit(position, stretch, origin, whole, segment.starts[at], segment.ends[at])
+        return Hit(position, stretch, *self._stretches[position][stretch], start, end)
+
+    def _postings(self, term: str) -> Iterator[tuple[int, "array[int]"]]:
+        """Yields a term's postings in each segment that has any, with the number of that segment's first passage."""
+        hashed = _hashed(term)
+        for first, segment, bounds in self._segments:
+            at = bisect_left(segment.hashes, hashed)
+            if at < len(segment.hashes) and segment.hashes[at] == hashed:
+                yield first, segment.postings[bounds[at] : bounds[at + 1]]
 
     def _counted(self, term: str) -> tuple[list[int], list[int]]:
         """Returns the passages of the whole index that hold a term, in order, and how often each does."""
         if term not in self._counts:
-            hashed, segments = _hashed(term), zip(self._firsts, self._segments, strict=False)
-            counts = Counter([first + number for first, segment in segments for number in segment.postings_of(hashed)])
+            uses = (islice(accumulate(steps, initial=first - 1), 1, None) for first, steps in self._postings(term))
+            counts = Counter(chain.from_iterable(uses))
             self._counts[term] = list(counts), list(counts.values())
         return self._counts[term]
 
     def _frequency(self, term: str) -> int:
-        return bisect_left(self._counted(term)[0], self._length)
-
-    def _words(self, number: int) -> int:
-        segment, at = self._found(number)
-        return segment.words_before[at + 1] - segment.words_before[at]
-
-    def _found(self, number: int) -> tuple[_Segment, int]:
-        which = bisect_right(self._firsts, number) - 1
-        return self._segments[which], number - self._firsts[which]
+        """Returns how many passages hold a term."""
+        if self._length < len(self._passages) or term in self._counts:
+            return bisect_left(self._counted(term)[0], self._length)
+        return sum([len(steps) - steps.count(0) for _, steps in self._postings(term)])
 
 
 def _places_of(wanted: Iterable[int], numbers: list[int]) -> list[int]:
@@ -167,15 +166,17 @@ def _divided(history: History, span: range) -> Iterator[range]:
 
 
 def _segment(history: History, span: range, chars: int, workspace: Workspace) -> _Segment:
-    return workspace.memoised(
+    packed = workspace.memoised(
         ("search", history.chain[span.stop], span.start, chars),
-        lambda: _indexed(history, span, chars),
-        lambda segment: sum(map(getsizeof, astuple(segment))),
+        lambda: [_packed(numbers) for numbers in _indexed(history, span, chars)],
+        lambda columns: sum(map(getsizeof, columns)),
         memo=workspace.memos.indexes,
     )
+    return _Segment(*map(_unpacked, packed))
 
 
-def _indexed(history: History, span: range, chars: int) -> _Segment:
+def _indexed(history: History, span: range, chars: int) -> list[list[int]]:
+    """Returns the fields of a segment."""
     rows: list[tuple[int, ...]] = []
     by_word: defaultdict[str, list[int]] = defaultdict(list)
     for position in span:
@@ -190,23 +191,26 @@ def _indexed(history: History, span: range, chars: int) -> _Segment:
         for term in terms_of(word):
             by_hash[_hashed(term)] += numbers
     hashes = sorted(by_hash)
-    postings = [sorted(by_hash[hashed]) for hashed in hashes]
-    positions, stretches, starts, ends, lengths = (_packed([row[at] for row in rows]) for at in range(5))
-    return _Segment(
-        _packed(hashes),
-        _packed([0, *accumulate(map(len, postings))]),
-        _packed(list(chain.from_iterable(postings))),
-        positions,
-        stretches,
-        starts,
-        ends,
-        _packed([0, *accumulate(lengths)]),
-    )
+    uses = [sorted(by_hash[hashed]) for hashed in hashes]
+    postings = list(chain.from_iterable(map(sub, numbers, [-1, *numbers]) for numbers in uses))
+    return [hashes, list(map(len, uses)), postings, *([row[at] for row in rows] for at in range(5))]
 
 
 def _hashed(term: str) -> int:
     return crc32(term.encode())
 
 
-def _packed(numbers: list[int]) -> "array[int]":
-    return array("H" if max(numbers, default=0) < 1 << 16 else "I", numbers)
+def _packed(numbers: list[int]) -> bytes:
+    """Puts all the first bytes together, then all the second ones, and so on. Most of those are zero, and compress."""
+    values = array("H" if max(numbers, default=0) < 1 << 16 else "I", numbers)
+    raw, width = values.tobytes(), values.itemsize
+    return values.typecode.encode() + compress(b"".join([raw[at::width] for at in range(width)]))
+
+
+def _unpacked(packed: bytes) -> "array[int]":
+    values, planes = array(chr(packed[0])), decompress(packed[1:])
+    raw, count = bytearray(len(planes)), len(planes) // values.itemsize
+    for at in range(values.itemsize):
+        raw[at :: values.itemsize] = planes[at * count : (at + 1) * count]
+    values.frombytes(raw)
+    return values

@@ -4,11 +4,12 @@ import asyncio
 import json
 import sys
 import threading
+import time
 
 import pytest
 import tiktoken
 
-from prefold.flow.threads import QUICK_EFFORT, Threads
+from prefold.flow.threads import QUICK_EFFORT, THREADS, Threads
 from prefold_policies.effort import SLOW, spend
 from tests.support import wire
 
@@ -48,16 +49,32 @@ async def test_quick_work_needs_no_thread(threads):
     assert await threads.run(100, lambda: spend(100) or threading.current_thread()) is threading.current_thread()
 
 
-async def test_an_ordinary_request_passes_any_number_of_huge_ones(threads):
-    huge = [Endless() for _ in range(12)]
-    running = [asyncio.create_task(threads.run(60 * MIB, work)) for work in huge]
-    await asyncio.to_thread(huge[0].began.wait, 20)
+async def until_it_passes(threads, crowd, **small):
+    running = [asyncio.create_task(threads.run(MIB, work)) for work in crowd]
+    await asyncio.to_thread(crowd[0].began.wait, 20)
     try:
-        assert (await asyncio.wait_for(threads.run(MIB // 2, slow_thread_name), 20)).startswith("shaping")
+        return await asyncio.wait_for(threads.run(work=slow_thread_name, **small), 20)
     finally:
-        for work in huge:
+        for work in crowd:
             work.may_end.set()
-    await asyncio.wait_for(asyncio.gather(*running), 20)
+        await asyncio.wait_for(asyncio.gather(*running), 20)
+
+
+@pytest.mark.parametrize("small", [{"body_bytes": MIB - 1}, {"body_bytes": 2 * MIB, "known_bytes": 2 * MIB - 99}])
+async def test_a_smaller_or_a_warm_request_passes_more_cold_ones_than_there_are_threads(threads, monkeypatch, small):
+    monkeypatch.setattr("prefold.flow.threads.BYTES_A_SECOND", 0)
+    assert await until_it_passes(threads, [Endless() for _ in range(THREADS + 6)], **small)
+
+
+async def test_small_work_cannot_starve_a_large_request(threads):
+    small = Endless()
+    large = asyncio.create_task(threads.run(60 * MIB, lambda: [spend(SLOW) or time.sleep(0.001) for _ in range(30)]))
+    running = asyncio.create_task(threads.run(100, small))
+    try:
+        assert len(await asyncio.wait_for(large, 20)) == 30
+    finally:
+        small.may_end.set()
+        await running
 
 
 async def test_work_stops_when_its_caller_is_cancelled_whether_it_runs_or_waits(threads):

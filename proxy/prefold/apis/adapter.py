@@ -43,7 +43,7 @@ class Adapter:
 
     def reader(self, profile: ModelProfile) -> ItemReader:
         if (counting := profile.counting) not in self._readers:
-            tokenizer = Tokenizer(counting.vocabulary, self._memos.counts)
+            tokenizer = Tokenizer(counting.vocabulary, self._memos.counts, self._memos.conversations)
             reader = ItemReader(self.format, counting, tokenizer, self._memos.items)
             self._readers.setdefault(counting, reader)  # another thread may have been quicker
         return self._readers[counting]

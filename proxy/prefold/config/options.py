@@ -47,7 +47,7 @@ class Options:
     workers: int = 1
     idle_timeout: float = 900  # seconds of silence from the upstream
     grace: float = 30  # seconds for open streams to finish at shutdown
-    memo_mib: int = 128
+    memo_mib: int = 160
     max_body_mib: int = 64
     max_in_flight_mib: int = 1024
     max_records: int = MAX_RECORDS

@@ -57,9 +57,12 @@ def _fitting(units: Iterable[list[Hit]], ledger_text: str, room: int, count: Cal
     """Takes each unit whole or not at all, less the messages that the ledger shows already."""
     chosen: list[list[Hit]] = []
     shown: set[tuple[int, int, int]] = set()
+    ledger_lines = set(ledger_text.split("\n"))
     for unit in units:
-        new = {(hit.position, hit.stretch, hit.start): hit for hit in unit if not _is_in(ledger_text, hit)}
-        new = {place: hit for place, hit in new.items() if place not in shown}
+        new = {place: hit for hit in unit if (place := (hit.position, hit.stretch, hit.start)) not in shown}
+        messages = {place[:2]: hit for place, hit in new.items()}
+        in_ledger = {message for message, hit in messages.items() if _as_line(hit) in ledger_lines}
+        new = {place: hit for place, hit in new.items() if place[:2] not in in_ledger}
         lines = {place[0] for place in new} - {place[0] for place in shown}
         tokens = sum([count(hit.text) + 1 for hit in new.values()]) + LINE_TOKENS * len(lines)
         if new and tokens <= room:
@@ -71,8 +74,9 @@ def _fitting(units: Iterable[list[Hit]], ledger_text: str, room: int, count: Cal
     return chosen
 
 
-def _is_in(ledger_text: str, hit: Hit) -> bool:
-    return f"\n{source_id(hit.position)} {speaker(hit.origin, '')}: {escaped(hit.whole)}\n" in ledger_text
+def _as_line(hit: Hit) -> str:
+    """Returns the line in which the ledger would show the whole message."""
+    return f"{source_id(hit.position)} {speaker(hit.origin, '')}: {escaped(hit.whole)}"
 
 
 def _lines(chosen: list[Hit], history: History) -> Iterator[str]:

@@ -29,6 +29,11 @@ class Split(Struct, frozen=True):
     outer_body: bytes = b""
 
     @property
+    def known_bytes(self) -> int:
+        """How much of the body an earlier request has brought."""
+        return self.match.length if self.match else 0
+
+    @property
     def whole_body(self) -> bytes:
         return self.outer_body or self.body
 

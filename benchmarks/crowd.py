@@ -49,7 +49,7 @@ async def cpu_ms(proxy: Running, script: Script, live: int, requests: int) -> li
 async def row(kind: str, live: int, contenders: list[Contender], upstream: str, options: argparse.Namespace) -> None:
     script, cells, requests = SCRIPTS[kind](), [], min(options.requests, 200 * live)
     for contender in contenders:
-        flags = ["--memo-mib", options.memo_mib] if contender is PREFOLD else []
+        flags = ["--memo-mib", options.memo_mib] if contender is PREFOLD and options.memo_mib else []
         async with started(contender, upstream, *flags) as proxy:
             cells.append(" / ".join(f"{each:.1f}" for each in await cpu_ms(proxy, script, live, requests)))
             if contender is PREFOLD:
@@ -62,7 +62,7 @@ async def main() -> None:
     parser.add_argument("--live", type=int, nargs="*", default=[1, 100, 1000], help="numbers of conversations")
     parser.add_argument("--kinds", nargs="*", choices=SCRIPTS, default=list(SCRIPTS))
     parser.add_argument("--requests", type=int, default=REQUESTS)
-    parser.add_argument("--memo-mib", type=int, default=128)
+    parser.add_argument("--memo-mib", type=int, help="else the default")
     parser.add_argument("--no-peer", action="store_true", help="else it is installed into .cache")
     options = parser.parse_args()
 

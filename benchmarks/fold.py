@@ -18,6 +18,7 @@ from tests.support.shaping import Shaping
 BUDGET = 64_000
 SIZES = (100_000, 1_000_000)
 MEMO_BYTES = 1 << 28
+UNFOLDED = b"unknown-model"  # with no known window and no budget, a request is only read and counted
 
 Turns = Iterator[list[dict[str, Any]]]
 
@@ -58,7 +59,7 @@ def main() -> None:
     for name, rounds in (("agent", agent_rounds), ("chat", chat_rounds)):
         for tokens in SIZES:
             body = body_of(rounds, tokens)
-            reading = cpu_ms(Shaping(memo_bytes=MEMO_BYTES, mode="policy_only"), body)
+            reading = cpu_ms(Shaping(memo_bytes=MEMO_BYTES), body.replace(wire.MODELS["chat"].encode(), UNFOLDED, 1))
             shaping = Shaping(BUDGET, memo_bytes=MEMO_BYTES)
             folding = cpu_ms(shaping, body) - reading
             figures = (tokens, shaping.shaped.folds, reading, folding, folding * 100_000 / tokens)

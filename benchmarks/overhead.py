@@ -15,7 +15,7 @@ from itertools import chain, count, islice, takewhile
 import aiohttp
 import uvloop
 
-from benchmarks.rig.contenders import BUDGET, PEERS, PREFOLD, PROVIDER, RELAY, Contender
+from benchmarks.rig.contenders import BUDGET, PEERS, PREFOLD, PROVIDER, RELAY, Contender, other_prefold
 from benchmarks.rig.loads import agent_script, question
 from benchmarks.rig.provider import EVENTS
 from benchmarks.rig.report import print_machine, print_table
@@ -144,6 +144,9 @@ async def main() -> None:
     choice.add_argument("--install-peers", action="store_true", help="install missing peers into .cache; needs npm")
     choice.add_argument("--no-peers", action="store_true", help="measure only the relay and prefold")
     parser.add_argument("--share", type=float, default=1, help="of the usual number of requests, such as 0.1 or 3")
+    parser.add_argument(
+        "--beside", type=other_prefold, metavar="PROGRAM", help="the command of another prefold release"
+    )
     arguments = parser.parse_args()
 
     peers = [] if arguments.no_peers else list(_installed_peers(install=arguments.install_peers))
@@ -151,7 +154,10 @@ async def main() -> None:
     bench = Bench(arguments.share)
     async with started(PROVIDER) as provider:
         direct = await bench.measure(provider)
-        results = [await bench.contest(contender, provider.url) for contender in (RELAY, PREFOLD)]
+        results = [
+            await bench.contest(contender, provider.url)
+            for contender in filter(None, (RELAY, PREFOLD, arguments.beside))
+        ]
         for peer in peers:
             try:
                 results.append(await bench.contest(peer, provider.url))

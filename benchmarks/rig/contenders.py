@@ -2,8 +2,9 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from benchmarks.rig.loads import MODEL
@@ -42,9 +43,14 @@ def _relay(place: Place) -> list[object]:
     return [sys.executable, "-m", "benchmarks.rig.relay", place.port, place.upstream, place.workers]
 
 
-def _prefold(place: Place) -> list[object]:
+def _prefold(place: Place, program: Sequence[object] = (sys.executable, "-m", "prefold")) -> list[object]:
     where = ["--port", place.port, "--upstream", place.upstream, "--data-dir", place.folder / "data"]
-    return [sys.executable, "-m", "prefold", "serve", *where, "--budget", BUDGET, "--workers", place.workers]
+    return [*program, "serve", *where, "--budget", BUDGET, "--workers", place.workers]
+
+
+def other_prefold(program: str) -> Contender:
+    """Another release, to measure in the same run. `program` is the path of its `prefold` command."""
+    return Contender("other prefold", partial(_prefold, program=[Path(program).absolute()]))
 
 
 def _portkey(place: Place) -> list[object]:

@@ -68,13 +68,15 @@ async def test_a_smaller_or_a_warm_request_passes_more_cold_ones_than_there_are_
 
 async def test_small_work_cannot_starve_a_large_request(threads):
     small = Endless()
-    large = asyncio.create_task(threads.run(60 * MIB, lambda: [spend(SLOW) or time.sleep(0.001) for _ in range(30)]))
-    running = asyncio.create_task(threads.run(100, small))
-    try:
-        assert len(await asyncio.wait_for(large, 20)) == 30
-    finally:
-        small.may_end.set()
-        await running
+
+    async def large():
+        try:
+            return await threads.run(60 * MIB, lambda: [spend(SLOW) or time.sleep(0.001) for _ in range(30)])
+        finally:
+            small.may_end.set()
+
+    steps, _ = await asyncio.wait_for(asyncio.gather(large(), threads.run(100, small)), 20)
+    assert (len(steps), small.began.is_set()) == (30, True)
 
 
 async def test_work_stops_when_its_caller_is_cancelled_whether_it_runs_or_waits(threads):

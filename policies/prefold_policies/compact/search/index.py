@@ -17,7 +17,6 @@ from typing import Self
 from zlib import compress, crc32, decompress
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from prefold_policies.compact.search.stretches import stretches_of
 from prefold_policies.compact.speakers.passages import Origin
@@ -74,7 +73,9 @@ class Index:
     def __init__(self, history: History, span: range, chars: int, workspace: Workspace) -> None:
         self._history = history
         segments = [_segment(history, part, chars, workspace) for part in _divided(history, span)]
-        self._passages = [row for each in segments for row in zip(*astuple(each)[3:7], strict=True)]
+        self._passages = [
+            row for each in segments for row in zip(each.positions, each.stretches, each.starts, each.ends, strict=True)
+        ]
         self._lengths = list(chain.from_iterable(each.lengths for each in segments))
         self._words_before = [0, *accumulate(self._lengths)]
         firsts = accumulate((len(each.lengths) for each in segments), initial=0)
@@ -126,7 +127,8 @@ class Index:
         position, stretch, start, end = self._passages[number]
         if position not in self._stretches:
             self._stretches[position] = stretches_of(self._history, position)
-        return Hit(position, stretch, *self._stretches[position][stretch], start, end)
+        origin, whole = self._stretches[position][stretch]
+        return Hit(position, stretch, origin, whole, start, end)
 
     def _postings(self, term: str) -> Iterator[tuple[int, "array[int]"]]:
         """Yields a term's postings in each segment that has any, with the number of that segment's first passage."""

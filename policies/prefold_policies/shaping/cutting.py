@@ -65,7 +65,8 @@ def find_cut(plan: Plan, has_block: bool, workspace: Workspace) -> None:
         overflows = budget.window and head + tail + fold.size(history, length) > budget.window
         if overflows or not fold.bulk_at(history, length).fits(room.bulk):
             fold, reminder = fold_again(history, room, fold, length, workspace), None
-    if fold.number and (is_bulky or fold.size(history, length) < history.tokens(start)):
+    # A fold that saves nothing is skipped, unless it may be the one that ends a reminder.
+    if fold.number and (is_bulky or room.remind_at or fold.size(history, length) < history.tokens(start)):
         plan.room, plan.fold = room, fold
-    if reminder and (plan.fold or not fold.number) and (channel := channel_for(plan, start, workspace)):
+    if reminder and (channel := channel_for(plan, start, workspace)):
         plan.reminder = reminder_at(plan, reminder, channel, room.ceiling)

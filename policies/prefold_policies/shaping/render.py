@@ -109,7 +109,7 @@ class _Rendering:
             self._add_tail("<request-context>\n" + "\n".join(plan.moved) + "\n</request-context>")
         # A reminder makes no reasoning stale, unless an earlier request had it and this one does not.
         lost_reminder = plan.reminder and not plan.reminder.text and plan.reminder.position < len(self.items)
-        rewritten = bool(self.actions or lost_reminder)
+        rewritten = bool(self.actions or plan.fold or lost_reminder)
         self._drop_reasoning()
         self._remind()
         self._mark()

@@ -101,6 +101,12 @@ def test_a_call_beside_the_note_keeps_its_result():
     assert not agent.shaped.notes.is_extra_request
 
 
+def test_a_note_folds_even_where_that_saves_little():
+    agent = Agent("messages", 8000, model="claude-opus-5-6").work(words=5).work(words=5).work(words=3400)
+    assert agent.shaped.notes.reminders
+    assert NOTE in agent.write_note(NOTE).ledger
+
+
 def test_a_late_answer_folds_too():
     assert NOTE in Agent().until_reminded().work(words=5).write_note(NOTE).ledger
 

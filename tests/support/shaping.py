@@ -22,6 +22,7 @@ class Shaping:
 
     def __init__(self, budget=None, *, memo_bytes=1 << 27, **defaults):
         defaults |= {"budget": {"max_input_tokens": budget, "on_overflow": "forward"}} if budget else {}
+        defaults = {"audit": {"store_text": True}} | defaults  # Only then does a ledger keep its typed record.
         self.policy = Policy(PolicyDocument.model_validate({"version": 1, "defaults": defaults}))
         self.shaper = Shaper(memo_bytes)
 

@@ -65,7 +65,7 @@ class LedgerSettings(Section):
         description="Where `share` would give more, the ledger keeps to this size, or a tenth of the room.",
     )
     max_share: float = Field(
-        0.72, gt=0, le=0.9, description="The share that the ledger may grow to when what people said needs it."
+        0.8, gt=0, le=0.9, description="The share that the ledger may grow to when what people said needs it."
     )
     excerpt_share: float = Field(
         0.25,

@@ -69,6 +69,7 @@ class Clause(Struct, frozen=True, gc=False):
     cues: int = 0
     lead_in: int = -1  # It is not understood without the item's clause at this index.
     joint: str = GAP  # This lies between it and the clause before.
+    is_first: bool = False
     is_last: bool = False
     key: str = ""  # It is shown after this: an argument's name, a to-do's status, or "pasted".
     place: Place = Place.TURN

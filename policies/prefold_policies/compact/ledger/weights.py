@@ -17,7 +17,7 @@ LAST_REPORT = 1.5  # The request in progress most often builds on the report bef
 ANSWERS = 1.5  # What a person says when asked is what the assistant lacked.
 DOUBT = 0.3  # A guess or a question that the assistant put to itself is no finding.
 BEFORE_A_CHANGE = 1.5  # What it said just before it changed a file is its reason for that.
-TRIAL = 0.3  # The text of a script that was only written to be run says less than its outcome.
+TRIAL = 0.15  # The text of a script that was only written to be run says less than its outcome.
 EARLIER_RUN = 0.6  # The same program has run again since.
 OLDEST = 0.4  # This is left to the work of the first turn, since later work has most likely overtaken it.
 FURTHER_BLOCK = 0.25  # Each further block of one text has its weight divided by this much more.
@@ -28,12 +28,12 @@ STATE_SHARE = 0.45  # The plan, the lists and the last checks leave more than ha
 CROWDED_STATE_SHARE = 0.3  # They get less where a person's words do not all fit.
 INSTRUCTIONS_SHARE = 0.3  # Longer instructions are only pointed to.
 EFFECTS_SHARE = 0.2  # Commands with effects get this much, newest first, whatever they score.
-FINDINGS_SHARE, FEW_FINDINGS_TOKENS = 0.06, 250  # Even a crowded chat keeps the larger of these for the other side.
+FINDINGS_SHARE, FEW_FINDINGS_TOKENS = 0.03, 200  # Even a crowded chat keeps the larger of these for the other side.
 
 # How much a term tells. A word tells more the fewer clauses share it, and a name the more often the work returns to it.
 USED_NAME, PRINTED_NAME, PRINTED_WORD = 2.0, 0.1, 0.5  # What only a tool printed has not mattered to anyone yet.
 SHOWN_WORD, SHOWN_NAME = 0.4, 0.1  # This much is left of a term once the prompt shows it.
-ANY_WORD, ANY_CODE_TOKEN = 0.03, 0.08  # Known terms can still make a new statement, and code speaks through its signs.
+ANY_WORD, ANY_CODE_TOKEN = 0.03, 0.11  # Known terms can still make a new statement, and code speaks through its signs.
 
 # The ledger's size, as shares of the room that it has together with the recent turns.
 LEAST_SHARE = 0.1  # Under a very large budget, `usual_tokens` would be too little for so long a history.

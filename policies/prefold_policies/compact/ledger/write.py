@@ -29,13 +29,13 @@ Proposal = tuple[int, Clause]  # A position, and a clause of that item under the
 
 
 class WrittenLedger(Struct, frozen=True, gc=False):
-    """Kept for every live conversation, and so compressed."""
+    """One is kept for every live conversation, so it is compressed."""
 
     packed_text: bytes
-    tokens: int  # 0 if there was no room for any text
+    tokens: int  # This is 0 if there was no room for any text.
     constraints_dropped: int
     input_version: Digest
-    record: bytes  # the entries, packed, since most folds are never audited
+    record: bytes  # These are the entries, packed. They are kept only where the policy stores text for the audit.
 
     @property
     def text(self) -> str:
@@ -92,11 +92,10 @@ def write_ledger(
         page.add(units, list(summaries), allowance + spare)
 
     lines = [*page.summaries, *[frame.handover] * bool(frame.handover)]
-    record = packed(page.entries, omitted_ranges(folded, page.entries), lines)
+    is_audited = workspace.settings.audit.store_text
+    record = packed(page.entries, omitted_ranges(folded, page.entries), lines) if is_audited else b""
     dropped = len(set(rules).difference(page.entries))
-    return WrittenLedger(
-        zlib.compress(page.text.encode(), level=1), page.tokens, dropped, history.chain[trigger], record
-    )
+    return WrittenLedger(zlib.compress(page.text.encode()), page.tokens, dropped, history.chain[trigger], record)
 
 
 class _Page:

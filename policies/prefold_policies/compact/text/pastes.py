@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from prefold_policies.compact.text.spans import Span, fenced
 
-FEWEST_LINES = 3  # Fewer lines that look like output may well have been typed.
+FEWEST_LINES, FEWEST_CHARS = 3, 240  # Less than this may well have been typed, however technical it looks.
 
 _NOT_OF_PROSE = re.compile(r"[^\w\s,.'’，。]|[\d_]|  ")
 _PARAGRAPH = re.compile(r"(?:[^\S\n]*+\S[^\n]*+\n?)++")
@@ -47,7 +47,7 @@ def _pastes(text: str, start: int, end: int) -> Iterator[Span]:
 
 def _output(text: str, start: int, end: int) -> Iterator[Span]:
     """Yields the lines of a paragraph from the first to the last that a program seems to have printed."""
-    lines = list(_LINE.finditer(text, start, end))
+    lines = list(_LINE.finditer(text, start, end)) if end - start >= FEWEST_CHARS else []
     if len(lines) < FEWEST_LINES or 2 * sum(bool(_LIST_ITEM.match(line[0])) for line in lines) >= len(lines) - 1:
         return
     technical = [at for at, line in enumerate(lines) if not is_prose(line[0])]

@@ -42,7 +42,7 @@ class Effect(IntEnum):
     CHANGES = 6
 
 
-class Action(Struct, frozen=True, gc=False):
+class Operation(Struct, frozen=True, gc=False):
     """One program that a command runs, under a name that does not depend on how it was started."""
 
     name: str
@@ -53,7 +53,7 @@ class Action(Struct, frozen=True, gc=False):
 
 class Command(Struct):
     effect: Effect = Effect.NONE
-    actions: list[Action] = []  # Those that only show or search are left out.
+    actions: list[Operation] = []  # Those that only show or search are left out.
     identity: str = ""  # It is equal for the same command, however its output is cut.
     start: int = 0  # The command proper starts here, after any leading `cd`.
     cd: str = ""  # It changes to this folder, which may last beyond the command.
@@ -108,7 +108,7 @@ def _is(name: str, line: str) -> bool:
     return bool(_pattern(name).match(line))
 
 
-def _read_stage(command: Command, text: str, stage: shell.Stage) -> None:
+def _read_stage(command: Command, text: str, stage: shell.PipeStage) -> None:
     spelled = [text[start : min(end, start + MAX_WORD_CHARS)] for start, end in stage.words[:MAX_WORDS]]
     words = _without_options(_unwrapped(spelled), command)
     line, operands = " ".join(words).replace("\n", " "), [word for word in words[1:] if not word.startswith("-")]
@@ -177,7 +177,7 @@ def _effect_of(line: str) -> tuple[Effect, str]:
     return Effect.CHANGES if known else Effect.UNKNOWN, ""
 
 
-def _hides_effects(text: str, stage: shell.Stage) -> bool:
+def _hides_effects(text: str, stage: shell.PipeStage) -> bool:
     """True if a substitution in its words runs something that may have effects."""
     for start, end in stage.words:
         if text[start - 1 : start] != "'":
@@ -187,12 +187,12 @@ def _hides_effects(text: str, stage: shell.Stage) -> bool:
     return False
 
 
-def _action(words: list[str], operands: list[str], effect: Effect, check: str) -> Action:
+def _action(words: list[str], operands: list[str], effect: Effect, check: str) -> Operation:
     """`./deploy.sh`, `bash deploy.sh` and `npm run deploy` all get the name "deploy"."""
     program = words[0]
     if program in _SUBCOMMANDS:
         taken = 2 if program == "gh" else 1
-        return Action(" ".join([program, *operands[:taken]]), tuple(operands[taken:]), effect, check)
+        return Operation(" ".join([program, *operands[:taken]]), tuple(operands[taken:]), effect, check)
     if program in _RUNNERS and operands and words[1] == operands[0]:
         program, *operands = operands
-    return Action(posixpath.splitext(posixpath.basename(program))[0], tuple(operands), effect, check)
+    return Operation(posixpath.splitext(posixpath.basename(program))[0], tuple(operands), effect, check)

@@ -36,7 +36,7 @@ class Script(Struct, frozen=True, gc=False):
     is_complete: bool  # False if a quote is never closed.
 
 
-class Stage(Struct, gc=False):
+class PipeStage(Struct, gc=False):
     """One program of a pipeline."""
 
     words: list[Span] = []
@@ -76,11 +76,11 @@ def words_of(command: str) -> list[str]:
     return shlex.split(simple["words"].replace("\\\n", "")) if simple else []
 
 
-def stages_of(script: str, command: Span) -> list[Stage]:
-    stages, redirect = [Stage()], ""
+def stages_of(script: str, command: Span) -> list[PipeStage]:
+    stages, redirect = [PipeStage()], ""
     for piece in _WORD.finditer(script, *command):
         if piece["pipe"]:
-            stages.append(Stage())
+            stages.append(PipeStage())
         elif piece["redirect"]:
             redirect = piece[0]
         elif piece["word"]:

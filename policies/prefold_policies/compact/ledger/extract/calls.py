@@ -11,7 +11,7 @@ from prefold_policies.compact.ledger.entries import WHOLE_PASSAGE, Heading, Plac
 from prefold_policies.compact.ledger.extract.edits import Edit, add_code, add_new_file, add_path, read_edit
 from prefold_policies.compact.ledger.extract.source import Source
 from prefold_policies.compact.text.spans import BLOCK_CHARS, blocks, trimmed
-from prefold_policies.compact.tools.commands import Action, Command, Effect, parsed, written_by
+from prefold_policies.compact.tools.commands import Command, Effect, Operation, parsed, written_by
 from prefold_policies.compact.tools.fields import Field, fields_of
 from prefold_policies.compact.tools.kinds import (
     ToolKind,
@@ -46,7 +46,7 @@ class Invocation(Struct, gc=False):
     clauses: range = range(0)
     head: tuple[int, ...] = ()  # These clauses say what was asked.
     effect: Effect = Effect.NONE
-    actions: tuple[Action, ...] = ()
+    actions: tuple[Operation, ...] = ()
     cd: str = ""  # It changes to this folder, which may last beyond the call.
     folder: str = ""  # It works in this folder, for this call alone.
     where: tuple[int, ...] = ()  # These clauses name either of those.
@@ -129,7 +129,7 @@ def _read(source: Source, position: int, tool: str, kind: ToolKind, fields: list
             )
             call.effect = Effect.CHECKS if is_check(tool) else Effect.UNKNOWN
             operands = tuple(field.text for field in fields[:MAX_ARGUMENTS] if len(field.text) <= BLOCK_CHARS)
-            call.actions = (Action(tool, operands, call.effect, "test" if is_check(tool) else ""),)
+            call.actions = (Operation(tool, operands, call.effect, "test" if is_check(tool) else ""),)
             call.asks = any(field.text.endswith(("?", "？")) and field.key != "query" for field in fields)
         case _:  # A search is quoted only for what it found.
             call.head = _add_arguments(source, fields, 0 if kind is ToolKind.SEARCH else weights.RUN)
@@ -189,7 +189,7 @@ def _read_script(call: Invocation, source: Source, command: Command, weight: flo
         _note_files(call, [add_path(source, path, Place.OPENED, folder) for path in command.shown])
         if call.file:
             return
-        source.under("", Place.TURN).narrow(0, len(text))
+        source.under("", Place.TURN)
     scripted, saves_body = written_by(text), bool(command.written and len(command.bodies) == 1)
     # A script that edits files is the only record of that change, so it stays with its call, even once it is deleted.
     writes_body = saves_body and not scripted

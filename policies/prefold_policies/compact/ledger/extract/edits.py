@@ -35,6 +35,7 @@ class Edit(Struct):
     """What a call does to files, beside the paths and the texts that are its clauses."""
 
     removed: dict[str, set[int]] = {}  # For each file, these are the fingerprints of the lines that it takes out.
+    touched: dict[str, set[int]] = {}  # These are those of all the lines that it changes or names as their place.
     rewrites: bool = False  # It replaces whole files.
     is_blind: bool = False  # It does not show which lines it changes.
     deleted: list[str] = []
@@ -43,6 +44,10 @@ class Edit(Struct):
     written_first: range = range(0)  # These clauses name files that are written before anything else runs.
     script: str = ""  # It saves a script in this file.
     scripted: range = range(0)  # These clauses name the files that its script changes, once that has run.
+
+    def note(self, file: str, old: str, new: str) -> None:
+        self.touched.setdefault(file, set()).update(lines := fingerprints(old))
+        self.removed.setdefault(file, set()).update(lines - fingerprints(new))
 
 
 def fingerprints(text: str) -> set[int]:
@@ -105,7 +110,7 @@ def read_edit(call: Source, fields: Sequence[Field], *, deletes: bool) -> Edit:
         if old is None:
             add_new_file(source, source.start, source.end)
             continue
-        edit.removed.setdefault(file, set()).update(fingerprints(old.text) - fingerprints(new.text))
+        edit.note(file, old.text, new.text)
         if not _add_changed_lines(source, (0, len(new.text)), old.text, weights.RUN):
             removed = call.of_field(old).under(file, Place.REMOVED)
             _add_changed_lines(removed, (0, len(old.text)), new.text, weights.DETAIL)
@@ -137,7 +142,7 @@ def _read_patch(source: Source, file: str, edit: Edit) -> None:
     text = source.text
     if file and (pairs := [pair for pair in islice(_SEARCH_AND_REPLACE.finditer(text), MAX_LINES) if pair[2]]):
         for pair in pairs:
-            edit.removed.setdefault(file, set()).update(fingerprints(pair[1]) - fingerprints(pair[2]))
+            edit.note(file, pair[1], pair[2])
             _add_changed_lines(source.under(file, Place.WROTE), pair.span(2), pair[1], weights.RUN)
         return
     headers = [] if file else list(islice(_PATCHED_FILE.finditer(text), MAX_LINES))
@@ -156,8 +161,7 @@ def _read_patch(source: Source, file: str, edit: Edit) -> None:
 
 def _read_hunks(source: Source, file: str, lines: list[re.Match[str]], edit: Edit) -> None:
     added, taken = ([line for line in lines if line[0][0] == sign and line[0][1:3] != sign * 2] for sign in "+-")
-    old, new = (fingerprints("\n".join([line[0] for line in side])) for side in (taken, added))
-    edit.removed.setdefault(file, set()).update(old - new)
+    edit.note(file, *("\n".join([line[0] for line in lines if line[0][0] != sign]) for sign in "+-"))
     source.under(file, Place.WROTE if added else Place.REMOVED)
     if added and len(added) >= len(lines) - 1:
         add_new_file(source, added[0].start(), added[-1].end())

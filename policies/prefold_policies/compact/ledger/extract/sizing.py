@@ -52,5 +52,5 @@ def allowance_for(demand: Demand, room: int, settings: LedgerSettings, handover_
     worth_paying_for = usual + max(weights.SMALL_TALK_SHARE * room, weights.SMALL_TALK_TOKENS) + 2 * demand.wishes
     wanted = min(for_people, worth_paying_for)
     wanted = wanted - for_work / 2 if handover_tokens else max(usual, wanted)
-    wanted = min(wanted, FRAME_TOKENS + demand.total * 1.1) + handover_tokens
+    wanted = min(wanted, FRAME_TOKENS + demand.total * 1.1) + min(handover_tokens, usual)
     return max(0, int(min(wanted, max(settings.max_share, settings.share) * room)))

@@ -78,6 +78,7 @@ class Source:
                 cues,
                 lead_in,
                 self._joint(start),
+                start <= self.start,
                 end >= self.end or end <= self.start,
                 self.key,
                 self.place,

@@ -111,18 +111,20 @@ def _matching(files: Iterable[str], paths: Sequence[str]) -> set[str]:
 
 
 def _retire_overwritten(steps: Sequence[Step], names: dict[str, str]) -> None:
-    removed: defaultdict[str, set[int]] = defaultdict(set)
+    """Written text is gone once one of its lines is. Text that was read is old once an edit falls within it."""
+    overtaken: defaultdict[tuple[str, Place], set[int]] = defaultdict(set)
     rewritten: set[str] = set()
     for step in reversed(steps):
         for entry in (filed := _filed(step)):
             clause = entry.clause
             if clause.place in (Place.WROTE, Place.READ):
-                gone = removed.get(clause.file)
+                gone = overtaken.get((clause.file, clause.place))
                 is_gone = bool(gone and not gone.isdisjoint(fingerprints(clause.text)))
                 entry.is_stale = is_gone or clause.file in rewritten
         if (edit := step.call.edit) and (changed := [entry for entry in filed if entry.clause.place is Place.CHANGED]):
-            for file, lines in edit.removed.items():
-                removed[names.get(file, file)] |= lines
+            for file in edit.removed:
+                overtaken[names.get(file, file), Place.WROTE] |= edit.removed[file]
+                overtaken[names.get(file, file), Place.READ] |= edit.touched[file]
             if edit.rewrites or edit.is_blind:
                 rewritten.update(entry.clause.file for entry in changed)
 

@@ -11,7 +11,7 @@ from prefold_policies.compact.speakers.quoting import GAP
 from prefold_policies.compact.text.cues import Cue
 
 WHOLE_MESSAGE_TOKENS = 150  # A person's message of this size is kept whole or not at all.
-PARAGRAPH_TOKENS = 120  # A longer paragraph is kept in pieces of this size.
+PARAGRAPH_TOKENS = 60  # A longer paragraph is kept in pieces of this size.
 AFTERTHOUGHT_TOKENS = 12  # So short a paragraph says nothing without the one before it.
 
 _TURNS_BACK = Cue.PAUSE | Cue.NO | Cue.QUALIFIER | Cue.ANAPHOR | Cue.REPLACEMENT

@@ -5,7 +5,7 @@ A report is what the assistant says when it hands the turn back. A remark is wha
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate
 
 from msgspec import Struct
 
@@ -31,33 +31,40 @@ class _Message(Struct):
     is_report: bool
 
     @property
+    def position(self) -> int:
+        return self.entries[0].position
+
+    @property
     def opening(self) -> tuple[Entry, ...]:
         return (self.entries[0],)
 
 
 def follow_reports(extracts: Sequence[Extract], turns: Turns, request: int | None) -> None:
     messages = _messages(extracts, turns)
-    if not any(extract.calls for extract in extracts):  # In a chat, every turn is a report, and none is about work.
-        for message, following in pairwise(messages):
-            _follow_with(message, following.opening if following.entries[0].clause.cues & _CORRECTS else ())
-        return
-    next_message: _Message | None = None
+    calls = list(accumulate(len(extract.calls) for extract in extracts))
+    following: _Message | None = None
     next_report: _Message | None = None
     for message in reversed(messages):
-        later = [each for each in (next_message, next_report if message.is_report else None) if each]
-        _follow_with(message, tuple(entry for each in later for entry in each.opening))
-        if message.is_report:
-            _weigh_report(message, is_last=next_report is None or next_report.entries[0].position > (request or 0))
-        elif next_report and tokens_of(next_report.entries) >= SUBSTANTIAL_TOKENS:
-            retire(message.entries)
-        else:  # Whoever thinks aloud comes to their conclusion at the end.
+        is_unreported = not message.is_report and not (
+            next_report and tokens_of(next_report.entries) >= SUBSTANTIAL_TOKENS
+        )
+        if following and (is_unreported or following.entries[0].clause.cues & _CORRECTS):
+            _follow_with(message, following.opening)
+        if is_unreported:  # Whoever thinks aloud comes to their conclusion at the end.
             findings = [
                 entry for entry in message.entries if entry.clause.is_prose and not entry.clause.cues & Cue.PLAN
             ]
             _follow_with(message, tuple(findings[-1:]))
             _weigh_remark(message, extracts)
-        next_message, next_report = message, message if message.is_report else next_report
-    _tie_to_later_reports([message for message in messages if message.is_report], turns)
+        elif not message.is_report:
+            retire(message.entries)
+        elif calls[-1]:  # In a chat, no turn is about work that may have gone on since.
+            if next_report and calls[next_report.position] > calls[message.position]:
+                _follow_with(message, next_report.opening)
+            _weigh_report(message, is_last=next_report is None or next_report.position > (request or 0))
+        following, next_report = message, message if message.is_report else next_report
+    if calls[-1]:
+        _tie_to_later_reports([message for message in messages if message.is_report], turns)
 
 
 def _messages(extracts: Sequence[Extract], turns: Turns) -> list[_Message]:
@@ -87,7 +94,7 @@ def _weigh_report(report: _Message, *, is_last: bool) -> None:
 
 
 def _weigh_remark(remark: _Message, extracts: Sequence[Extract]) -> None:
-    position = remark.entries[0].position
+    position = remark.position
     edits = [call.edit for extract in extracts[position : position + 5] for _, call in extract.calls if call.edit]
     changes = any(edit.removed or edit.scripted or edit.is_blind for edit in edits)
     for entry in remark.entries:

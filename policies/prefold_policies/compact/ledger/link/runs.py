@@ -8,7 +8,7 @@ from prefold_policies.compact.ledger import weights
 from prefold_policies.compact.ledger.entries import Entry, Place, Priority, Turns, retire
 from prefold_policies.compact.ledger.link.steps import Step
 from prefold_policies.compact.speakers.clients import TextPurpose
-from prefold_policies.compact.tools.commands import Action, Effect
+from prefold_policies.compact.tools.commands import Effect, Operation
 from prefold_policies.compact.tools.kinds import ToolKind
 
 NEWEST_CHECKS, NEWEST_CHANGES = 4, 6  # So many are part of the state. Older ones compete for room.
@@ -100,7 +100,7 @@ def _tie_to_later_runs(runs: Sequence[Step]) -> None:
             next_success |= dict.fromkeys([*efforts, *wider, *["any"] * acts], step)
 
 
-def _efforts(action: Action, folder: str) -> Iterator[Hashable]:
+def _efforts(action: Operation, folder: str) -> Iterator[Hashable]:
     """Runs that share one of these keys tell of the same thing, however they are worded."""
     yield action.name, folder
     yield from ((action.name, folder, operand) for operand in action.operands[:MAX_OPERANDS])
@@ -108,7 +108,7 @@ def _efforts(action: Action, folder: str) -> Iterator[Hashable]:
         yield action.name.partition(" ")[0], "reports"
 
 
-def _wider_efforts(action: Action) -> Iterator[Hashable]:
+def _wider_efforts(action: Operation) -> Iterator[Hashable]:
     """A failure may also be made up for in another folder, by another checker, or by another tool on the same thing."""
     yield action.name
     if action.check:

@@ -1,6 +1,7 @@
 """A simulated provider for a `RecordingUpstream`. It counts, caches, bills and refuses, and has no model."""
 
 from collections import defaultdict
+from functools import cache
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -15,13 +16,12 @@ OVERFLOW = "This model's maximum context length is {limit} tokens. However, your
 LINKED_FILE = "https://files.example/book.pdf"
 
 _SHAPER = Shaper()
+prose = cache(wire.prose)  # a growing chat repeats its turns
 
 
 def talk(requests, seed=0, words=150, opening=None):
     """The history at a chat's request of that number."""
-    turns = [
-        (wire.assistant if at % 2 else wire.user)(wire.prose(words, f"{seed}-{at}")) for at in range(2 * requests - 1)
-    ]
+    turns = [(wire.assistant if at % 2 else wire.user)(prose(words, f"{seed}-{at}")) for at in range(2 * requests - 1)]
     return [wire.user(opening), *turns[1:]] if opening else turns
 
 

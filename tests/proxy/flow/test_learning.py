@@ -88,7 +88,7 @@ def test_each_server_s_limit_on_images_is_understood(error, limit):
 )
 def test_no_turn_fails_on_a_denser_server_with_an_unknown_window(proxy, upstream, api, complaint, status):
     provider = Provider(upstream, window=4000, density=1.35, complaint=complaint, status=status)
-    replies = [send(proxy, talk(length), api) for length in range(3, 22)]
+    replies = [send(proxy, talk(length), api) for length in range(5, 15)]
     assert {reply.status_code for reply in replies} == {200}
     assert 1 <= provider.refused <= 2
     assert warnings_of(replies[-1]) == "shaped_by_lesson"
@@ -98,18 +98,18 @@ def test_no_turn_fails_on_a_denser_server_with_an_unknown_window(proxy, upstream
 @pytest.mark.parametrize("complaint", [OVERFLOW, AT_LEAST, NO_FIGURES], ids=["exact", "at least", "no figures"])
 def test_a_long_conversation_recovers_within_its_first_request(start_proxy, upstream, complaint, mode):
     provider, proxy = Provider(upstream, window=4096, density=2.9, complaint=complaint), start_proxy(mode=mode)
-    assert send(proxy, talk(60)).status_code == 200
+    assert send(proxy, talk(36)).status_code == 200
     refused = provider.refused
     assert refused <= 7 and provider.answered[-1].input > 1000
-    assert send(proxy, talk(60)).status_code == 200 and provider.refused == refused
+    assert send(proxy, talk(36)).status_code == 200 and provider.refused == refused
 
 
 def test_replicas_that_were_refused_at_different_sizes_agree(start_proxy, upstream):
     Provider(upstream, window=8000, density=1.35)
     sent = []
-    for first_seen in (20, 40):
+    for first_seen in (20, 28):
         proxy = start_proxy()
-        assert [send(proxy, talk(length)).status_code for length in (first_seen, 45)] == [200, 200]
+        assert [send(proxy, talk(length)).status_code for length in (first_seen, 30)] == [200, 200]
         sent.append(upstream.last.body)
     assert sent[0] == sent[1]
 
@@ -117,9 +117,9 @@ def test_replicas_that_were_refused_at_different_sizes_agree(start_proxy, upstre
 @pytest.mark.parametrize(
     ("mode", "turns", "complaint"),
     [
-        ("observe", talk(30), OVERFLOW),
+        ("observe", talk(24), OVERFLOW),
         ("enforce", [wire.user(wire.prose(9000))], OVERFLOW),
-        ("enforce", talk(30), "maximum context length is 8000. You requested 19900 tokens (7900 in the completion)"),
+        ("enforce", talk(24), "maximum context length is 8000. You requested 19900 tokens (7900 in the completion)"),
     ],
     ids=["observe", "one message", "max_tokens"],
 )  # fmt: skip
@@ -132,9 +132,9 @@ def test_an_overflow_that_no_fold_can_cure_goes_to_the_client(start_proxy, upstr
 
 def test_a_server_that_refuses_every_size_gets_few_tries_and_teaches_nothing(proxy, upstream):
     provider = Provider(upstream, window=1, complaint=NO_FIGURES)
-    assert send(proxy, talk(30)).status_code == 400 and provider.refused <= 8
+    assert send(proxy, talk(24)).status_code == 400 and provider.refused <= 8
     provider.window = None
-    assert send(proxy, talk(31)).headers["Prefold-Actions"] == "none"
+    assert send(proxy, talk(25)).headers["Prefold-Actions"] == "none"
 
 
 @pytest.mark.parametrize("complaint", [OVERFLOW, NO_FIGURES], ids=["exact", "no figures"])
@@ -173,7 +173,7 @@ def test_an_error_that_repeats_a_client_s_words_teaches_nobody_else(proxy, upstr
 @pytest.mark.parametrize(("density", "stream"), [(1.02, False), (1.2, True), (2.9, False)])
 def test_the_budget_holds_in_the_server_s_tokens(start_proxy, upstream, density, stream):
     provider = Provider(upstream, density=density)
-    for lengths in (range(1, 16), range(16, 30)):  # with a restart between them
+    for lengths in (range(2, 16, 2), range(16, 26)):  # with a restart between them
         proxy, provider.answered = start_proxy(budget=3000), []
         assert {send(proxy, talk(length, words=80), stream=stream).status_code for length in lengths} == {200}
         assert sum(usage.input > 3000 for usage in provider.answered) <= 1

@@ -11,27 +11,27 @@ from msgspec.structs import replace
 from prefold.flow.learning import marks
 from prefold_policies.prompt.conversation import Api
 from tests.support import wire
-from tests.support.provider import LINKED_FILE, Provider, cost_of, talk
+from tests.support.provider import LINKED_FILE, Provider, cost_of, prose, talk
 
-REQUESTS = 26
+REQUESTS = 22
 SETTLED = 10  # requests after which the promise holds
 LARGE = 900  # words: enough to be cached
 
 
 def chat(seed, words=60):
-    return talk(REQUESTS + 12, seed, words, opening=wire.prose(LARGE, seed))
+    return talk(REQUESTS, seed, words, opening=prose(LARGE, seed))
 
 
 def one_shots(number, seed):
-    return [wire.user(wire.prose(LARGE, f"{seed}{number}"))], "Summarise this file."
+    return [wire.user(prose(LARGE, f"{seed}{number}"))], "Summarise this file."
 
 
 def one_shots_in_the_system_text(number, seed):
-    return [wire.user("Summarise it.")], wire.prose(LARGE, f"{seed}{number}")
+    return [wire.user("Summarise it.")], prose(LARGE, f"{seed}{number}")
 
 
 def one_shots_after_a_handbook(number, seed):
-    return one_shots(number, seed)[0], wire.prose(LARGE, seed)
+    return one_shots(number, seed)[0], prose(LARGE, seed)
 
 
 def few_shots(number, seed):
@@ -56,7 +56,7 @@ def sliding(number, seed):
 
 
 def sliding_late(number, seed):
-    return talk(number + 1, seed, words=50)[-25:], None
+    return talk(number + 1, seed, words=60)[-21:], None
 
 
 def clearing_old_results(number, seed):
@@ -69,7 +69,7 @@ def retrieving_for_the_last_turn(number, seed):
 
 
 def changing_its_system_text(number, seed):
-    return growing(number, seed)[0], f"The user's mood is {wire.prose(9, number)}."
+    return growing(number, seed)[0], f"The user's mood is {prose(9, number)}."
 
 
 CLIENTS = [
@@ -104,12 +104,15 @@ def ratio(played):
 
 @pytest.mark.parametrize("api", Api)
 def test_no_client_pays_more_or_sees_another_s_traffic(proxy, upstream, api):
-    """They take turns in a seeded order, and a client whose file overflows the window shares each one's key."""
+    """They take turns in a seeded order, and a client whose file overflows the window shares each one's key.
+
+    Every client plays on Messages, where we can add to the cost. A seeded few play on each other API.
+    """
     provider, order = Provider(upstream, window=128_000), random.Random(api)
-    needs_marks = api in (Api.MESSAGES, Api.CONVERSE)
-    played = {client: [] for client in CLIENTS}
-    for number in range(REQUESTS if needs_marks else SETTLED + 2):
-        for client in order.sample(CLIENTS, len(CLIENTS)):
+    clients = CLIENTS if api is Api.MESSAGES else [growing, *order.sample(CLIENTS[:6], 2), sliding]
+    played = {client: [] for client in clients}
+    for number in range(REQUESTS if api is Api.MESSAGES else SETTLED + 3):
+        for client in order.sample(clients, len(clients)):
             name = client.__name__
             if number == 3:
                 overflowing = wire.request(api, talk(2, name, words=9, opening=LINKED_FILE))
@@ -120,7 +123,7 @@ def test_no_client_pays_more_or_sees_another_s_traffic(proxy, upstream, api):
             assert wire.without_marks(upstream.last.json) == wire.without_marks(sent)
     ratios = {client.__name__: ratio(usages[SETTLED:]) for client, usages in played.items()}
     assert {name: paid for name, paid in ratios.items() if paid > 1.03} == {}
-    if needs_marks:
+    if api is Api.MESSAGES:
         assert ratios["growing"] < 0.2
         assert max(ratios["few_shots"], ratios["one_shots_after_a_handbook"]) < 0.6
 

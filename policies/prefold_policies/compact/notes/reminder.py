@@ -6,7 +6,7 @@ from prefold_policies.compact.notes.calls import MARKER, TOOL
 from prefold_policies.compact.notes.channels import Channel
 from prefold_policies.prompt.item import Item, Kind, Role
 
-REMINDER_TOKENS = 300  # the room set aside for it; a test checks that every reminder fits
+REMINDER_TOKENS = 330  # the room set aside for it; a test checks that every reminder fits
 
 # A model rightly distrusts an instruction at the end of a tool's result. Where a reminder has to go there, these words
 # follow the ledger, in the user's message.
@@ -30,10 +30,12 @@ def reminder_text(channel: Channel, words: int) -> str:
         f"about to leave your context, so first write yourself a hand-over note: {channel.instruction}. Make only "
         "that call, and say nothing about it. Your task, and any message that you have not answered, continue "
         "right after it.\n"
-        f"The note replaces all your earlier messages and notes, so make it complete, in at most {words} words: what "
-        "is done and how it was verified; what is open or unverified; findings; decisions and their reasons; what "
-        "was tried and dropped; what comes next. Give exact names, paths and values, and only what you know to be "
-        "true. The user's own words are kept for you.\n"
+        "The note replaces your earlier messages and notes, and the files and outputs that you have read. What it "
+        f"omits is lost, so use up to {words} words, and carry over all that still holds from any earlier note. Cover "
+        "what is done and how it was verified; what is open; decisions and their reasons; what was tried and dropped; "
+        "and what comes next. Then list what you have learnt in all the work so far, even if the next step does not "
+        "need it: for each file or system, how it behaves, and its exact functions, types, fields, tests and values. "
+        "State only what you know. The user's own words are kept for you.\n"
         "</prefold-reminder>"
     )
 

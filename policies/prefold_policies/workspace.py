@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 HINTS_PERCENT = 1
 # A fold needs some room for items however large the crowd. Past the upper share, more of them would save little.
-LEAST_ITEMS_PERCENT, MOST_ITEMS_PERCENT = 6, 55
+LEAST_ITEMS_PERCENT, MOST_ITEMS_PERCENT = 6, 45
 OWN_PERCENT = 20  # Conversations that have ended, and their indexes, may each keep this much.
 
 

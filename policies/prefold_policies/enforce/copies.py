@@ -33,7 +33,7 @@ _FULL_STOP = re.compile(r"(?:[.!?。！？।؟]\0*+)?")
 _DECORATION = re.compile(r"\0|(?<=\s)\s++|(\W)\1{3,}+")
 
 
-class Sentence(NamedTuple):
+class HashedSentence(NamedTuple):
     """A sentence or line of a document, known by hashes alone so that the memo holds none of its text."""
 
     start: int  # of its first two words
@@ -41,13 +41,13 @@ class Sentence(NamedTuple):
     whole: int
 
 
-class Copy(NamedTuple):
+class FoundCopy(NamedTuple):
     start: int
     end: int
-    sentence: Sentence
+    sentence: HashedSentence
 
 
-def sentences_of(text: str) -> set[Sentence]:
+def sentences_of(text: str) -> set[HashedSentence]:
     """Returns what to look for, so that every run of whole sentences or lines of `MIN_CHARS` or more is found.
 
     A short sentence is joined to its neighbours, once on each side, until together they are long enough.
@@ -67,15 +67,15 @@ class CopyFinder:
 
     def __init__(self) -> None:
         self._lengths: dict[int, list[int]] = {}  # of the sentences that start with two given words, longest first
-        self._sentences: dict[int, Sentence] = {}
+        self._sentences: dict[int, HashedSentence] = {}
 
-    def add(self, sentences: Iterable[Sentence]) -> None:
+    def add(self, sentences: Iterable[HashedSentence]) -> None:
         for sentence in sentences:
             self._sentences[sentence.whole] = sentence
             if sentence.words not in (lengths := self._lengths.get(sentence.start, _ONE_WORD)):
                 self._lengths[sentence.start] = sorted([*lengths, sentence.words], reverse=True)
 
-    def copies_in(self, text: str) -> list[Copy]:
+    def copies_in(self, text: str) -> list[FoundCopy]:
         """Returns the longest copy that starts at each word, in order. They may overlap."""
         if not self._sentences:
             return []
@@ -87,10 +87,10 @@ class CopyFinder:
                     found.append((at, sentence))
                     break
         spans = [word.span() for word in _WORD.finditer(text)] if found else []
-        return [Copy(spans[at][0], _end(text, spans[at + each.words - 1][1]), each) for at, each in found]
+        return [FoundCopy(spans[at][0], _end(text, spans[at + each.words - 1][1]), each) for at, each in found]
 
 
-def merged(text: str, copies: Iterable[Copy]) -> list[tuple[int, int]]:
+def merged(text: str, copies: Iterable[FoundCopy]) -> list[tuple[int, int]]:
     """Returns the start and end of each stretch of copies that has no other word in it."""
     stretches: list[tuple[int, int]] = []
     for start, end, _ in copies:
@@ -112,11 +112,11 @@ def _shortest_runs(sizes: list[int]) -> Iterator[tuple[int, int]]:
         total -= size
 
 
-def _hashed(words: list[str]) -> Iterator[Sentence]:
+def _hashed(words: list[str]) -> Iterator[HashedSentence]:
     last = max(len(words) - MAX_WORDS, 0)
     for start in (*range(0, last, MAX_WORDS), last):
         piece = tuple(words[start : start + MAX_WORDS])
-        yield Sentence(hash(piece[:2]), len(piece), hash(piece))
+        yield HashedSentence(hash(piece[:2]), len(piece), hash(piece))
 
 
 def _words(text: str) -> list[str]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from prefold_policies.compact.notes.calls import is_note
-from prefold_policies.enforce.copies import CopyFinder, Sentence, merged, sentences_of
+from prefold_policies.enforce.copies import CopyFinder, HashedSentence, merged, sentences_of
 from prefold_policies.enforce.notices import Edit, edits_at, edits_of_all, marked_texts, with_edits
 from prefold_policies.prompt.item import DocumentRef, Item, Kind, Part, Role
 from prefold_policies.prompt.tags import tags_in
@@ -23,9 +23,9 @@ class Trace(Struct, frozen=True, gc=False):
     """What one item has to do with withheld text. It holds none of that text, so it can be memoised."""
 
     edits: dict[int, list[Edit]] = {}  # for each part that has to change, by its index
-    withheld: frozenset[Sentence] = frozenset()  # of the withheld documents that the item holds
-    allowed: frozenset[Sentence] = frozenset()  # those that the item has in a document which may still be used
-    passed_on: frozenset[Sentence] = frozenset()  # those that the item gives to a tool
+    withheld: frozenset[HashedSentence] = frozenset()  # of the withheld documents that the item holds
+    allowed: frozenset[HashedSentence] = frozenset()  # those that the item has in a document which may still be used
+    passed_on: frozenset[HashedSentence] = frozenset()  # those that the item gives to a tool
     notes: frozenset[CallKey] = frozenset()
 
     def texts(self, item: Item) -> dict[int, str]:
@@ -44,8 +44,8 @@ class Tracer:
         self._withheld = withheld
         self._withheld_ids = {document.id for document in withheld}
         self._finder = CopyFinder()
-        self._allowed: set[Sentence] = set()
-        self._passed_on: set[Sentence] = set()
+        self._allowed: set[HashedSentence] = set()
+        self._passed_on: set[HashedSentence] = set()
         self._notes: frozenset[CallKey] = frozenset()  # of the newest reply
         self._last_role = Role.USER
 
@@ -55,7 +55,7 @@ class Tracer:
         self._finder.add(withheld)
         allowed = self._allowed_by(cleared, documents) if documents and cleared.role is not Role.ASSISTANT else set()
         edits: dict[int, list[Edit]] = {}
-        passed_on, notes = set[Sentence](), set[CallKey]()
+        passed_on, notes = set[HashedSentence](), set[CallKey]()
         for index, (part, key) in enumerate(_keyed(cleared.parts)):
             if is_note(part):
                 notes.add(key)
@@ -82,12 +82,12 @@ class Tracer:
     def has_copies(self, text: str) -> bool:
         return any(copy.sentence not in self._allowed for copy in self._finder.copies_in(text))
 
-    def _sentences_lost(self, original: Item, cleared: Item) -> frozenset[Sentence]:
+    def _sentences_lost(self, original: Item, cleared: Item) -> frozenset[HashedSentence]:
         kept = {part.text for part in cleared.parts if part.kind is Kind.DOCUMENT}
         texts = (text for text in _texts_of(original, self._withheld) if text not in kept)
         return frozenset([sentence for text in texts for sentence in sentences_of(text)])
 
-    def _allowed_by(self, item: Item, documents: frozenset[DocumentRef]) -> set[Sentence]:
+    def _allowed_by(self, item: Item, documents: frozenset[DocumentRef]) -> set[HashedSentence]:
         shared = {copy.sentence for text in _texts_of(item, documents) for copy in self._finder.copies_in(text)}
         has_other_version = any(document.id in self._withheld_ids for document in documents)
         return shared if has_other_version else shared - self._passed_on

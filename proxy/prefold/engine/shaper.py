@@ -18,7 +18,7 @@ from prefold_policies.shaping.shaped import Shaped
 from prefold_policies.shaping.untouched import untouched
 from prefold_policies.workspace import Memos, Workspace
 
-DEFAULT_MEMO_BYTES = 128 * 2**20
+DEFAULT_MEMO_BYTES = 160 * 2**20
 
 
 class Inputs(Struct, frozen=True):

@@ -110,7 +110,8 @@ class PromptFlow:
         exchange.caller = call.caller  # the body may have named the principal
         destination = destination_of(call, services.options.upstream_for(call.api))
         exchange.upstream_url = destination.base_url
-        if prompt := await run(partial(read_prompt, shaper, opened, exchange.report)):
+        known = 0 if isinstance(opened.split, Exception) else opened.split.known_bytes
+        if prompt := await run(partial(read_prompt, shaper, opened, exchange.report), known_bytes=known):
             exchange.call = call = prompt.call
             exchange.conversation, exchange.tokens_received = prompt.conversation, prompt.tokens
         return call, destination, prompt
@@ -151,7 +152,7 @@ class PromptFlow:
         refused: frozenset[Extra],
     ) -> Prepared:
         shaper, exchange = self._services.shaper, self._exchange
-        run = partial(self._services.threads.run, exchange.body_bytes)
+        run = partial(self._services.threads.run, exchange.body_bytes, known_bytes=prompt.split.known_bytes)
         inputs = inputs_of(prompt, checked.document_status)
         if assistance:
             inputs = inputs_of(prompt, checked.document_status, await assistance.findings_for(shaper, inputs, run))

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from prefold.config.policy_file import load_policy
-from prefold.offline.replay.formats.spelling import SPELLERS, ToolUse, Turn
+from prefold.offline.replay.formats.spelling import SPELLERS, LoggedTurn, ToolUse
 from prefold.offline.replay.play.parsing import LogParser
 from prefold.offline.replay.recording import Recording
 from prefold.offline.replay.retention.matching import NeedsTally
@@ -19,11 +19,11 @@ REPORT = "The client now retries by itself."
 
 
 def said(text):
-    return Turn("user", text)
+    return LoggedTurn("user", text)
 
 
 def used(tool, result="Done.", **arguments):
-    return Turn("assistant", "", (ToolUse(f"{tool}{len(result)}", tool, arguments, result),))
+    return LoggedTurn("assistant", "", (ToolUse(f"{tool}{len(result)}", tool, arguments, result),))
 
 
 def body_of(turns, api=Api.CHAT):
@@ -48,7 +48,7 @@ WORK = [
     used("ExitPlanMode", plan=PLAN),
     used("Edit", file_path="/shop/src/client.py", old_string="tries = 1", new_string="tries = 3"),
     used("Bash", "collected 3 items\n3 passed in 0.2s", command="pytest tests/client 2>&1 | tail -5"),
-    Turn("assistant", REPORT),
+    LoggedTurn("assistant", REPORT),
     said(f"Thanks. {RULE}"),
 ]
 
@@ -69,7 +69,7 @@ def test_each_kind_of_need_is_found_in_every_api(api):
     [
         ([used("ExitPlanMode", plan="Rewrite all of it in one go."), WORK[0]], PLAN.splitlines()),
         ([used("ExitPlanMode", PLAN)], PLAN.splitlines()),
-        ([Turn("assistant", f"Here it is.\n<proposed_plan>\n{PLAN}\n</proposed_plan>")], PLAN.splitlines()),
+        ([LoggedTurn("assistant", f"Here it is.\n<proposed_plan>\n{PLAN}\n</proposed_plan>")], PLAN.splitlines()),
         ([used("TodoWrite", todos=[{"content": task, "status": "pending"}]) for task in ("Old", "New")], ["New"]),
         ([*(used("TaskCreate", subject=task) for task in "AB"), used("TaskUpdate", taskId="1")], ["A", "B"]),
         (
@@ -127,7 +127,9 @@ def test_a_command_counts_only_with_its_last_outcome(prompt, share):
 def session(tmp_path):
     """The plan comes early, and a long run of reading follows it."""
     reading = [used("Read", prose(300, number), file_path=f"{number}.py") for number in range(40)]
-    return save(tmp_path / "a.jsonl", [body_of([said("Go."), reading[0], *WORK, *reading, Turn("assistant", "Ok.")])])
+    return save(
+        tmp_path / "a.jsonl", [body_of([said("Go."), reading[0], *WORK, *reading, LoggedTurn("assistant", "Ok.")])]
+    )
 
 
 def test_a_replay_shows_which_row_lost_the_plan(session):

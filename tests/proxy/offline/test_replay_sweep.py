@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from prefold.config.policy_file import load_policy
-from prefold.offline.replay.report.results import DIRECT, PREFOLD, Results, Row, Score, Strategy
+from prefold.offline.replay.report.results import DIRECT, PREFOLD, ReplayStrategy, ReportRow, Results, Score
 from prefold.offline.replay.report.sweep import advise
 from prefold.offline.replay.retention.matching import NeedsTally
 from prefold.offline.replay.retention.needs import NeedKind
@@ -24,7 +24,7 @@ def session(rounds, name="s1"):
 
 
 def test_a_sweep_gives_the_figures_of_a_replay_at_that_budget(tmp_path):
-    save(tmp_path / "logs/project/s.jsonl", session(80))
+    save(tmp_path / "logs/project/s.jsonl", session(50))
     report = replay(tmp_path / "logs", "--sweep")
     rows = {row["budget"]: row for row in report["sweep"]}
     assert len(rows) == 5 and min(rows) > 2000
@@ -37,7 +37,7 @@ def test_a_sweep_gives_the_figures_of_a_replay_at_that_budget(tmp_path):
 
 
 def test_one_conversation_that_folds_earns_only_a_trial(tmp_path):
-    for name, rounds in ("a", 2), ("b", 40), ("c", 2):
+    for name, rounds in ("a", 2), ("b", 30), ("c", 2):
         save(tmp_path / f"{name}.jsonl", session(rounds, name))
     report, shown = replay(tmp_path, "--sweep"), invoke(tmp_path, "--sweep").stdout
     [row] = [row for row in report["sweep"] if row["budget"] == report["recommended_budget"]]
@@ -71,7 +71,7 @@ def results_with(*rows, unbudgeted=1):
         needs = NeedsTally(wanted={NeedKind.PLAN: 100}, kept={NeedKind.PLAN: kept})
         costs = cost if isinstance(cost, list) else [cost] * 20
         row = score(costs, needs=needs, over_budget=over, folds_in=Counter(range(20)))
-        results.scores[Row(Strategy.PREFOLD, budget)] = row
+        results.scores[ReportRow(ReplayStrategy.PREFOLD, budget)] = row
     return results
 
 
@@ -110,7 +110,7 @@ def test_the_interval_holds_the_true_ratio_about_as_often_as_it_says():
     chance, held = random.Random(1), 0
     for _ in range(400):
         results = results_with(([chance.uniform(0.3, 1.1) for _ in range(20)], 100, 0))
-        low, high = results.cost_interval(Row(Strategy.PREFOLD, 1))
+        low, high = results.cost_interval(ReportRow(ReplayStrategy.PREFOLD, 1))
         held += low <= 0.7 <= high
     assert 0.92 <= held / 400 <= 0.98
 

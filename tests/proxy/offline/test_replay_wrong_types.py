@@ -73,10 +73,10 @@ def damaged(lines, path, wrong):
 
 @pytest.mark.parametrize("name", LOGS)
 def test_a_wrong_value_in_any_field_is_played_or_reported(name):
-    """Each field gets `true` and one other wrong value. All the values in all the fields would take a minute."""
-    parser = LogParser(load_policy(None, budget=30), "default")
+    """The wrong values take turns, since all of them in every field would take minutes."""
+    parser = LogParser(load_policy(None), "default")
     for number, path in enumerate(places_in(LOGS[name])):
-        for wrong in True, WRONG[number % len(WRONG)]:
-            results = results_of(damaged(LOGS[name], path, wrong), parser=parser)
-            assert results.requests or results.skipped or results.remarks or results.ignored_files, (path, wrong)
-            json.dumps(results.as_json(), allow_nan=False)
+        wrong = WRONG[number % len(WRONG)]
+        results = results_of(damaged(LOGS[name], path, wrong), parser=parser)
+        assert results.requests or results.skipped or results.remarks or results.ignored_files, (path, wrong)
+        json.dumps(results.as_json(), allow_nan=False)

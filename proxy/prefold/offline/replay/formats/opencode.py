@@ -11,7 +11,7 @@ from prefold.apis.common.parts import as_dict, as_list, as_text
 from prefold.apis.common.rawjson import dumps
 from prefold.apis.registry import APIS
 from prefold.apis.replies.usage import Usage
-from prefold.offline.replay.formats.spelling import SPELLERS, ToolUse, Turn, marked_system
+from prefold.offline.replay.formats.spelling import SPELLERS, LoggedTurn, ToolUse, marked_system
 from prefold.offline.replay.recording import Compaction, Entry, Json, LoggedRequest, Reader, Recording, count, seconds
 from prefold_policies.prompt.conversation import Api
 
@@ -52,14 +52,14 @@ class _Message:
         mark = "" if "claude" in self.model else None
         return LoggedRequest(end, self.model, self.id, self.time, usage if usage.input else None, mark)
 
-    def turn(self, now: float) -> Turn:
+    def turn(self, now: float) -> LoggedTurn:
         text, reasoning = (
             [as_text(part.get("text")) for part in self.parts_of(kind)] for kind in ("text", "reasoning")
         )
         text += ["Summarise."] * len(self.parts_of("compaction"))
         uses = tuple(_use(part, now) for part in self.parts_of("tool"))
         role = "assistant" if self.is_reply else "user"
-        return Turn(role, "\n".join(text), uses, "\n".join(reasoning), self.id if reasoning else "")
+        return LoggedTurn(role, "\n".join(text), uses, "\n".join(reasoning), self.id if reasoning else "")
 
 
 class Opencode(Reader):

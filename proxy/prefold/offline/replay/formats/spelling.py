@@ -16,7 +16,7 @@ class ToolUse(Struct, frozen=True):
     result: str
 
 
-class Turn(Struct, frozen=True):
+class LoggedTurn(Struct, frozen=True):
     """A user's message, or a reply with the results of its calls."""
 
     role: str
@@ -31,7 +31,7 @@ def marked_system() -> list[Json]:
     return [{"type": "text", "text": "...", "cache_control": {"type": "ephemeral"}}] * 2
 
 
-def _chat(turn: Turn) -> Iterator[Json]:
+def _chat(turn: LoggedTurn) -> Iterator[Json]:
     calls = [
         {"id": use.id, "type": "function", "function": {"name": use.name, "arguments": dumps(use.arguments).decode()}}
         for use in turn.uses
@@ -41,7 +41,7 @@ def _chat(turn: Turn) -> Iterator[Json]:
         yield {"role": "tool", "tool_call_id": use.id, "content": use.result}
 
 
-def _responses(turn: Turn) -> Iterator[Json]:
+def _responses(turn: LoggedTurn) -> Iterator[Json]:
     if turn.signature:
         yield {"type": "reasoning", "id": turn.signature, "summary": [{"type": "summary_text", "text": turn.reasoning}]}
     if turn.text:
@@ -52,7 +52,7 @@ def _responses(turn: Turn) -> Iterator[Json]:
         yield {"type": "function_call_output", "call_id": use.id, "output": use.result}
 
 
-def _messages(turn: Turn) -> Iterator[Json]:
+def _messages(turn: LoggedTurn) -> Iterator[Json]:
     thinking = {"type": "thinking", "thinking": turn.reasoning, "signature": turn.signature}
     blocks: list[Json] = [thinking] if turn.signature else []
     blocks += [{"type": "text", "text": turn.text}] if turn.text else []
@@ -62,7 +62,7 @@ def _messages(turn: Turn) -> Iterator[Json]:
         yield {"role": "user", "content": results}
 
 
-def _gemini(turn: Turn) -> Iterator[Json]:
+def _gemini(turn: LoggedTurn) -> Iterator[Json]:
     parts: list[Json] = [{"text": turn.text}] if turn.text else []
     parts += [{"functionCall": {"name": use.name, "args": use.arguments}} for use in turn.uses]
     yield {"role": "user" if turn.role == "user" else "model", "parts": parts}
@@ -70,7 +70,7 @@ def _gemini(turn: Turn) -> Iterator[Json]:
         yield {"role": "user", "parts": results}
 
 
-def _converse(turn: Turn) -> Iterator[Json]:
+def _converse(turn: LoggedTurn) -> Iterator[Json]:
     blocks: list[Json] = [{"text": turn.text}] if turn.text else []
     blocks += [{"toolUse": {"toolUseId": use.id, "name": use.name, "input": use.arguments}} for use in turn.uses]
     yield {"role": turn.role, "content": blocks}
@@ -78,7 +78,7 @@ def _converse(turn: Turn) -> Iterator[Json]:
         yield {"role": "user", "content": results}
 
 
-SPELLERS: dict[Api, Callable[[Turn], Iterator[Json]]] = {
+SPELLERS: dict[Api, Callable[[LoggedTurn], Iterator[Json]]] = {
     Api.CHAT: _chat,
     Api.RESPONSES: _responses,
     Api.MESSAGES: _messages,

@@ -19,7 +19,7 @@ from prefold.offline.replay.play.notes import NoteWriter
 from prefold.offline.replay.play.parsing import LogParser, ParsedLog, Request, head_of
 from prefold.offline.replay.play.prompts import ExtraCall, RowPrompt, baseline_prompt, prefold_prompt
 from prefold.offline.replay.recording import Recording
-from prefold.offline.replay.report.results import DIRECT, Results, Row, Strategy
+from prefold.offline.replay.report.results import DIRECT, ReplayStrategy, ReportRow, Results
 from prefold.offline.replay.retention.names import LastMentions, Words
 from prefold.offline.replay.retention.needs import needs_of
 from prefold_policies.memo import Memo
@@ -47,7 +47,7 @@ class _Comparison(Struct, frozen=True):
     conversation: Conversation  # It has every turn so far, as if the client had never compacted.
     policy: EffectivePolicy
     shaped: Shaped
-    rows: dict[Row, RowPrompt]
+    rows: dict[ReportRow, RowPrompt]
 
     @property
     def lowest_budget(self) -> int:
@@ -66,7 +66,7 @@ class Player:
         self._parser, self._results, self._on_request = parser, results, on_request
         self._policies: dict[int | None, Policy] = {None: parser.policy} | dict(sweep.items())
         self._conversations = ConversationIndex(results)
-        self._caches: defaultdict[Row, ProviderCache] = defaultdict(ProviderCache)
+        self._caches: defaultdict[ReportRow, ProviderCache] = defaultdict(ProviderCache)
         self._note_writer = NoteWriter(parser.shaper)
         self._words = Words()
         self._judged = Memo(MEMO_BYTES)
@@ -99,7 +99,7 @@ class Player:
             return
         number = self._conversations.of_session(recording.session, recording.agent)
         shared = [request for request in log.requests if request.logged.is_repeat and request.end < new[0].end][-1:]
-        earlier: dict[Row, RowPrompt] = {}
+        earlier: dict[ReportRow, RowPrompt] = {}
         for at, comparison in enumerate(self._run(log, number, shared + new, len(shared), scored_from=new[0].end)):
             for row, prompt in comparison.rows.items() if at >= len(shared) else ():
                 if (folds := prompt.folds - (earlier[row].folds if earlier else 0)) > 0:
@@ -127,7 +127,7 @@ class Player:
         written, mentions = self._note_writer.written_in(log), LastMentions(self._words)
 
         @cache
-        def client_of(row: Row | None) -> Client:
+        def client_of(row: ReportRow | None) -> Client:
             return Client(log, {at: notes[row].items for at, notes in written.items() if row and row in notes})
 
         for at, request in enumerate(requests):
@@ -143,30 +143,42 @@ class Player:
                     self._results.scores[row].reused_names_kept += self._held(prompt, names)
             yield comparison
 
-    def _compare(self, log: ParsedLog, request: Request, client_of: Callable[[Row | None], Client]) -> _Comparison:
+    def _compare(
+        self, log: ParsedLog, request: Request, client_of: Callable[[ReportRow | None], Client]
+    ) -> _Comparison:
         head = replace(log.whole, model=request.model)
         if request.logged.mark is not None:
             head = replace(head, traits=replace(head.traits, final_mark=request.logged.mark))
-        rows: dict[Row, RowPrompt] = {}
+        rows: dict[ReportRow, RowPrompt] = {}
         for swept, each in reversed(self._policies.items()):  # The user's own policy comes last.
             policy = each.resolve(self._parser.tenant, None, request.model, head.api, log.name)
             factor, limit = policy.profile.token_factor, policy.settings.budget.max_input_tokens
-            row, alone = Row(Strategy.PREFOLD, swept), client_of(Row(Strategy.SUMMARISE, swept))
+            row, alone = ReportRow(ReplayStrategy.PREFOLD, swept), client_of(ReportRow(ReplayStrategy.SUMMARISE, swept))
             for client in client_of(row), alone:
                 client.advance(request.end, limit / factor if limit else None)
             shaped, rows[row] = self._through_prefold(log, request, head, row, client_of(row), policy)
-            for strategy in (Strategy.SUMMARISE,) if swept else (Strategy.WINDOW, Strategy.HALF, Strategy.SUMMARISE):
-                rows[Row(strategy, swept)] = baseline_prompt(strategy, head, alone, shaped.budget, factor)
+            for strategy in (
+                (ReplayStrategy.SUMMARISE,)
+                if swept
+                else (ReplayStrategy.WINDOW, ReplayStrategy.HALF, ReplayStrategy.SUMMARISE)
+            ):
+                rows[ReportRow(strategy, swept)] = baseline_prompt(strategy, head, alone, shaped.budget, factor)
         direct, uncompacted = client_of(DIRECT), client_of(None)
         direct.advance(request.end, None)
         uncompacted.advance(request.end, 0)
         # Past the model's window, even a client that goes direct has to drop something.
         window = None if self._is_comparable(request) else policy.profile.window
-        rows[DIRECT] = replace(baseline_prompt(Strategy.HALF, head, direct, window, factor), budget=shaped.budget)
+        rows[DIRECT] = replace(baseline_prompt(ReplayStrategy.HALF, head, direct, window, factor), budget=shaped.budget)
         return _Comparison(uncompacted.conversation(head), policy, shaped, rows)
 
     def _through_prefold(
-        self, log: ParsedLog, request: Request, head: Conversation, row: Row, client: Client, policy: EffectivePolicy
+        self,
+        log: ParsedLog,
+        request: Request,
+        head: Conversation,
+        row: ReportRow,
+        client: Client,
+        policy: EffectivePolicy,
     ) -> tuple[Shaped, RowPrompt]:
         """If the prompt ends in a reminder, the model writes a note, and the logged reply answers the next request."""
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from prefold.offline import baselines
 from prefold.offline.replay.play.client import Client
-from prefold.offline.replay.report.results import Strategy
+from prefold.offline.replay.report.results import ReplayStrategy
 from prefold_policies.prompt.conversation import Conversation, Tools
 from prefold_policies.prompt.item import Item, total_tokens
 from prefold_policies.shaping.outcomes import Action
@@ -47,18 +47,18 @@ def prefold_prompt(head: Conversation, client: Client, shaped: Shaped) -> RowPro
 
 
 def baseline_prompt(
-    strategy: Strategy, head: Conversation, client: Client, budget: int | None, token_factor: float
+    strategy: ReplayStrategy, head: Conversation, client: Client, budget: int | None, token_factor: float
 ) -> RowPrompt:
     """What the client sends if it keeps to the budget by itself. Going direct, it sends everything."""
     conversation, counted = client.conversation(head), int((budget or 0) / token_factor)
     kept: Sequence[Item] = client.items
     calls, folds = _summary_call(head, client.summarised), 0
     if budget and conversation.tokens > counted:
-        if strategy is Strategy.WINDOW:
+        if strategy is ReplayStrategy.WINDOW:
             kept = baselines.sliding_window(conversation, counted)
-        elif strategy is Strategy.HALF:
+        elif strategy is ReplayStrategy.HALF:
             kept = baselines.drop_half(conversation, counted)
-        elif strategy is Strategy.SUMMARISE:
+        elif strategy is ReplayStrategy.SUMMARISE:
             summary = baselines.summarise(conversation, counted)
             kept, folds = summary.items, summary.count
             calls += _summary_call(head, summary.replaced, summary.tokens)

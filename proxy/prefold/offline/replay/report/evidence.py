@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from prefold.offline.replay.report.results import ENOUGH_CONVERSATIONS, LARGE_ERROR, Results, Row, Strategy
+from prefold.offline.replay.report.results import ENOUGH_CONVERSATIONS, LARGE_ERROR, ReplayStrategy, ReportRow, Results
 from prefold.offline.wording import counted, percent
 
 LEAST_KEPT = 0.5  # If any measure is lower, only a trial can show whether the loss matters.
@@ -18,7 +18,7 @@ MEASURES = {
 }
 
 
-def findings(results: Results, row: Row) -> Iterator[str]:
+def findings(results: Results, row: ReportRow) -> Iterator[str]:
     """Sentences on a row of prefold's that folds."""
     figures, folded = results.figures(row), len(results.scores[row].folds_in)
     yield f"It folds {folded:,} of {counted(results.conversations, 'conversation')}."
@@ -29,14 +29,14 @@ def findings(results: Results, row: Row) -> Iterator[str]:
         if spread := results.cost_range(row):
             those = "The one that folds costs" if folded == 1 else "Those that fold range from"
             yield f"{those} {_change(spread[0]) if folded == 1 else _span(spread)}."
-        if (alone := results.figures(Row(Strategy.SUMMARISE, row.budget))["cost_vs_direct"]) is not None:
+        if (alone := results.figures(ReportRow(ReplayStrategy.SUMMARISE, row.budget))["cost_vs_direct"]) is not None:
             yield f"A client that summarises at this budget, with no proxy, would pay {_change(alone)}."
     if weakest := results.weakest(row):
         measure, kept = weakest
         yield f"Its weakest measure is {MEASURES[measure]}, of which it keeps {percent(kept)}."
 
 
-def doubts(results: Results, row: Row) -> Iterator[str]:
+def doubts(results: Results, row: ReportRow) -> Iterator[str]:
     """The reasons why these logs are too little to go on. There are none if the evidence is good."""
     interval, weakest = results.cost_interval(row), results.weakest(row)
     if not interval:

@@ -18,7 +18,7 @@ ENOUGH_CONVERSATIONS = 10  # If fewer fold, they say little about the next ones.
 LARGE_ERROR = 0.25  # If the simulated bill is further than this from the recorded one, every figure is rough.
 
 
-class Strategy(StrEnum):
+class ReplayStrategy(StrEnum):
     DIRECT = "direct"
     WINDOW = "sliding_window"
     HALF = "drop_half"
@@ -26,17 +26,17 @@ class Strategy(StrEnum):
     SUMMARISE = "summarise"
 
 
-class Row(NamedTuple):
-    strategy: Strategy
+class ReportRow(NamedTuple):
+    strategy: ReplayStrategy
     budget: int | None = None  # One of a sweep's budgets, or None for the policy's own.
 
     @property
     def is_judged(self) -> bool:
         """No model writes the summaries, so what they would keep is unknown."""
-        return self.strategy is not Strategy.SUMMARISE
+        return self.strategy is not ReplayStrategy.SUMMARISE
 
 
-DIRECT, PREFOLD = Row(Strategy.DIRECT), Row(Strategy.PREFOLD)
+DIRECT, PREFOLD = ReportRow(ReplayStrategy.DIRECT), ReportRow(ReplayStrategy.PREFOLD)
 
 
 class BadRecord(Struct, frozen=True):
@@ -100,7 +100,7 @@ class Results(Struct):
     reused_names: int = 0
     models: Counter[str] = field(default_factory=Counter)
     sources: Counter[str] = field(default_factory=Counter)
-    scores: defaultdict[Row, Score] = field(default_factory=lambda: defaultdict(Score))
+    scores: defaultdict[ReportRow, Score] = field(default_factory=lambda: defaultdict(Score))
     recorded: InputBill = field(default_factory=InputBill)
     simulated: InputBill = field(default_factory=InputBill)  # The requests in `recorded`, simulated going direct.
     notes: dict[str, None] = field(default_factory=dict)  # It serves as an ordered set.
@@ -139,7 +139,7 @@ class Results(Struct):
         if self.skipped <= MAX_LISTED:
             self.problems.append(problem)
 
-    def figures(self, row: Row) -> dict[str, float | None]:
+    def figures(self, row: ReportRow) -> dict[str, float | None]:
         score, kept = self.scores[row], self.kept_by_measure(row)
         return score.figures(self.scores[DIRECT]) | {
             "needs_kept": score.needs.overall(),
@@ -148,7 +148,7 @@ class Results(Struct):
             "over_budget": score.over_budget,
         }
 
-    def kept_by_measure(self, row: Row) -> dict[str, float | None]:
+    def kept_by_measure(self, row: ReportRow) -> dict[str, float | None]:
         """The share that the row kept of each kind of need, of the user's values, and of the reused names."""
         score = self.scores[row]
         kept = score.needs.by_kind() | {
@@ -157,17 +157,17 @@ class Results(Struct):
         }
         return kept if row.is_judged else dict.fromkeys(kept)
 
-    def weakest(self, row: Row) -> tuple[str, float] | None:
+    def weakest(self, row: ReportRow) -> tuple[str, float] | None:
         measured = [(name, kept) for name, kept in self.kept_by_measure(row).items() if kept is not None]
         return min(measured, key=lambda measure: measure[1], default=None)
 
-    def cost_range(self, row: Row) -> tuple[float, float] | None:
+    def cost_range(self, row: ReportRow) -> tuple[float, float] | None:
         """The lowest and the highest cost, relative to going direct, among the conversations that fold."""
         score, direct = self.scores[row], self.scores[DIRECT].cost_in
         ratios = [round(score.cost_in[number] / direct[number], 4) for number in score.folds_in if direct[number]]
         return (min(ratios), max(ratios)) if ratios else None
 
-    def cost_interval(self, row: Row) -> tuple[float, float] | None:
+    def cost_interval(self, row: ReportRow) -> tuple[float, float] | None:
         """A 95% interval for the cost relative to going direct, had the conversations been others of the same kind."""
         score, direct = self.scores[row], self.scores[DIRECT]
         if (folded := len(score.folds_in)) < ENOUGH_CONVERSATIONS or not direct.input_cost_usd:
@@ -179,7 +179,7 @@ class Results(Struct):
         margin = students_t * math.sqrt(squares * folded / (folded - 1)) / direct.input_cost_usd
         return round(max(0, ratio - margin), 4), round(ratio + margin, 4)
 
-    def row_as_json(self, row: Row) -> dict[str, object]:
+    def row_as_json(self, row: ReportRow) -> dict[str, object]:
         score, weakest = self.scores[row], self.weakest(row)
         return {
             **self.figures(row),
@@ -208,7 +208,7 @@ class Results(Struct):
             "skipped": self.skipped,
             "problems": list(map(structs.asdict, self.problems)),
             "ignored_files": self.ignored_files[:MAX_LISTED],
-            "strategies": {strategy.value: self.row_as_json(Row(strategy)) for strategy in Strategy},
+            "strategies": {strategy.value: self.row_as_json(ReportRow(strategy)) for strategy in ReplayStrategy},
             "recorded": recorded | {"simulated": self.simulated.figures(self.simulated)}
             if recorded["requests"]
             else None,

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from prefold.offline.replay.play.parsing import ParsedLog
 from prefold.offline.replay.report.evidence import doubts, findings
-from prefold.offline.replay.report.results import DIRECT, PREFOLD, Results, Row, Strategy
+from prefold.offline.replay.report.results import DIRECT, PREFOLD, ReplayStrategy, ReportRow, Results
 
 BUDGETS = 5
 USUAL = 0.9  # The lowest budget holds this share of the heads, and the highest cuts prompts from this quantile on.
@@ -65,8 +65,8 @@ class Advice(Struct, frozen=True):
         rows = [
             {
                 "budget": budget,
-                **results.row_as_json(Row(Strategy.PREFOLD, budget)),
-                "summarise": results.row_as_json(Row(Strategy.SUMMARISE, budget)),
+                **results.row_as_json(ReportRow(ReplayStrategy.PREFOLD, budget)),
+                "summarise": results.row_as_json(ReportRow(ReplayStrategy.SUMMARISE, budget)),
             }
             for budget in self.budgets
         ]
@@ -87,7 +87,7 @@ def advise(results: Results, budgets: Sequence[int]) -> Advice:
     direct, ours = results.scores[DIRECT], results.scores[PREFOLD]
     if not direct.input_cost_usd:
         return none_since("No price is known for these models. --model, or a policy's `models`, gives one.")
-    scores = {budget: results.scores[Row(Strategy.PREFOLD, budget)] for budget in budgets}
+    scores = {budget: results.scores[ReportRow(ReplayStrategy.PREFOLD, budget)] for budget in budgets}
     folding = [budget for budget in budgets if scores[budget].folds]
     if not folding:
         return none_since("These conversations are too short to fold.")
@@ -104,7 +104,10 @@ def advise(results: Results, budgets: Sequence[int]) -> Advice:
         return none_since("Those that would pay are too small for many of these requests.")
     kept = {budget: 1 if (share := scores[budget].needs.overall()) is None else share for budget in fitting}
     budget, why = _choice(kept, savings)
-    row, overflow = Row(Strategy.PREFOLD, budget), ", on_overflow: forward" if scores[budget].over_budget else ""
+    row, overflow = (
+        ReportRow(ReplayStrategy.PREFOLD, budget),
+        ", on_overflow: forward" if scores[budget].over_budget else "",
+    )
     setting = f"{{budget: {{max_input_tokens: {budget}{overflow}}}}}"
     return Advice(budgets, budget, [*findings(results, row), why], setting, list(doubts(results, row)))
 

@@ -7,18 +7,18 @@ from rich.console import Console
 from rich.table import Table
 
 from prefold.offline.replay.report.evidence import MEASURES, findings
-from prefold.offline.replay.report.results import DIRECT, LARGE_ERROR, PREFOLD, Results, Row, Strategy
+from prefold.offline.replay.report.results import DIRECT, LARGE_ERROR, PREFOLD, ReplayStrategy, ReportRow, Results
 from prefold.offline.replay.report.sweep import Advice
 from prefold.offline.wording import counted, dollars, percent
 
 MAX_NAMED = 3
 
 _NAMES = {
-    Strategy.DIRECT: "direct",
-    Strategy.WINDOW: "sliding window",
-    Strategy.HALF: "drop half",
-    Strategy.PREFOLD: "prefold",
-    Strategy.SUMMARISE: "client summarises",
+    ReplayStrategy.DIRECT: "direct",
+    ReplayStrategy.WINDOW: "sliding window",
+    ReplayStrategy.HALF: "drop half",
+    ReplayStrategy.PREFOLD: "prefold",
+    ReplayStrategy.SUMMARISE: "client summarises",
 }
 _HEADINGS = (
     "input\ncost",
@@ -36,10 +36,14 @@ def show(results: Results, advice: Advice | None, console: Console) -> None:
         console.print(text, style=style, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
     say(_overview(results))
-    rows, chosen = [Row(strategy) for strategy in Strategy], PREFOLD
+    rows, chosen = [ReportRow(strategy) for strategy in ReplayStrategy], PREFOLD
     if advice:
-        swept = [Row(each, budget) for each in (Strategy.PREFOLD, Strategy.SUMMARISE) for budget in advice.budgets]
-        rows, chosen = [DIRECT, PREFOLD, *swept], Row(Strategy.PREFOLD, advice.budget or 0)
+        swept = [
+            ReportRow(each, budget)
+            for each in (ReplayStrategy.PREFOLD, ReplayStrategy.SUMMARISE)
+            for budget in advice.budgets
+        ]
+        rows, chosen = [DIRECT, PREFOLD, *swept], ReportRow(ReplayStrategy.PREFOLD, advice.budget or 0)
     console.print(_costs(results, rows, chosen))
     if results.scores[DIRECT].needs.wanted:
         say("What the shortened prompts still hold. Needs kept is the mean of the next five columns.")
@@ -86,11 +90,11 @@ def _table(headings: Iterable[str]) -> Table:
     return table
 
 
-def _name(row: Row) -> str:
+def _name(row: ReportRow) -> str:
     return _NAMES[row.strategy] + (f" at {row.budget:,}" if row.budget else "")
 
 
-def _kept(results: Results, rows: Sequence[Row], chosen: Row) -> Table:
+def _kept(results: Results, rows: Sequence[ReportRow], chosen: ReportRow) -> Table:
     table = _table("\n".join(name.rsplit(" ", 1)) for name in ("needs kept", *MEASURES.values()))
     for row in rows:
         kept = results.kept_by_measure(row)
@@ -99,7 +103,7 @@ def _kept(results: Results, rows: Sequence[Row], chosen: Row) -> Table:
     return table
 
 
-def _costs(results: Results, rows: Sequence[Row], chosen: Row) -> Table:
+def _costs(results: Results, rows: Sequence[ReportRow], chosen: ReportRow) -> Table:
     table = _table(_HEADINGS)
     if results.recorded.requests == results.requests:
         table.add_row("recorded", *_bill_cells(results.recorded.figures(results.simulated)))

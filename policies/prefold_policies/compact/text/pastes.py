@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from prefold_policies.compact.text.spans import Span, fenced
 
 FEWEST_LINES, FEWEST_CHARS = 3, 240  # Less than this may well have been typed, however technical it looks.
+MAX_FRAME_CHARS = 100
 
 _NOT_OF_PROSE = re.compile(r"[^\w\s,.'’，。]|[\d_]|  ")
 _PARAGRAPH = re.compile(r"(?:[^\S\n]*+\S[^\n]*+\n?)++")
@@ -55,4 +56,7 @@ def _output(text: str, start: int, end: int) -> Iterator[Span]:
         at for at, line in enumerate(lines) if at in technical[:1] + technical[-1:] or _OUTPUT_LINE.match(line[0])
     ]
     if len(technical) >= 2 and len({*technical, *printed}) >= max(FEWEST_LINES, (printed[-1] - printed[0]) * 0.7):
-        yield lines[printed[0]].start(), lines[printed[-1]].end()
+        first, last = lines[printed[0]].start(), lines[printed[-1]].end()
+        # Longer prose beside it may be pasted too, and a mark on only a part would pass that off as the person's.
+        if max(first - start, end - last) <= MAX_FRAME_CHARS:
+            yield first, last

@@ -144,3 +144,11 @@ def test_a_long_folder_is_spelled_once_and_imports_are_no_gist():
         6,
         False,
     )
+
+
+def test_names_that_differ_only_in_case_are_one_file():
+    writes = [
+        ("write", {"path": f"src/{name}.ts", "content": f"const {name}_1 = 1"}, "Saved.") for name in ("Run", "run")
+    ]
+    changed = changed_in(*writes)
+    assert ("run_1" in changed, "Run" in changed) == (True, False)

@@ -170,3 +170,22 @@ def test_a_hand_over_note_replaces_the_assistants_prose_and_not_the_users(allowa
     assert "zone_cache" not in written.text
     assert "<prefold-reminder>" not in written.text
     assert ("Step 79" in written.text, "read m6 for it" in written.text) == (is_whole, not is_whole)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("### Fixed\n**Found:**", "### Still broken\n**Found:**"),
+        ("**Fixed** in this change:", "**Still broken** as of now:"),
+        ("1. Fixed:", "2. Still broken:"),
+    ],
+)
+def test_an_item_is_never_shown_under_another_heading_than_its_own(first, second):
+    dull = "\n".join(["- It is so."] * 6)
+    fixed, broken = f"{first}\n- `load_zones` in zone_io.py\n{dull}", f"{second}\n{dull}\n- `save_rates` in rate_io.py"
+    reply = f"Here it is.\n\n{fixed}\n\n{broken}"
+    shown = [
+        text for text in ledgers(chat("Status?", reply, "Thanks.", "Ok."), random.Random(0)) if "save_rates" in text
+    ]
+    assert shown
+    assert all("Still broken" in text for text in shown)

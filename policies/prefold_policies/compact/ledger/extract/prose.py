@@ -25,8 +25,8 @@ MAX_CODE_BLOCKS = 8
 LONG_WINDED = 60  # After so many sentences, the next has half the weight.
 
 _NEEDS_ITS_SUBJECT = Cue.REJECTION | Cue.BAN | Cue.CONDITION | Cue.PENDING
-_BULLET = re.compile(r"(?:[-*•|]|\d\d?[.)、])\s*\S")
-_TITLE = re.compile(r"#|\*\*[^*]+\*\*:?$")
+_BULLET = re.compile(r"(?:[-*]\s|[•|]|\d\d?[.)、])\s*\S")
+_TITLE = re.compile(r"(#{1,6})|\*\*[^*]+\*\*:?$")
 _FIGURE = re.compile(r"\d")
 
 
@@ -137,35 +137,37 @@ def _scored(author: Author, text: str, cues: int) -> tuple[float, tuple[str, ...
 
 
 class _LeadIns:
-    """Finds what a line stands under: the item that holds it, the words that open its list, or its section's title."""
+    """Finds what a line stands under: the item that holds it, the words that open its list, or its section's title.
+
+    Without that, a line that follows a gap would seem to stand under whatever was quoted before the gap.
+    """
 
     def __init__(self, source: Source) -> None:
-        self._source = source
-        self._title = self._opener = -1
-        self._items: list[tuple[int, int]] = []  # The indent and the index of each list item that is still open.
+        self._source, self._opener = source, -1
+        self._open: list[tuple[int, int]] = []  # The depth and the index of each title and item that is still open.
 
     def lead_in(self, sentence: Sentence) -> int:
         """Returns the index of the clause that the sentence needs, or -1. The sentence must be the next to be added."""
         clauses, start, text = self._source.clauses, sentence.span[0], sentence.text
         before = self._source.text[max(self._source.start, start - MAX_INDENT) : start].rpartition("\n")[2]
-        index, indent, opener = len(clauses), len(before), self._opener
+        index, opener = len(clauses), self._opener
         if before.strip():
-            self._opener = opener if self._items else index
+            self._opener = index if opener == index - 1 else opener
             return index - 1
         if sentence.is_code:
-            return self._items[-1][1] if self._items else max(opener, self._title)
-        if _TITLE.match(text):
-            self._title, self._opener, self._items = index, index, []
-            return -1
-        while self._items and self._items[-1][0] >= indent:
-            self._items.pop()
-        holder = self._items[-1][1] if self._items else None
-        if is_item := _BULLET.match(text):
-            self._items.append((indent, index))
-        elif holder is None:
+            return max(opener, self._open[-1][1] if self._open else -1)
+        title, is_item = _TITLE.match(text), _BULLET.match(text)
+        # Titles lie above all lists. A bullet lies under a numbered item, even where it is not indented.
+        depth = (len(title[1] or "#" * 7) - 8) if title else 2 * len(before) + bool(is_item and not text[0].isdigit())
+        while self._open and self._open[-1][0] >= depth:
+            self._open.pop()
+        holder = self._open[-1][1] if self._open else -1
+        if title or is_item:
+            self._open.append((depth, index))
+        else:
             self._opener = index
-        is_announced = is_item or (0 <= opener == index - 1 and _opens(clauses[-1].text))
-        return max(opener if is_announced else -1, self._title) if holder is None else holder
+        is_announced = not title and (is_item or (0 <= opener == index - 1 and _opens(clauses[-1].text)))
+        return max(holder, opener if is_announced else -1)
 
 
 def _opens(text: str) -> bool:

@@ -44,13 +44,13 @@ def allowance_for(demand: Demand, room: int, settings: LedgerSettings, handover_
     """Returns the tokens to set aside for a ledger, out of the `room` that it shares with the recent turns.
 
     The larger a ledger is, the sooner the next fold comes. So it outgrows its usual size for what people wish, and
-    only a little for the rest of what they type. A hand-over note takes the place of most of the work.
+    only a little for the rest of what they type. A hand-over note takes the place of some of the work.
     """
     usual = min(settings.share * room, max(settings.usual_tokens, weights.LEAST_SHARE * room))
     for_work = min(weights.WORK_SHARE * room, usual)
     for_people = FRAME_TOKENS + demand.first + for_work
     worth_paying_for = usual + max(weights.SMALL_TALK_SHARE * room, weights.SMALL_TALK_TOKENS) + 2 * demand.wishes
     wanted = min(for_people, worth_paying_for)
-    wanted = wanted - for_work / 2 if handover_tokens else max(usual, wanted)
+    wanted = max(wanted, usual * weights.SHARE_BESIDE_NOTE if handover_tokens else usual)
     wanted = min(wanted, FRAME_TOKENS + demand.total * 1.1) + min(handover_tokens, usual)
     return max(0, int(min(wanted, max(settings.max_share, settings.share) * room)))

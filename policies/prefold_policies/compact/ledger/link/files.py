@@ -43,9 +43,14 @@ def _name_alike(steps: Sequence[Step]) -> dict[str, str]:
             if tail in files and "/" in tail:  # A bare name may be that of a file in any folder.
                 full[tail].append(file)
     names = {tail: found[0] for tail, found in full.items() if len(found) == 1}
+    # On most developers' machines, two names that differ only in case are one file.
+    newest = {
+        names.get(file, file).casefold(): names.get(file, file) for file in (entry.clause.file for entry in filed)
+    }
+    names = {file: name for file in files if (name := newest[names.get(file, file).casefold()]) != file}
     for entry in filed if names else ():
-        if name := names.get(entry.clause.file):
-            entry.clause = replace(entry.clause, file=name)
+        if entry.clause.file in names:
+            entry.clause = replace(entry.clause, file=names[entry.clause.file])
     return names
 
 

@@ -7,6 +7,7 @@ from prefold_policies.prompt.conversation import Api
 from tests.support import wire
 from tests.support.documents import marked, revoking
 from tests.support.leaks import DOCUMENT, SENTENCES, TOOLS, Story
+from tests.support.notes import note_round
 from tests.support.wire import assistant, results, user
 
 KEEPING = {"audit": {"store_text": True}}
@@ -69,6 +70,14 @@ def test_a_withheld_call_shows_its_name_and_outcome_and_a_note_shows_nothing(sta
     )
     assert (result["text"], result["parts"][0]["failed"]) == (WITHHELD_NOTICE, True)
     assert not words("ECHO", shown(proxy, path, len(turns)))
+
+
+def test_a_stored_ledger_loses_a_note_that_came_after_the_document(start_proxy):
+    proxy = start_proxy(defaults=KEEPING, budget=4000)
+    turns = [user(marked(DOCUMENT)), assistant("Read."), user("Go on."), *note_round("ECHO1 is the cap.")]
+    path = ask(proxy, Api.CHAT, [*turns, *wire.agent_run(30)[1:]])
+    assert "ECHO1" in proxy.admin("GET", path).text
+    assert "ECHO1" not in revoking(proxy).admin("GET", path).text
 
 
 def test_without_the_documents_own_turn_all_that_follows_is_withheld(start_proxy, monkeypatch):

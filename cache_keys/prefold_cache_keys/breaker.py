@@ -51,7 +51,7 @@ class Breaker:
             return await self.attempt(work)
 
     async def attempt(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Tries, whatever became of the last call."""
+        """Makes the call even if the breaker is open."""
         began = time.monotonic()
         if self.problem:
             self._skip_until = began + SKIP_SECONDS  # one caller finds out for all
@@ -80,7 +80,7 @@ class Breaker:
 
 
 class Breakers:
-    """One for each kind of call, whichever the back end."""
+    """Holds one circuit breaker for each kind of call to a store."""
 
     def __init__(self, request_timeout: float) -> None:
         self.version_reads = Breaker("version reads", request_timeout)

@@ -7,7 +7,10 @@ from prefold_cache_keys.scopes import Label
 
 
 def merged(changes: Iterable[Change], max_denied: float) -> list[Change]:
-    """One for each label, with the effect of all in their order. It has either `denied`, or `deny` and `allow`."""
+    """Returns one change for each label, with the effect of all of that label's changes in order.
+
+    Each has either `denied`, or `deny` and `allow`.
+    """
     found: dict[Label, Change] = {}
     for change in changes:
         if change.label in found or change.denied is not None:

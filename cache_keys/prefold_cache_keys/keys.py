@@ -28,7 +28,7 @@ class Scope(Struct, frozen=True, kw_only=True):
 
 
 def key_of(kind: str, scope: Scope, *request: Field) -> str:
-    """`kind` names what is stored and the version of its format, such as "reply1"."""
+    """Returns the key of a stored value. `kind` names what is stored and its format's version, such as "reply1"."""
     states = scope.snapshot.states
     fields = (
         scope.tenant,
@@ -47,7 +47,7 @@ def key_of(kind: str, scope: Scope, *request: Field) -> str:
 
 
 def framed(field: Field) -> bytes:
-    """Each field states its type and length, so that no boundary can shift."""
+    """Encodes the fields with their types and lengths, so that no boundary between two can shift."""
     if field is None:
         return b"-"
     if isinstance(field, str):

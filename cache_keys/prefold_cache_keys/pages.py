@@ -24,7 +24,7 @@ class Query(Struct, frozen=True):
 async def read_in_pages(
     labels: Sequence[Label], breakers: Breakers, answer: Callable[[Query], Awaitable[Snapshot]]
 ) -> Snapshot:
-    """One short call does for most reads. The rest go a page at a time, in turn with each other."""
+    """Reads the states in one short call if it can, and otherwise a page at a time, taking turns with other reads."""
     left = sorted(labels, key=subjects_first)
     documents = msgspec.json.encode([label.id for label in labels if label.facet is Facet.DOCUMENT]).decode()
     states: dict[Label, State] = {}

@@ -40,13 +40,13 @@ class Label(Struct, frozen=True, gc=False):
 
 
 def labels_of(tenant: str, principal: str | None, documents: Iterable[str]) -> list[Label]:
-    """What a request's stored data can be listed and purged by."""
+    """Returns the labels by which a request's stored data can be listed and purged."""
     labels = [Label(Facet.TENANT, tenant), *[Label(Facet.DOCUMENT, document) for document in documents]]
     return labels if principal is None else [*labels, Label(Facet.PRINCIPAL, principal)]
 
 
 def with_parents(document: str, separator: str | None) -> Iterator[str]:
-    """The id, then that of each document which it is a chunk of: `a#1#2`, `a` and `a#1`."""
+    """Returns the id and those of the documents that it is a chunk of: `a#1#2`, `a` and `a#1`."""
     yield document
     at = 0
     while separator and (at := document.find(separator, at + 1, MAX_ID_CHARS)) > 0:
@@ -66,7 +66,7 @@ def check_id(text: str) -> None:
 
 
 def parse_id(header_value: str) -> str:
-    """One id from a header: raw UTF-8, or percent-encoded."""
+    """Parses one id from a header, where it may be raw UTF-8 or percent-encoded."""
     text = unquote(header_value.strip(), errors="surrogateescape")
     check_id(text)
     return text

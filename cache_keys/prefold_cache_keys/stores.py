@@ -37,7 +37,7 @@ class Stores:
 
     @property
     def resets(self) -> int:
-        """How often this process has seen the version store wiped, replaced or rolled back."""
+        """Counts how often this process has seen the version store wiped, replaced or rolled back."""
         return self.watch.resets
 
 

@@ -33,20 +33,20 @@ class Editor(Hashable, Protocol):
     def system_message(self, text: str) -> Item: ...
 
     def joined(self, first: Item, second: Item) -> tuple[Item, ...]:
-        """Two neighbouring user messages: as one, because a server may insist that speakers alternate."""
+        """Makes one message of two neighbouring user messages, because a server may insist that speakers alternate."""
 
     def with_tail(self, item: Item, text: str, *, lasting: bool = False) -> tuple[Item, ...]:
-        """A user message or tool result, followed by our text. Unless it is `lasting`, the next request omits it."""
+        """Adds our text after a user message or tool result. Unless it is `lasting`, the next request omits it."""
 
     def with_preamble(self, system: tuple[Item, ...], text: str) -> tuple[Item, ...]: ...
 
     def with_mark(self, item: Item, lifetime: str) -> Item | None:
-        """The item with a cache mark at its end, or None if it cannot carry one."""
+        """Returns the item with a cache mark at its end, or None if it cannot carry one."""
 
     def tools_with_mark(self, tools: bytes, lifetime: str) -> bytes | None: ...
 
     def without_reasoning(self, item: Item) -> Item:
-        """The item less its signed reasoning, where the API lets that go."""
+        """Returns the item without its signed reasoning, where the API lets that go."""
 
 
 class Memos(Struct, frozen=True):

@@ -153,7 +153,7 @@ def _standalone_client(url: str) -> Redis:
 
 
 def _is_forbidden(reply: object) -> bool:
-    """By an ACL, a renamed command or a service's own wording; not a wait that a failover cut short."""
+    """True if the server forbids the command, by an ACL or otherwise. A wait that a failover cut short is not that."""
     return isinstance(reply, ResponseError) and not str(reply).startswith("UNBLOCKED") and "replica" not in str(reply)
 
 

@@ -36,7 +36,7 @@ class Copy:
         self._stamp: tuple[int, ...] | None = None
 
     def compare(self, db: Connection) -> None:
-        """Row by row, since the last release kept no count in the copy."""
+        """Compares the two files row by row, since an older release kept no count of writes in the copy."""
         with closing(self._file()) as copy:
             alike = all(_shard(digit, db) == copy.run(partial(_shard, digit)) for digit in _SHARDS)
             if not alike or writes_of(db) != copy.run(writes_of):
@@ -44,7 +44,7 @@ class Copy:
                     _mend(db, copy)
 
     def is_touched(self) -> bool:
-        """Whether the file has changed or gone since the last call."""
+        """True if the file has changed or gone since the last call."""
         before, self._stamp = self._stamp, None
         with suppress(OSError):
             status = self._path.stat()
@@ -52,20 +52,20 @@ class Copy:
         return self._stamp is None or self._stamp != before
 
     def catch_up(self, db: Connection) -> None:
-        """In a transaction of `db`. Quick, unless the two files have counted different writes."""
+        """Brings both files up to date, in a transaction of `db`. It is quick unless their counts of writes differ."""
         with closing(self._file()) as copy:
             if writes_of(db) != copy.run(writes_of):
                 _mend(db, copy)
 
     def write(self, db: Connection, rows: Sequence[Row]) -> None:
-        """To both files, in a transaction of `db`."""
+        """Writes to both files, in a transaction of `db`."""
         with closing(self._file()) as copy:
             writes = writes_of(db) + 1
             _put(rows, writes, db)
             copy.run(partial(_commit, rows, writes))
 
     def _file(self) -> File:
-        """Closed after each use, which moves what was written out of its write-ahead log."""
+        """Opens the copy for one use. Closing it moves what was written out of its write-ahead log."""
         return File(self._path, self._layout, durable=True)
 
 
@@ -101,7 +101,7 @@ def _mend(db: Connection, copy: File) -> None:
 
 
 def _strictest(likely: dict[str, Row], other: dict[str, Row]) -> list[Row]:
-    """For when either file may be the one behind: what one of them bars stays barred."""
+    """Merges two files' states when either may be out of date. What one of them bars stays barred."""
     rows = other | likely
     for key in likely.keys() & other.keys():
         newer, older = likely[key], other[key]

@@ -135,7 +135,7 @@ class Database:
         return await breaker.call(lambda: self._in_thread(breaker, work))
 
     async def _attempt(self, breaker: Breaker, work: Callable[[Connection], T]) -> T:
-        """For an operator's calls: never skipped, and on the disk before they return."""
+        """Runs an operator's call. It is never skipped, and its writes are on the disk before it returns."""
         return await breaker.attempt(lambda: self._in_thread(breaker, work, durable=True))
 
     async def _sweep(self, breaker: Breaker, delete_some: Callable[[Connection], int]) -> None:
@@ -166,7 +166,7 @@ def insert(db: Connection, statement: str, rows: Sequence[Sequence[object]]) -> 
 
 
 def scrub(db: Connection) -> None:
-    """Deleted rows stay readable in the write-ahead log until it is emptied."""
+    """Empties the write-ahead log, where deleted rows would otherwise stay readable."""
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 

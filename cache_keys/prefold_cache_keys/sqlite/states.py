@@ -52,7 +52,7 @@ class Row(Struct, frozen=True, array_like=True, gc=False):
 
 
 def put_rows(db: Connection, rows: Sequence[Row]) -> None:
-    """A field that is None stays as it was."""
+    """Writes these rows. A field that is None stays as it was."""
     insert(db, _PUT, list(map(msgspec.structs.astuple, rows)))
 
 

@@ -87,7 +87,7 @@ def _tag(db: Connection, keys: Sequence[str], tags: Sequence[Label]) -> None:
 
 
 def _delete_some(db: Connection) -> int:
-    """Those that have expired or, while the file is too large, those that will expire first."""
+    """Deletes expired values or, while the file is too large, those that will expire first."""
     before = float("inf") if db.execute(_USED_BYTES).fetchall()[0][0] > MAX_FILE_BYTES else time.time()
     soonest = (
         "DELETE FROM entries WHERE rowid IN (SELECT rowid FROM entries WHERE expires < ? ORDER BY expires LIMIT ?)"

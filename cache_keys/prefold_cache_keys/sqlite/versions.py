@@ -101,7 +101,10 @@ class SqliteVersions(Database):
         return snapshot
 
     def _make_whole(self, db: Connection) -> None:
-        """At the start, and whenever the main file has gone back in time, it takes what it lacks from the copy."""
+        """Restores from the copy what the main file lacks.
+
+        This runs at start-up, and whenever that file has been rolled back.
+        """
         seen = self._watch.epoch, self._watch.writes
         if db.execute("SELECT 1 FROM store WHERE epoch = ? AND writes < ?", seen).fetchall():
             self._copy.compare(db)

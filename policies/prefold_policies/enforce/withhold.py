@@ -51,7 +51,7 @@ def declared_by(item: Item, native_ids: bool) -> tuple[DocumentRef, ...]:
 
 
 def notes_of(conversation: Conversation) -> Iterator[tuple[int, Item]]:
-    """Every item that may declare a document, with its position. None of the history is read for it."""
+    """Yields the outline and position of every item that may declare a document, without reading the history."""
     yield from ((SYSTEM_TEXT, item) for item in conversation.system)
     yield from conversation.history.noted()
 
@@ -62,7 +62,7 @@ def documents_in(conversation: Conversation, native_ids: bool) -> frozenset[Docu
 
 
 def outdated_notices(conversation: Conversation, document_status: DocumentStatus) -> tuple[str, ...]:
-    """For outdated documents that a header declared, whose text we cannot point at."""
+    """Returns a notice for each outdated document that only a header declared, since its text cannot be flagged."""
     if not document_status.outdated:
         return ()
     marked = {document.id for _, note in notes_of(conversation) for document in note.documents}
@@ -127,7 +127,7 @@ def withhold_documents(
 
 
 def check_withheld(items: Iterable[Item], withheld: frozenset[DocumentRef], native_ids: bool) -> None:
-    """For what is about to be sent. An item's documents are read from its bytes, whichever step wrote them."""
+    """Raises CannotWithhold if an item that is about to be sent still declares a withheld document."""
     for item in items:
         if left := withheld.intersection(declared_by(item, native_ids)):
             raise CannotWithhold(left, "prefold may not edit its item")
@@ -265,7 +265,7 @@ def _may_edit(part: Part) -> bool:
 
 
 def _edited(history: History, outlines: Mapping[int, Item], form: Callable[[int, Item], Item]) -> History:
-    """Only the outline of each new form is kept. The form itself is made if some step reads it, or if it is sent."""
+    """Returns the history with edited items. Only their outlines are kept, and `form` makes one when it is needed."""
     if not outlines:
         return history
     sizes = {position: outline.tokens for position, outline in outlines.items()}

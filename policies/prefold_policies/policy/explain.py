@@ -37,7 +37,7 @@ def explained(policy: Policy, effective: EffectivePolicy, model: str) -> Iterato
 
 
 def sides(effective: EffectivePolicy, conversation: str | None) -> dict[str, str | None]:
-    """For each rule with a share that could apply, `in` or `out`; None where only a conversation would tell."""
+    """Says `in` or `out` for each rule with a share that could apply, or None if only a conversation would tell."""
     return {rule: "in" if rule in effective.rules else conversation and "out" for rule in effective.trials}
 
 

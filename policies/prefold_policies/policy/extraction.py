@@ -28,5 +28,5 @@ class ExtractionSettings(Section):
     ttl_seconds: int = Field(7 * 86_400, gt=0, description="How long results and the choice of ledger are stored.")
 
     def room(self, left: int) -> int:
-        """The tokens set aside for the model's entries, out of those `left` after the pinned head."""
+        """Returns the tokens to set aside for the model's entries, out of those that are `left` after the head."""
         return min(int(left * self.share), self.max_tokens) if self.model else 0

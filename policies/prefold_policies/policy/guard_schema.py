@@ -20,7 +20,7 @@ _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 
 
 def schema_problems(schema: Schema | bool, path: JsonPath) -> list[Problem]:
-    """For a schema at `path` that is invalid, has a misspelt keyword or refers outside itself."""
+    """Reports a schema at `path` that is invalid, has a misspelt keyword or refers outside itself."""
     if isinstance(schema, bool):
         return []
     try:
@@ -37,7 +37,10 @@ def schema_problems(schema: Schema | bool, path: JsonPath) -> list[Problem]:
 
 
 def schema_warnings(schema: Schema | bool, path: JsonPath) -> Iterator[Problem]:
-    """For a valid schema. A bound speaks only of numbers, so alone it lets the same amount through as a string."""
+    """Reports weak spots in a valid schema.
+
+    A bound applies only to numbers, so alone it lets the same amount through as a string.
+    """
     for name, argument in schema.get("properties", {}).items() if isinstance(schema, dict) else ():
         checks = argument.keys() - _PASSIVE_KEYWORDS if isinstance(argument, dict) else set()
         if checks and checks <= _BOUNDS:

@@ -51,12 +51,12 @@ class Guards:
         return any(rule.covers(tool, namespace) for rule in self._rules)
 
     def may_cover(self, start: str) -> bool:
-        """Whether a name that has arrived this far could still turn out to be guarded."""
+        """True if a tool name that has only partly arrived could still turn out to be guarded."""
         starts = _readings(start.strip().lower())
         return any(rule.stem.startswith(each) or each.startswith(rule.stem) for rule in self._rules for each in starts)
 
     def objection(self, call: GuardedCall) -> str | None:
-        """Why the call is blocked, if it is. The words come from the policy, never from the arguments."""
+        """Returns why the call is blocked, if it is. The words come from the policy, never from the arguments."""
         for rule in self._rules:
             if rule.covers(call.tool, call.namespace) and (objection := rule.objection(call)):
                 return objection
@@ -93,7 +93,7 @@ class _Rule:
 
 
 def _readings(tool: str) -> list[str]:
-    """Each name that a client may take this one for."""
+    """Gives each name that a client may take this tool name for."""
     name = _NAME_END.split(tool, maxsplit=1)[0] or tool
     ends = [separator.end() for separator in _QUALIFIER_END.finditer(name)]
     return [tool, *(name[start:] for start in (0, *ends[-_MAX_QUALIFIERS:]))]
@@ -115,7 +115,7 @@ read_json = json.JSONDecoder(object_pairs_hook=_object_from).decode
 
 
 def as_object(arguments: object) -> dict[str, Any] | None:
-    """The arguments, if every JSON parser would read them as the same object."""
+    """Returns the arguments if every JSON parser would read them as the same object."""
     try:
         value = read_json(arguments) if isinstance(arguments, str) else arguments
     except (ValueError, RecursionError):

@@ -22,7 +22,7 @@ def matches(patterns: tuple[str, ...], name: str) -> bool:
 
 
 def matches_tool(patterns: tuple[str, ...], name: str) -> bool:
-    """Some clients run a tool whatever the case of its name."""
+    """Matches a tool's name in any letter case, because some clients run a tool whatever its case."""
     return _tool_expression(patterns).match(name.strip().lower()) is not None
 
 

@@ -14,7 +14,7 @@ class Problem:
     line: int | None = None
 
     def described(self, file: object) -> str:
-        """`file:line: field: message`, which editors and CI systems link to the line."""
+        """Formats a problem as `file:line: field: message`, which editors and CI systems link to the line."""
         place = f"{file}:{self.line}" if self.line else str(file)
         return ": ".join(part for part in (place, dotted(self.path), self.message) if part)
 
@@ -30,7 +30,7 @@ def dotted(path: JsonPath) -> str:
 
 
 def suggestion(word: str, valid: Iterable[str]) -> str:
-    """The end of a message about a name that may be a typo; empty if nothing is close."""
+    """Returns the end of a message about a name that may be a typo. It is empty if no known name is close."""
     by_lower_case = {name.lower(): name for name in valid}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     return f"; did you mean `{by_lower_case[nearest[0]]}`?" if nearest else ""

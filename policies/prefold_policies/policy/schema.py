@@ -35,7 +35,7 @@ def json_schema() -> Schema:
 
 
 def alternatives(schema: Schema) -> Iterator[Schema]:
-    """The forms that a value may take, with references followed."""
+    """Lists the forms that a value may take, following references."""
     if "$ref" in schema:
         yield from alternatives(json_schema()["$defs"][schema["$ref"].rpartition("/")[2]])
     elif "anyOf" in schema:

@@ -25,7 +25,7 @@ def is_in_share(rule: str, share: float, conversation: str | None) -> bool:
 
 
 def name_by_opening(history: History, *caller: str | None) -> str | None:
-    """For a conversation with no id: its first run of user messages. System text may change, so it plays no part."""
+    """Names a conversation that has no id by its first user messages. System text may change, so it plays no part."""
     if not history.user_turns:
         return None
     start = end = history.user_turns[0]

@@ -40,7 +40,7 @@ class YamlSource:
         self.value = self._read(_root_node(data), ())
 
     def located(self, problem: Problem) -> Problem:
-        """With the line of its field or, if that is missing, of the nearest one around it."""
+        """Adds the line of the problem's field or, if that field is missing, of the nearest one around it."""
         path = problem.path
         while path and path not in self._lines:
             path = path[:-1]
@@ -63,7 +63,7 @@ class YamlSource:
         return node.value if node.style else self._unquoted(node.value, path)
 
     def _entries(self, node: yaml.Node, path: JsonPath, depth: int) -> dict[str, tuple[int, yaml.Node]]:
-        """Each key's line and value, with those that `<<` brings in."""
+        """Gives each key's line and value, including the keys that `<<` brings in."""
         if not isinstance(node, yaml.MappingNode):
             raise BadPolicy(Problem(path, "`<<` takes a mapping or a list of mappings", _line(node)))
         own: dict[str, tuple[int, yaml.Node]] = {}

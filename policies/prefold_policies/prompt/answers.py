@@ -5,5 +5,5 @@ CLOSING = "</prefold-read>"
 
 
 def without_answers(result: str) -> str:
-    """What the tool itself returned."""
+    """Returns what the tool itself returned, without any turns that were read back into the result."""
     return result.partition(OPENING)[0]

@@ -63,7 +63,7 @@ class _Changed:
 
 
 class Items(Sequence["Item"]):
-    """Indexing, iterating and adding to a tuple read items. The rest does not."""
+    """A list of items. Indexing, iterating and adding it to a tuple parse items, and no other operation does."""
 
     __slots__ = ("_slots", "_source")
 
@@ -102,14 +102,14 @@ class Items(Sequence["Item"]):
         return f"Items({self._slots})"
 
     def __setitem__(self, index: int, item: Item) -> None:
-        """For a slice or a sum, which is a copy. A history's own items never change."""
+        """Use this only on a slice or a sum, which is a copy. A history's own items never change."""
         self._slots[index] = item
 
     def splice(self, start: int, stop: int, items: Iterable[Item]) -> None:
         self._slots[start:stop] = items
 
     def changed(self, indexes: Collection[int], change: Callable[[int, Item], Item], sizes: Mapping[int, int]) -> Items:
-        """With `change` applied to these, each when it is read. `sizes` has the tokens of all that it rewrites."""
+        """Applies `change` to these items, each when it is read. `sizes` has the tokens of those that it rewrites."""
         slots, unread = self._slots.copy(), {}
         for index in indexes:
             if isinstance(slot := slots[index], int):
@@ -119,11 +119,11 @@ class Items(Sequence["Item"]):
         return Items(slots, _Changed(self._source, unread, change, sizes))
 
     def at_hand(self) -> list[tuple[int, Item]]:
-        """The items that are more than a number, with their indexes."""
+        """Returns the items that are parsed already, with their indexes."""
         return [(index, slot) for index, slot in enumerate(self._slots) if not isinstance(slot, int)]
 
     def sizes(self) -> Iterator[int]:
-        """In tokens."""
+        """Yields each item's size in tokens."""
         tokens = self._source.tokens
         return (tokens(range(slot, slot + 1)) if isinstance(slot, int) else slot.tokens for slot in self._slots)
 
@@ -137,7 +137,7 @@ class Items(Sequence["Item"]):
         return pieces
 
     def _runs(self) -> Iterator[Item | range]:
-        """Each item at hand, and the numbers between them as ranges."""
+        """Yields each parsed item, and the numbers of the unparsed ones between them as ranges."""
         for kind, group in groupby(self._slots, type):
             run: list[Any] = list(group)
             if kind is not int:

@@ -54,7 +54,7 @@ class MarkedDocument(Struct, frozen=True, gc=False):
 
 
 def marking_of(texts: Sequence[str]) -> Marking:
-    """For the texts of one message, in order. Markers nest."""
+    """Finds where each document lies in the texts of one message. Markers may nest."""
     extents: list[Extent] = []
     opened: list[tuple[int, Tag]] = []
     named: set[str] = set()
@@ -86,7 +86,7 @@ def marking_of(texts: Sequence[str]) -> Marking:
 
 
 def marked_documents(text: str) -> list[MarkedDocument]:
-    """Every document in a text that stands alone, by start."""
+    """Returns the documents in a text that stands alone, in the order of their starts."""
     return [
         MarkedDocument(document, each.tag.start, each.tag.end, each.to.body_end, each.to.end, each.tag.outdated)
         for each in marking_of([text]).extents
@@ -95,7 +95,7 @@ def marked_documents(text: str) -> list[MarkedDocument]:
 
 
 def split_documents(text: str) -> Iterator[tuple[str, MarkedDocument | None]]:
-    """`text` in order, as the speaker's own stretches (None) and the bodies of the outermost documents."""
+    """Splits a text into the speaker's own stretches, which come with None, and the outermost documents' bodies."""
     position = 0
     for marked in marked_documents(text):
         if marked.start >= position:
@@ -106,6 +106,6 @@ def split_documents(text: str) -> Iterator[tuple[str, MarkedDocument | None]]:
 
 
 def _open_end(texts: Sequence[str], at: int, tag: Tag) -> End:
-    """The end of its text. If nothing follows it there, it must mean what follows in the message."""
+    """Finds where an unclosed document ends: with its text or, if the tag ends that text, with the message."""
     last = len(texts) - 1 if _BLANK.fullmatch(texts[at], tag.end) else at
     return End(last, len(texts[last]), len(texts[last]))

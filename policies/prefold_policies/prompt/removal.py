@@ -15,7 +15,7 @@ class Removal(Struct, frozen=True):
 
     @property
     def documents(self) -> frozenset[DocumentRef]:
-        """Those that are withheld."""
+        """The documents that are withheld, as opposed to those that are only flagged."""
         return self.marked.union(map(DocumentRef, self.native))
 
 

@@ -71,7 +71,7 @@ class Tag(Struct, frozen=True, gc=False):
 
 
 def may_hold_tags(text: str | bytes) -> bool:
-    """Bytes are JSON in UTF-8. Far quicker than looking for the tags."""
+    """A quick test that rules out most texts without looking for tags. Bytes must be JSON in UTF-8."""
     if isinstance(text, str):
         return bool(_PLAIN_NAME.search(text) or _ESCAPED_LETTER.search(text))
     return bool(_PLAIN_NAME_BYTES.search(text) or _ESCAPED_LETTER_BYTES.search(text))
@@ -104,7 +104,7 @@ def _tag(text: str, name: re.Match[str], limit: int) -> Tag:
 
 
 def _named(attributes: str) -> tuple[tuple[DocumentRef, ...], bool]:
-    """The documents that well-formed attributes name, and whether they leave any doubt."""
+    """Returns the documents that well-formed attributes name, and whether they leave any doubt."""
     ids, versions = list[str | None](), list[str | None]()
     for found in _ATTRIBUTE.finditer(_out_of_json(attributes)):
         if (name := (found["name"] or "").lower()) in ("id", "version"):
@@ -114,7 +114,7 @@ def _named(attributes: str) -> tuple[tuple[DocumentRef, ...], bool]:
 
 
 def _guessed(text: str) -> Iterator[DocumentRef]:
-    """Each id that a broken tag may be giving. A wrong guess withholds too much; a missed one would leak."""
+    """Yields each id that a broken tag may mean. A wrong guess withholds too much, but a missed one would leak."""
     if not (first := _ID.search(text)):
         return
     end = next(_LIKELY_END.finditer(text, first.end())).end()

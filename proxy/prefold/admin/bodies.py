@@ -127,7 +127,7 @@ class Export(AdminBody):
 
 
 def wildcard_warnings(ids: Iterable[str]) -> dict[str, object]:
-    """A reply's `warnings`, if any id looks like a pattern. It is accepted, since it may be a real id."""
+    """Warns of any id that looks like a pattern. It is still accepted, since it may be a real id."""
     starred = sorted({name for name in ids if "*" in name})
     if not starred:
         return {}

@@ -101,13 +101,16 @@ class Invalidation:
 
 
 def _remarks(changes: Sequence[Change], lifted: object = None) -> dict[str, object]:
-    """What the caller may not have meant. A field is there only if it has something to say."""
+    """Points out what the caller may not have meant. A field is there only if it has something to say."""
     ids = (name for each in changes for name in (each.label.id, *(each.denied or ()), *each.deny, *each.allow))
     return ({"lifted": lifted} if lifted else {}) | wildcard_warnings(ids)
 
 
 def _lost(label: Label, saved: State, held: State) -> Change | None:
-    """What an export has and the store lacks. Loading an old one lifts no revocation and takes back no version."""
+    """Finds what an export has and the store lacks.
+
+    Loading an old export lifts no revocation and takes back no version.
+    """
     change = Change(
         label,
         version=saved.version if held.version is None else None,
@@ -124,7 +127,7 @@ def _kind(change: Change) -> str:
 
 
 def _id_in(request: Request) -> str:
-    """From the raw path, since the router lets bytes that are not UTF-8 pass as text."""
+    """Reads the id from the raw path, since the router lets bytes that are not UTF-8 pass as text."""
     if query := request.rel_url.raw_query_string:  # ignoring it would change another document, or every version
         message = f"This route takes no query, but got {query[:80]!r}. In an id, write ? as %3F."
         raise Refusal(400, "invalid_id", message)

@@ -33,7 +33,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Shelf(Struct, frozen=True):
-    """Where text goes, and until when. What this process has put on one shelf, it need not put there again."""
+    """Says under which tenant text is stored, and until when. A process writes each text to one shelf only once."""
 
     tenant: str
     epoch: str
@@ -42,7 +42,7 @@ class Shelf(Struct, frozen=True):
 
 
 class Filing(Struct, frozen=True):
-    """What is to be kept of one request."""
+    """All that the audit trail may keep of one request."""
 
     exchange: Exchange
     fields: dict[str, object]
@@ -180,7 +180,10 @@ def _record(exchange: Exchange, settings: AuditSettings, payload: Payload, tags:
 
 
 def _document_ids(exchange: Exchange) -> tuple[str, ...]:
-    """With their parents, and within the limits, which a request that was refused for its ids may have passed."""
+    """Returns the ids to file a record under, with their parents.
+
+    A refused request may have had too many, so they are capped.
+    """
     separator = exchange.policy.settings.documents.chunk_separator if exchange.policy else None
     declared = (document.id[:MAX_ID_CHARS] for document in islice(exchange.documents, MAX_DOCUMENTS))
     ids = (name for document in declared for name in with_parents(document, separator))

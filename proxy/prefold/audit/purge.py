@@ -14,7 +14,10 @@ BATCH = 500
 
 
 async def purge(stores: Stores, separators: Set[str], label: Label) -> dict[str, int]:
-    """How much went. Whatever leads to a thing is deleted after it, so a purge that fails midway can be repeated."""
+    """Returns how much was deleted.
+
+    What refers to a thing is deleted after it, so a purge that fails midway can be repeated.
+    """
     counts = Counter(await _purge(stores, label))
     if label.facet is Facet.DOCUMENT and separators:
         for chunk in await _chunks_left(stores.records, separators, label.id):

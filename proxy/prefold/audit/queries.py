@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 
 async def summaries_of(stores: Stores, records: Sequence[Record]) -> list[dict[str, Any]]:
-    """Ids and counts alone. A record's documents include those that its chunks belong to."""
+    """Returns each record's ids and counts, and no text. Its documents include those that its chunks belong to."""
     revoked = await _revoked_among(stores, {name for record in records for name in record.documents})
     return [
         {

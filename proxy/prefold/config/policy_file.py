@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 
 def load_policy(path: Path | None, *, budget: int | None = None, mode: Mode | None = None) -> Policy:
-    """For offline tools, which call no upstream of the policy's and so need none of its provider keys."""
+    """Loads a policy for an offline tool, which calls none of its upstreams and so needs none of their keys."""
     return PolicyLoader(path, budget=budget, mode=mode, with_keys=False).load()
 
 
@@ -48,7 +48,7 @@ class PolicyFile:
         self._log_warnings()
 
     def reload(self) -> None:
-        """Never raises: after any failure the last good policy stays."""
+        """Reloads the policy. It never raises, and after any failure the last good policy stays."""
         with self._reloading:
             began = time.monotonic()
             try:

@@ -8,7 +8,7 @@ from prefold_policies.workspace import Workspace
 
 
 def request_for(history: History, batch: range, workspace: Workspace) -> tuple[dict[str, object], int]:
-    """The request, and about how many tokens it has. It sets no temperature, which reasoning models refuse."""
+    """Returns the request and about how many tokens it has. It sets no temperature, which reasoning models refuse."""
     settings = workspace.settings.extraction
     instructions, turns = question(history, batch, settings)
     schema = {"name": "ledger_entries", "strict": True, "schema": answer_schema(history, batch)}

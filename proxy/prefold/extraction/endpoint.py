@@ -93,14 +93,17 @@ def endpoint_at(base_url: str, key: str | None, header: str | None = None) -> En
 
 
 def named_endpoint(policy: Policy, name: str) -> Endpoint:
-    """It gets the key that the policy holds for it, or none: never the caller's."""
+    """Returns the endpoint that the policy names.
+
+    It gets the key that the policy holds for it, and never the caller's.
+    """
     upstream = policy.document.upstreams[name]
     endpoint = endpoint_at(upstream.url, policy.provider_keys.get(name), upstream.api_key_header)
     return replace(endpoint, signed_for=upstream.credentials)
 
 
 def own_endpoint(request: web.BaseRequest, call: Call, destination: Destination) -> Endpoint:
-    """The request's own upstream, with the credential that the request itself is forwarded with."""
+    """Returns the request's own upstream, with the credential that the request itself is forwarded with."""
     vendor, forwarded = APIS[call.api].vendor, headers_for(request, destination)
     headers = {name: forwarded[name] for name in CREDENTIAL_HEADERS if name in forwarded}
     in_query = request.query.get(vendor.key_parameter) if vendor.key_parameter and not destination.held_key else None

@@ -49,7 +49,7 @@ class Extractor:
 
 @dataclass(slots=True)
 class Assistance:
-    """For one request. A fault of ours here leaves it with the rules' ledger."""
+    """The model extractor's help for one request. After a fault of ours, the request gets the rules' ledger."""
 
     extractor: Extractor
     model: str
@@ -71,7 +71,10 @@ class Assistance:
             return Findings()
 
     def read_ahead(self, request: web.BaseRequest) -> None:
-        """Once the upstream has accepted the request, so that a caller with a bad key cannot make us spend."""
+        """Starts background reading.
+
+        Call it once the upstream has accepted the request, so that a bad key cannot make us spend.
+        """
         if self.planned:
             try:
                 self._start(request, *self.planned)

@@ -25,7 +25,7 @@ _decode = msgspec.msgpack.Decoder(Findings).decode
 
 
 def decoded(value: bytes | None) -> Findings:
-    """What is absent or damaged reads as nothing found, on every replica alike."""
+    """Decodes stored findings. A value that is absent or damaged reads as nothing found, on every replica alike."""
     try:
         return _decode(value or b"")
     except msgspec.DecodeError:
@@ -33,7 +33,7 @@ def decoded(value: bytes | None) -> Findings:
 
 
 class FindingKeys(Struct, frozen=True):
-    """For one request, from the versions that were read before its work began."""
+    """Makes the store keys of one request, from the versions that were read before its work began."""
 
     call: Call
     destination: Destination

@@ -92,7 +92,7 @@ class BackgroundReader:
         return True
 
     async def _claim(self, job: Job, key: str) -> bool:
-        """So that one worker in the fleet pays for a batch."""
+        """Claims a batch in the store, so that only one worker in the fleet pays for it."""
         token, seconds = secrets.token_bytes(16), job.settings.timeout_seconds + RETRY_SECONDS
         return await self._stores.values.put_if_absent(f"claim:{key}", token, seconds, job.keys.tags) == token
 

@@ -7,7 +7,10 @@ HOUR = 3600
 
 
 class Spend:
-    """Tokens by tenant in the current clock hour. A call is charged its most first, so open calls count too."""
+    """Counts each tenant's tokens in the current clock hour.
+
+    A call is first charged the most that it may use, so open calls count too.
+    """
 
     def __init__(self) -> None:
         self._hour = 0
@@ -15,12 +18,12 @@ class Spend:
         self._refused: dict[str, int] = {}  # the size of each tenant's last call that did not fit
 
     def is_spent(self, tenant: str, cap: int) -> bool:
-        """Whether a call like the last one refused would be refused again."""
+        """True if a call like the last one that was refused would be refused again."""
         self._follow_clock()
         return tenant in self._refused and self._tokens[tenant] + self._refused[tenant] > cap
 
     def reserve(self, tenant: str, tokens: int, cap: int) -> int | None:
-        """The hour that was charged, or None if the tokens would pass the cap."""
+        """Charges the tokens and returns the hour that was charged, or None if they would pass the cap."""
         self._follow_clock()
         if self._tokens[tenant] + tokens > cap:
             self._refused[tenant] = tokens

@@ -37,18 +37,21 @@ class LogStream(io.TextIOBase):
         return self._file is not None and self._file.isatty()
 
     def take_lost(self) -> int:
-        """The lines dropped since the last call."""
+        """Returns how many lines were dropped since the last call."""
         with self._lock:
             lost, self._lost = self._lost, 0
         return lost
 
     def drain(self) -> None:
-        """Before the process ends. It gives up on a reader that has stopped."""
+        """Writes the remaining lines before the process ends. It gives up on a reader that has stopped."""
         with self._lock:
             self._lock.wait_for(lambda: not self._waiting_bytes, DRAIN_SECONDS)
 
     def _begin(self) -> None:
-        """Also in a forked worker, which has none of its parent's threads and must not repeat its lines."""
+        """Starts afresh.
+
+        A forked worker does so too, since it has none of its parent's threads and must not repeat its lines.
+        """
         self._lock = threading.Condition()
         self._queue: SimpleQueue[bytes] = SimpleQueue()
         self._waiting_bytes = 0

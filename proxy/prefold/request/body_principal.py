@@ -15,7 +15,10 @@ def wants_body_principal(call: Call) -> bool:
 
 
 def with_body_principal(call: Call, fields: Fields) -> Call:
-    """The first that is named is the principal, and its rules apply. Any other is a further permission subject."""
+    """Makes the first user that the body names the principal, whose rules apply.
+
+    Any other is a further permission subject.
+    """
     named = (fields.value("user"), fields.value("safety_identifier"), as_dict(fields.value("metadata")).get("user_id"))
     users = dict.fromkeys(filter(None, (fit_id(str(each) if type(each) is int else as_text(each)) for each in named)))
     if not users:

@@ -45,7 +45,7 @@ def in_conversation(call: Call, fields: Fields, conversation: Conversation) -> C
 
 
 def named(call: Call, name: str | None) -> Call:
-    """The call with its conversation's name, and under the rules whose share that conversation is in."""
+    """Returns the call with its conversation's name, under the rules whose share that conversation is in."""
     if not call.effective.trials:
         return replace(call, conversation_name=name)
     effective = call.policy.resolve(call.caller.tenant, call.caller.principal, call.model, call.api, name)

@@ -17,14 +17,17 @@ class Stage(StrEnum):
 
 
 class Fault(Struct, frozen=True):
-    """A failure of ours that we stepped over."""
+    """A failure of ours, after which the request went on."""
 
     step: Stage
     error: str
 
 
 class Report(Struct):
-    """For display: nothing may branch on it. A phase may run twice, so saying a thing again changes nothing."""
+    """What was done to a request.
+
+    It is only for display, and saying a thing twice changes nothing, since a phase may run twice.
+    """
 
     actions: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

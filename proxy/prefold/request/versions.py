@@ -79,7 +79,7 @@ def scope_of(
 
 
 def tags_of(call: Call, documents: Iterable[DocumentRef]) -> list[Label]:
-    """What a purge finds this request's cached values by."""
+    """Returns the labels by which a purge finds this request's cached values."""
     separator = call.effective.settings.documents.chunk_separator
     names = {name for document in documents for name in with_parents(document.id, separator)}
     return labels_of(call.caller.tenant, call.caller.principal, names)
@@ -91,14 +91,17 @@ def subjects_of(caller: Caller) -> list[str]:
 
 
 def readings(name: str, version: str | None) -> Iterator[str]:
-    """`ann@example.com` reads as version `example.com` of `ann`. Lest a denial be missed, the whole counts too."""
+    """Gives both readings of an id with `@`: `ann@example.com` may be a name, or a version of `ann`.
+
+    A denial must miss neither.
+    """
     yield name
     if version is not None:
         yield f"{name}@{version}"
 
 
 def names_of(document: DocumentRef, separator: str | None) -> set[str]:
-    """Every id under which the document can be revoked or denied."""
+    """Gives every id under which the document can be revoked or denied."""
     whole = document.id if document.version is None else f"{document.id}@{document.version}"  # see `readings`
     return {document.id, *with_parents(whole, separator)} if separator else {document.id, whole}
 
@@ -109,7 +112,9 @@ def labels_to_read(documents: Iterable[DocumentRef], subjects: Iterable[str], se
 
 
 def standing_of(documents: Iterable[DocumentRef], snapshot: Snapshot, separator: str | None) -> DocumentStatus:
-    """Withheld: revoked, or denied to any subject in the snapshot. Outdated: declared with another version."""
+    """A document is withheld if it is revoked or denied to any subject, and outdated if it was declared with another
+    version.
+    """
     states = snapshot.states
     barred = {label.id for label, state in states.items() if state.revoked}
     barred.update(*(state.denied for state in states.values()))
@@ -126,7 +131,10 @@ def standing_of(documents: Iterable[DocumentRef], snapshot: Snapshot, separator:
 
 
 def unmarked(documents: Iterable[DocumentRef], marked: frozenset[DocumentRef]) -> list[DocumentRef]:
-    """Those whose text no marker locates. A marker vouches for a header unless the header names another version."""
+    """Returns the documents whose text no marker locates.
+
+    A marker covers a header's document unless their versions differ.
+    """
     located = marked | {DocumentRef(document.id) for document in marked}
     return sorted(
         (document for document in documents if document not in located and DocumentRef(document.id) not in marked),

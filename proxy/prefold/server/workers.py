@@ -96,7 +96,10 @@ def _work(options: Options, policy_file: PolicyFile, tokens: Tokens, listener: s
 
 
 class _Supervisor:
-    """Workers tell it of each good policy that they load: when one must be replaced, the file may hold a bad one."""
+    """Replaces workers that die.
+
+    Workers tell it of each good policy that they load, since the file may hold a bad one by then.
+    """
 
     def __init__(self, count: int, work: Callable[[], None], policy_file: PolicyFile) -> None:
         self._count, self._work, self._policy_file = count, work, policy_file

@@ -68,8 +68,8 @@ groups:
 
       - alert: PrefoldMemoTooSmall
         expr: |
-          sum(rate(prefold_memo_lookups_total{memo="conversations", result="evicted"}[15m]))
-            > 0.05 * sum(rate(prefold_memo_lookups_total{memo="conversations"}[15m]))
+          sum(rate(prefold_memo_lookups_total{memo=~"conversations|indexes", result="evicted"}[15m]))
+            > 0.05 * sum(rate(prefold_memo_lookups_total{memo=~"conversations|indexes"}[15m]))
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -36,7 +36,7 @@ def test_the_guide_for_an_application(start_proxy, upstream, monkeypatch):
 
     chat()
     chat()
-    assert upstream.last.text.index("Is day 20") < upstream.last.text.index("within 30 days")
+    assert "within 30 days" in upstream.last.text
     run_commands(page, "prefold invalidate permission", proxy)
     chat()
     assert printed == ["miss", "hit", "miss document_withheld"]

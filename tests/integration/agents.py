@@ -7,6 +7,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from prefold import Engine
 from prefold.apis.replies.usage import Usage
 from prefold.apis.routing.paths import route_of
 from prefold_policies.prompt.conversation import Api
@@ -22,6 +23,7 @@ TASK = "Read every note in this folder. Never change notes/frozen.txt."
 DONE = "All the notes are read."
 
 CLAUDE_CODE_OFFLINE = {"ANTHROPIC_API_KEY": "sk-test", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+_COUNTER = Engine()
 _CODEX_OFFLINE = """
 check_for_update_on_startup = false
 analytics.enabled = false
@@ -104,8 +106,9 @@ def signature_of(number):
 class NoteReader:
     """An upstream handler: a model that reads one note in each reply, with signed reasoning, and then says DONE.
 
-    `call` makes (tool, arguments) from a file's name. It reports a token for four bytes of the request, but for the
-    replies that `reported` gives a number for. `then` holds further calls, one for each reply after the last note.
+    `call` makes (tool, arguments) from a file's name. It reports the size that prefold estimates, so that the proxy has
+    nothing to learn, unless `reported` gives a number for the reply. `then` holds further calls, one for each reply
+    after the last note.
     """
 
     def __init__(self, count, call, reported=None, then=()):
@@ -115,7 +118,7 @@ class NoteReader:
 
     async def __call__(self, request, received):
         route = route_of(request.method, request.path)
-        api, tokens = route.api, len(received.body) // 4
+        api, tokens = route.api, _COUNTER.shape(received.body, route.api, model=route.model).tokens_received
         if not (route.streams or received.json.get("stream")):
             return web.json_response(reply_body(api, **self._next(api, tokens)))
         if b'"compaction_trigger"' in received.body:

@@ -21,7 +21,7 @@ class NoteWriter(NoteReader):
     """Reads each file in the shell, and answers each new reminder with the call that `write` makes from a note."""
 
     def __init__(self, shell, write):
-        super().__init__(FILES, lambda name: shell(f"cat {name}"), reported=dict.fromkeys(range(2 * FILES), 100))
+        super().__init__(FILES, lambda name: shell(f"cat {name}"))
         self._write, self.notes = write, []
 
     async def __call__(self, request, received):
@@ -101,16 +101,16 @@ def test_codex_through_its_javascript_tool(tapped, upstream, folder, tmp_path, u
 
 
 @pytest.mark.parametrize(
-    ("model", "provider"),
+    ("model", "provider", "budget"),
     [
-        ("anthropic/claude-opus-5-5", {}),
-        ("openai/gpt-5.5", {}),
-        ("local/coder", {"npm": "@ai-sdk/openai-compatible", "models": {"coder": {}}}),
+        ("anthropic/claude-opus-5-5", {}, 26_000),
+        ("openai/gpt-5.5", {}, 17_000),
+        ("local/coder", {"npm": "@ai-sdk/openai-compatible", "models": {"coder": {}}}, 17_000),
     ],
     ids=["messages", "responses", "chat"],
 )
-def test_opencode(tapped, upstream, folder, tmp_path, model, provider):
-    tap = tapped(budget=17_000)
+def test_opencode(tapped, upstream, folder, tmp_path, model, provider, budget):
+    tap = tapped(budget=budget)
     upstream.handler = NoteWriter(
         lambda command: ("bash", {"command": command}),
         lambda note: ("bash", {"command": "echo prefold-note", "note": note}),
@@ -120,4 +120,4 @@ def test_opencode(tapped, upstream, folder, tmp_path, model, provider):
     assert run_opencode(model, provider | {"options": options}, folder, tmp_path / "home") == DONE
 
     assert '"strict": true' not in upstream.last.text, "a strict schema would not let the model add an argument"
-    check_the_notes(tap, upstream, folder, 17_000, "argument `note`", "prefold-note")
+    check_the_notes(tap, upstream, folder, budget, "argument `note`", "prefold-note")

@@ -18,7 +18,7 @@ from tests.support.reading_back import quotations, results_in
 from tests.support.wire import HISTORY, check_structure, without_marks
 
 NOTES = 18
-BY_ID, BY_WORDS = "m4-m9", "case_0_7731"
+BY_ID, BY_WORDS = "m4-m5", "case_0_7731"  # the range holds one result, because long turns share an answer
 
 
 @pytest.fixture
@@ -26,9 +26,9 @@ def notes(tmp_path):
     return write_notes(tmp_path / "notes", NOTES)
 
 
-def reader(shell):
+def reader(shell, by_id=BY_ID):
     """Reads each note in the shell, and then asks for the first ones again, by id and by words."""
-    asks = [shell(f"echo prefold-read {what}") for what in (BY_ID, f"'{BY_WORDS}'")]
+    asks = [shell(f"echo prefold-read {what}") for what in (by_id, f"'{BY_WORDS}'")]
     return NoteReader(NOTES, lambda name: shell(f"cat {name}"), then=[*asks, shell("cat note_17.txt")])
 
 
@@ -70,7 +70,7 @@ def test_claude_code(tapped, upstream, notes, tmp_path):
 )
 def test_codex(tapped, upstream, notes, tmp_path, settings, shell):
     tap = tapped(budget=24_000)
-    upstream.handler = reader(shell)
+    upstream.handler = reader(shell, by_id="m4-m8")  # a reply is several items here
 
     assert run_codex(f'openai_base_url = "{tap.url}/v1"\n{settings}', notes, tmp_path / "home") == DONE
 

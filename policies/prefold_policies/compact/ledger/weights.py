@@ -39,6 +39,7 @@ ANY_WORD, ANY_CODE_TOKEN = 0.03, 0.11  # Known terms can still make a new statem
 # The ledger's size, as shares of the room that it has together with the recent turns.
 LEAST_SHARE = 0.1  # Under a very large budget, `usual_tokens` would be too little for so long a history.
 WORK_SHARE = 0.2  # This stays for the work, beside a person's words that outgrow the usual size.
+RECENT_SHARE, RECENT_TOKENS = 0.3, 600  # The smaller of these always stays for the recent turns.
 SMALL_TALK_SHARE, SMALL_TALK_TOKENS = 0.05, 400  # A large ledger brings the next fold sooner, so chatter adds little.
 
 LIKELY = 0.5  # A person's sentence that scores this is taken for a constraint.

@@ -53,4 +53,6 @@ def allowance_for(demand: Demand, room: int, settings: LedgerSettings, handover_
     wanted = min(for_people, worth_paying_for)
     wanted = max(wanted, usual * weights.SHARE_BESIDE_NOTE if handover_tokens else usual)
     wanted = min(wanted, FRAME_TOKENS + demand.total * 1.1) + min(handover_tokens, usual)
-    return max(0, int(min(wanted, max(settings.max_share, settings.share) * room)))
+    # In a small window, what `max_share` leaves would hold a turn or two, and nearly every request would fold.
+    most = min(settings.max_share * room, room - min(weights.RECENT_TOKENS, weights.RECENT_SHARE * room))
+    return max(0, int(min(wanted, max(most, settings.share * room))))

@@ -62,7 +62,7 @@ class Objection(StrEnum):
 
 
 class BadAnswer(Exception):
-    """Not the JSON that was asked for."""
+    """The answer is not the JSON that was asked for."""
 
 
 class Verdict(Struct, frozen=True):
@@ -121,7 +121,7 @@ class _Checker:
         self._positions = {source_id(position): position for position in batch}
 
     def entry(self, raw: msgspec.Raw) -> list[Pointer]:
-        """The whole clauses that the quote touches, so that no negation or condition can be cut off."""
+        """Returns the whole clauses that the quote touches, so that no negation or condition can be cut off."""
         try:
             proposed = msgspec.json.decode(raw, type=_ProposedEntry)
         except msgspec.DecodeError:
@@ -174,7 +174,7 @@ class _Checker:
 
 
 def _may_say(voice: Voice, type: EntryType) -> bool:
-    """Beyond what the ledger asks of every entry: tools and documents give evidence, and only users have moods."""
+    """Checks that the speaker can say this kind of thing. Tools and documents can only give evidence."""
     if voice in QUOTED:
         return type in (EntryType.FACT, EntryType.REJECTED)
     return type is not EntryType.MOOD or voice is Voice.USER

@@ -63,7 +63,7 @@ class Findings(Struct, frozen=True, array_like=True, gc=False):
 
 
 def merged(by_batch: Iterable[Findings]) -> Findings:
-    """In the order in which they get room: by type, then each batch's best before any batch's second, newest first."""
+    """Orders findings for their room: by type, then each batch's best before any batch's second, newest first."""
     newest_first = list(by_batch)[::-1]
     in_turn = filter(None, chain.from_iterable(zip_longest(*(found.pointers for found in newest_first))))
     return Findings(
@@ -73,7 +73,7 @@ def merged(by_batch: Iterable[Findings]) -> Findings:
 
 
 def ledger_with(findings: Findings, plan: Plan, workspace: Workspace) -> WrittenLedger | None:
-    """The rules' ledger for the plan's fold, and in the room set aside for them, the findings about folded turns."""
+    """Returns the rules' ledger for the plan's fold, with the findings added in the room set aside for them."""
     if not (findings and plan.fold and plan.fold.allowance):
         return ledger_for(plan, workspace)
     return workspace.memoised(

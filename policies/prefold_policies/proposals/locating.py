@@ -12,7 +12,7 @@ from prefold_policies.prompt.history import History
 
 
 def located(quote: str, history: History, position: int) -> Iterator[tuple[int, int, Span]]:
-    """The passage, the field and the span of each. Only white space may differ from the source."""
+    """Yields the passage, the field and the span of each match. Only white space may differ from the source."""
     for origin, passage in passages(history, position):
         values = [(field.number, field.text) for field in fields_of(passage)] if origin.voice in QUOTED else []
         whole = [(WHOLE_PASSAGE, passage)]
@@ -37,5 +37,5 @@ def _lines(text: str, start: int, end: int) -> list[Span]:
 
 
 def _sentences(text: str, start: int, end: int, first: int, last: int) -> list[Span]:
-    """Those between `first` and `last` that the quotation touches."""
+    """Yields the sentences between `first` and `last` that the quotation touches."""
     return [each.span for each in statements(text, first, last) if each.span[0] < end and start < each.span[1]]

@@ -53,7 +53,7 @@ WITHOUT_SUMMARY = "Leave the summary's sources and text empty."
 
 
 def batches(plan: Plan, until: int) -> list[range]:
-    """The newest full batches among the first `until` items. A longer history is cut at the same places."""
+    """Returns the newest full batches of the first `until` items. A longer history is cut at the same places."""
     assert plan.budget.fold_at
     history, largest = plan.quotable, plan.policy.settings.extraction.batch_tokens
     size = max(SMALLEST_BATCH, min(largest, plan.budget.fold_at // BATCHES_IN_A_BUDGET))
@@ -65,7 +65,7 @@ def batches(plan: Plan, until: int) -> list[range]:
 
 
 def question(history: History, batch: range, settings: ExtractionSettings) -> tuple[str, str]:
-    """The instructions and the turns. As JSON, no text can pass for another turn or another speaker."""
+    """Returns the instructions and the turns. These are JSON, so no text can pass for another turn or speaker."""
     found = [(at, origin.voice, text) for at in batch for origin, text in passages(history, at)]
     fair = MAX_BATCH_CHARS // max(len(found), 1)
     turns = (

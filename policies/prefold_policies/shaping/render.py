@@ -337,7 +337,7 @@ class _Rendering:
         plan, budget = self.plan, self.plan.budget
         if plan.volatile_in_head:
             self.warnings.append(Caution.VOLATILE_HEAD)
-        if self.ledger.constraints_dropped if self.ledger else plan.fold and plan.fold.demand.first:
+        if self.ledger.constraints_dropped if self.ledger else plan.fold and plan.fold.demand.typed:
             self.warnings.append(Caution.CONSTRAINTS_DROPPED)
         if plan.original.server_held and plan.optimises:
             self.warnings.append(Caution.BUDGET_NOT_ENFORCED)

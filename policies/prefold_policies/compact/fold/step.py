@@ -231,11 +231,11 @@ class FoldStep:
 
     def _essential_tokens(self, demand: Demand) -> int:
         """What the ledger needs for people's words and the note."""
-        return demand.first + self.note_tokens + LEDGER_FRAME
+        return demand.typed + self.note_tokens + LEDGER_FRAME
 
     def _lean_allowance(self, cut: int, demand: Demand) -> int:
         """What the ledger gives up to spare the current turn: half its room, but none of people's words."""
-        people = replace(demand, total=demand.first)
+        people = replace(demand, total=demand.typed)
         return max(self._allowance(cut, people), self._allowance(cut, demand) // 2)
 
     def _share(self, free: int, allowance: int, demand: Demand, newest: list[Item]) -> tuple[int, list[Item]]:

@@ -1,4 +1,4 @@
-"""Whether a user's message looks back at earlier turns, and what for."""
+"""Tells whether a user's message looks back at earlier turns, and what for."""
 
 import re
 
@@ -42,7 +42,7 @@ class Question(Struct, frozen=True, gc=False):
 
 
 def question_at(history: History, position: int) -> Question | None:
-    """None, unless the message asks something, looks back, or names an identifier."""
+    """Returns None unless the message asks something, looks back, or names an identifier."""
     said = _last_words(history, position, Voice.USER)
     every = [said[start:end] for start, end in sentences(said, 0, len(said))]
     asking = [sentence for sentence in every if asks(sentence) or _LOOKS_BACK.search(sentence)]

@@ -1,4 +1,4 @@
-"""An item's text as it is searched and quoted."""
+"""Gives an item's text in the form in which it is searched and quoted."""
 
 import json
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ def stretches_of(history: History, position: int) -> list[tuple[Origin, str]]:
 
 
 def tool_behind(history: History, position: int, origin: Origin) -> str:
-    """The name of a call's or a result's tool, without a walk over the whole history."""
+    """Returns the name of a call's or a result's tool, without a walk over the whole history."""
     part = as_native(history, position).parts[origin.part]
     if part.tool or part.kind is not Kind.RESULT:
         return part.tool

@@ -14,7 +14,7 @@ _UNFIT_FOR_LABEL = re.compile(r"[^\w./@#-]")
 
 
 def escaped(text: str) -> str:
-    """One line, with no marker in it and none of the quotation marks that the ledger itself uses."""
+    """Returns the text as one line, without markers and without the ledger's own quotation marks."""
     return defused(" ".join(text.split()))
 
 
@@ -27,7 +27,7 @@ def unmarked(text: str) -> str:
 
 
 def indented(text: str) -> str:
-    """With its line breaks, where no line can pass for one of the ledger's own."""
+    """Keeps the text's line breaks, and indents its lines so that none can pass for one of the ledger's own."""
     first, *rest = [line.rstrip() for line in defused(text).splitlines() if line.strip()] or [""]
     return first.lstrip() + "".join([f" {line.strip()}" if _OURS.match(line) else f"\n {line}" for line in rest])
 

@@ -1,4 +1,4 @@
-"""The phrases that show what a sentence does, read from one data file for each language."""
+"""Finds the phrases that show what a sentence does. Each language has them in one data file."""
 
 import re
 import tomllib
@@ -13,7 +13,7 @@ from msgspec import Struct
 
 
 class Cue(IntEnum):
-    """Bits of a plain integer, since arithmetic on an IntFlag is many times slower."""
+    """Each cue is one bit of a plain integer, since arithmetic on an IntFlag is many times slower."""
 
     PLAIN = 0
     BAN = 1 << 0
@@ -69,7 +69,7 @@ class Language(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def any_of(phrases: Iterable[str]) -> str:
-    """A pattern for the longest of `phrases`. It is shaped as a trie, because `re` tries alternatives one by one."""
+    """Returns a pattern for the longest of `phrases`. It is a trie, because `re` tries alternatives one by one."""
     ordered = sorted(set(phrases))
     branches = [
         re.escape(first) + any_of(phrase[1:] for phrase in group)
@@ -112,7 +112,7 @@ _CHANGES = [re.compile(form, re.IGNORECASE) for language in LANGUAGES for form i
 
 @cache
 def _books(*, unspaced: bool) -> tuple[Phrasebook, ...]:
-    """Compiled at the first fold, since it would slow every start."""
+    """They are compiled at the first fold, since that would slow every start."""
     return tuple(Phrasebook(language) for language in LANGUAGES if language.unspaced == unspaced)
 
 
@@ -125,12 +125,12 @@ def cues_in(sentence: str) -> int:
 
 
 def is_only(answer: str, message: str) -> bool:
-    """Whether `message` says "yes", or "no", and nothing else."""
+    """True if `message` says "yes", or "no", and nothing else."""
     said = message.lower().strip(" .!。！").replace(",", "").replace("，", "")
     return any(said in language.answers.get(answer, ()) for language in LANGUAGES)
 
 
 def stated_change(message: str) -> tuple[str, str] | None:
-    """The subject and the new value, if all that `message` does is to change one."""
+    """Returns the subject and the new value, if all that `message` does is to change one."""
     found = next(filter(None, (form.fullmatch(message.rstrip(".!。！")) for form in _CHANGES)), None)
     return (found["subject"] or "", found["value"]) if found else None

@@ -33,7 +33,7 @@ _CUTS = (
 
 
 def trimmed(text: str, start: int, end: int) -> Span:
-    """Without the white space at either end. It is empty if nothing else is there."""
+    """Returns the span without the white space at either end. It is empty if nothing else is there."""
     if not (visible := _VISIBLE.search(text, start, end)):
         return start, start
     while text[end - 1].isspace():
@@ -42,13 +42,13 @@ def trimmed(text: str, start: int, end: int) -> Span:
 
 
 def line_around(text: str, at: int, start: int, end: int) -> Span:
-    """The line that holds `at`, within `start` and `end`."""
+    """Returns the line that holds `at`, within `start` and `end`."""
     line_end = text.find("\n", at, end)
     return trimmed(text, max(start, text.rfind("\n", start, at) + 1), end if line_end < 0 else line_end)
 
 
 def blocks(text: str, start: int, end: int, limit: int = BLOCK_CHARS) -> Iterator[Span]:
-    """Whole lines, about `limit` characters at a time."""
+    """Yields whole lines, about `limit` characters at a time."""
     start, end = trimmed(text, start, end)
     while start < end:
         if end - start <= limit * 5 // 4:
@@ -94,7 +94,7 @@ def _best_cut(text: str, least: int, most: int) -> int | None:
 
 
 def fenced(text: str, start: int, end: int) -> Iterator[tuple[int, int, bool]]:
-    """Stretches, and whether each lies inside a code fence."""
+    """Yields stretches of the text, and whether each lies inside a code fence."""
     inside = False
     for fence in _FENCE.finditer(text, start, end) if "```" in text else ():
         yield start, fence.start(), inside

@@ -1,4 +1,4 @@
-"""Amounts, dates and times, typed, beside the words that stated them."""
+"""Finds amounts, dates and times, and gives each a type beside the words that stated it."""
 
 import re
 from decimal import Decimal
@@ -56,7 +56,7 @@ _EACH_NUMERAL = re.compile(_NUMERAL)
 
 @cache
 def _compiled(pattern: str) -> re.Pattern[str]:
-    """At the first fold, since it would slow every start."""
+    """A pattern is compiled at the first fold, since that would slow every start."""
     return re.compile(pattern, re.IGNORECASE)
 
 

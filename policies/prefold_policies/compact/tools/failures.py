@@ -65,7 +65,7 @@ def is_failure(line: str) -> bool:
 
 
 def failures_in(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
-    """Where each distinct one lies. Only lines with a telling word are looked at, and in a long text only its ends."""
+    """Yields the span of each distinct failure. In a long text, only the start and the end are searched."""
     seen = set()
     middle = max(start + EDGE_CHARS, end - EDGE_CHARS)
     for at, stop in ((start, min(end, start + EDGE_CHARS)), (middle, end)):

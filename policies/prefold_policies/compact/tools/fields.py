@@ -1,4 +1,4 @@
-"""The values inside a call's arguments or a JSON result, as the text that they stand for."""
+"""Reads the values inside a call's arguments or a JSON result, as the text that they stand for."""
 
 import re
 from collections.abc import Iterator
@@ -71,7 +71,7 @@ def _leaves(value: Any, key: str, group: int, depth: int) -> Iterator[_Leaf]:
 
 
 def _literals(program: str) -> Iterator[_Leaf]:
-    """One that stands outside any call, as when it is given a name first, goes to the next call."""
+    """A literal that stands outside any call, as when it is first given a name, goes to the next call."""
     waiting: list[tuple[str, str]] = []
     call, brackets = None, list[int]()  # where those of the call opened
     for piece in _PIECE.finditer(program) if CALLS_TOOLS.search(program) else ():

@@ -1,4 +1,4 @@
-"""What kind of tool a call is for, by its name and its arguments. The table is tools.toml."""
+"""Tells what kind of tool a call is for, by its name and its arguments. The table is tools.toml."""
 
 import re
 import shlex
@@ -47,7 +47,7 @@ def plain(name: str) -> str:
 
 
 def arguments(fields: Sequence[Field], role: str) -> list[Field]:
-    """Those that play this part in a call."""
+    """Returns the arguments that play this role in a call, such as its path."""
     names = _ARGUMENTS[role]
     return [field for field in fields if plain(field.key) in names]
 
@@ -80,7 +80,7 @@ def script_in(fields: Sequence[Field]) -> str:
 
 
 def is_check(tool: str) -> bool:
-    """Its result is read as a command's output is, and only the last one counts."""
+    """True if the tool's name says that it runs tests or a linter."""
     return bool(_CHECKS.search(tool[-80:]))
 
 
@@ -103,7 +103,7 @@ def kind_of(tool: str, fields: Sequence[Field], own: ToolKinds) -> ToolKind:
 
 
 def _sets_todos(fields: Sequence[Field]) -> bool:
-    """The same tool may only show its list, and a tracker's may go by the same name."""
+    """True if the call changes a to-do list. It may only show one, or be a tracker's tool of the same name."""
     keys = {plain(field.key): field.text for field in fields}
     is_list = arguments(fields, "list") or any(field.group for field in arguments(fields, "todo"))
     return bool(is_list or keys.keys() & {"subject", "taskid", "merge"} or _EMPTY_LIST.search(keys.get("", "")))

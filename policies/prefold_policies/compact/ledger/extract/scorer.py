@@ -1,4 +1,4 @@
-"""How likely a sentence is to be needed later: a linear model over its words. See scorer.md for its card.
+"""Estimates how likely a sentence is to be needed later, by a linear model that scorer.md describes.
 
 The weights are integers, and the rest is arithmetic that every machine rounds alike, so replicas agree.
 """
@@ -55,6 +55,6 @@ def _cue_features(cues: int) -> tuple[str, ...]:
 
 
 def likelihood(author: Author, found: set[str]) -> float:
-    """Between 0 and 1. The curve is close to the logistic one, and needs no exponential."""
+    """Returns a number between 0 and 1. The curve is close to the logistic one, and needs no exponential."""
     odds = sum(map(_weights()[author].get, found, repeat(0))) / UNIT
     return 0.5 + 0.5 * odds / sqrt(odds * odds + 3)

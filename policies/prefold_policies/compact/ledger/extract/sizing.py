@@ -1,4 +1,4 @@
-"""How large a ledger would like to be, and how large it may be."""
+"""Works out how many tokens to set aside for a ledger."""
 
 from collections.abc import Sequence
 
@@ -19,20 +19,20 @@ _WISHES = STANDING | LIMITS | Cue.CONDITION | Cue.PREFERENCE | Cue.REQUEST
 class Demand(Struct, frozen=True, gc=False):
     """How many tokens the entries of some turns would take."""
 
-    first: int = 0  # This is for what people said.
+    typed: int = 0  # This is for what people said.
     total: int = 0
-    wishes: int = 0  # This much of `first` is rules, requests and preferences.
+    wishes: int = 0  # This much of `typed` is rules, requests and preferences.
 
     def __add__(self, other: "Demand") -> "Demand":
-        return Demand(self.first + other.first, self.total + other.total, self.wishes + other.wishes)
+        return Demand(self.typed + other.typed, self.total + other.total, self.wishes + other.wishes)
 
 
 def demand_of(clauses: Sequence[Clause]) -> Demand:
-    typed = [clause for clause in clauses if clause.priority <= Priority.TYPED]
-    first = sum([clause.tokens for clause in typed])
-    wishes = sum([clause.tokens for clause in typed if clause.cues & _WISHES or clause.weight >= weights.SURELY_NEEDED])
+    said = [clause for clause in clauses if clause.priority <= Priority.TYPED]
+    typed = sum([clause.tokens for clause in said])
+    wishes = sum([clause.tokens for clause in said if clause.cues & _WISHES or clause.weight >= weights.SURELY_NEEDED])
     total = sum([clause.tokens + 2 for clause in clauses])
-    return Demand(first and first + LINE_TOKENS + 2, total and total + 2 * LINE_TOKENS + 2, wishes)
+    return Demand(typed and typed + LINE_TOKENS + 2, total and total + 2 * LINE_TOKENS + 2, wishes)
 
 
 def estimated_demand(tokens: int, *, is_result: bool) -> Demand:
@@ -48,7 +48,7 @@ def allowance_for(demand: Demand, room: int, settings: LedgerSettings, handover_
     """
     usual = min(settings.share * room, max(settings.usual_tokens, weights.LEAST_SHARE * room))
     for_work = min(weights.WORK_SHARE * room, usual)
-    for_people = FRAME_TOKENS + demand.first + for_work
+    for_people = FRAME_TOKENS + demand.typed + for_work
     worth_paying_for = usual + max(weights.SMALL_TALK_SHARE * room, weights.SMALL_TALK_TOKENS) + 2 * demand.wishes
     wanted = min(for_people, worth_paying_for)
     wanted = max(wanted, usual * weights.SHARE_BESIDE_NOTE if handover_tokens else usual)

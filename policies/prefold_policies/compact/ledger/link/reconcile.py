@@ -46,14 +46,14 @@ def reconcile(turns: Turns) -> None:
 
 
 def subject_of(text: str, values: tuple[Value, ...]) -> tuple[str, ...]:
-    """What a constraint is about: its terms, less those that state its values."""
+    """Returns what a constraint is about: its terms, less those that state its values."""
     for value in values:
         text = text.replace(value.span, " ")
     return subjects_in(text)
 
 
 def _mark_superseded(new: Entry, turns: Turns, position: int) -> Entry | None:
-    """The old value is the last of its kind that anybody named, and the same person gave it for the same subject."""
+    """Marks and returns the last value of this kind, if the same person gave it for the same subject."""
     if not (change := stated_change(new.clause.text)):
         return None
     subject, named = subjects_in(change[0]), values_in(change[1])
@@ -87,7 +87,7 @@ def _names_one_like(entry: Entry, value: Value) -> bool:
 
 
 def _only_sets(old: Entry, subject: tuple[str, ...], new_value: Value) -> bool:
-    """It gives the subject another value and says nothing else, so that nothing is left of it after the change."""
+    """True if `old` only gives the subject another value, so that nothing is left of it after the change."""
     clause, values = old.clause, values_in(old.clause.text)
     bans = clause.cues & Cue.BAN and not clause.cues & Cue.BOUND
     if bans or clause.cues & (Cue.CONDITION | Cue.QUESTION) or _SECOND_THOUGHT.search(clause.text):
@@ -98,7 +98,7 @@ def _only_sets(old: Entry, subject: tuple[str, ...], new_value: Value) -> bool:
 
 
 def _mark_difference(alike: list[Entry]) -> None:
-    """Rules in the same words, but for a figure or for "always" and "never". The last two are marked."""
+    """Marks the last two of some rules that differ only in a figure, or in "always" and "never"."""
     *earlier, new = alike
     if not earlier or (old := earlier[-1]).status is not Status.ACTIVE or old.position == new.position:
         return

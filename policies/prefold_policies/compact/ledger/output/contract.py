@@ -119,7 +119,7 @@ class _Record(Struct, array_like=True, gc=False):
 
 
 def packed(entries: Sequence[Entry], omitted: Sequence[Range], summaries: Sequence[str]) -> bytes:
-    """All that `unpacked` needs, in a few kilobytes."""
+    """Returns all that `unpacked` needs, in a few kilobytes."""
     rows = []
     for entry in sorted(
         (entry for entry in entries if entry.clause.text), key=lambda entry: (entry.position, entry.index)

@@ -134,7 +134,9 @@ async def test_a_failover_behind_one_address_keeps_what_was_acknowledged(server,
                 patch.setattr(connection, "REPLICA_WAIT_MS", 20)
                 with pytest.raises(StoreUnavailable, match="no Redis replica confirmed"):
                     await stores.versions.write([Change(REFUNDS, "v4")])
-            monkeypatch.setattr(connection, "REPLICA_WAIT_MS", 20_000)  # A busy machine may be slow to wake the standby.
+            monkeypatch.setattr(
+                connection, "REPLICA_WAIT_MS", 20_000
+            )  # A busy machine may be slow to wake the standby.
             await stores.versions.write(REVOKE)
 
             standby.client.execute_command("REPLICAOF", "NO", "ONE")

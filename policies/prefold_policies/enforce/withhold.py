@@ -50,22 +50,22 @@ def declared_by(item: Item, native_ids: bool) -> tuple[DocumentRef, ...]:
     return item.documents
 
 
-def notes_of(conversation: Conversation) -> Iterator[tuple[int, Item]]:
+def outlines_of(conversation: Conversation) -> Iterator[tuple[int, Item]]:
     """Yields the outline and position of every item that may declare a document, without reading the history."""
     yield from ((SYSTEM_TEXT, item) for item in conversation.system)
-    yield from conversation.history.noted()
+    yield from conversation.history.outlined()
 
 
 def documents_in(conversation: Conversation, native_ids: bool) -> frozenset[DocumentRef]:
-    notes = (*conversation.system, *conversation.history.notes)
-    return frozenset([document for note in notes for document in declared_by(note, native_ids)])
+    outlines = (*conversation.system, *conversation.history.outlines)
+    return frozenset([document for outline in outlines for document in declared_by(outline, native_ids)])
 
 
 def outdated_notices(conversation: Conversation, document_status: DocumentStatus) -> tuple[str, ...]:
     """Returns a notice for each outdated document that only a header declared, since its text cannot be flagged."""
     if not document_status.outdated:
         return ()
-    marked = {document.id for _, note in notes_of(conversation) for document in note.documents}
+    marked = {document.id for _, outline in outlines_of(conversation) for document in outline.documents}
     names = sorted({html.escape(document.id) for document in document_status.outdated if document.id not in marked})
     return tuple(f'The text of document "{name}" in this conversation is outdated.' for name in names)
 
@@ -96,7 +96,7 @@ def withhold_documents(
 ) -> Withholding:
     """Takes out the withheld documents and then their copies. `frozen` items precede a vendor's compaction."""
     history, editor = conversation.history, workspace.editor
-    spend(ITEM_EFFORT * len(history.items) + OUTLINE_EFFORT * len(history.notes))
+    spend(ITEM_EFFORT * len(history.items) + OUTLINE_EFFORT * len(history.outlines))
     turn_start = history.user_turns[-1] if history.user_turns else 0
     removals, system = _Removals(history, document_status, workspace.settings.documents.native_ids), []
     for item in conversation.system:
@@ -108,9 +108,9 @@ def withhold_documents(
 
     def outline_of(position: int) -> Cleared:
         cleared = _cleared(editor, history.items[position], *edits[position])
-        return replace(cleared, item=cleared.item.note)
+        return replace(cleared, item=cleared.item.outline)
 
-    for position, outline in sorted(history.noted(), key=_cites):
+    for position, outline in sorted(history.outlined(), key=_cites):
         if removal := removals.of(outline, position, position < frozen):
             edits[position] = (removal, position < turn_start and outline.role is Role.ASSISTANT)
             key = ("cleared", outline, edits[position])
@@ -142,8 +142,8 @@ class _Removals:
         self._unfit = document_status.withheld | document_status.outdated
         self._blocks: dict[tuple[int, int], Citation] = {}  # by position and order there: how each would be cited
         counts = Counter[str]()
-        for position, note in history.noted():
-            for index, block in enumerate(note.provenance.citable if note.provenance else ()):
+        for position, outline in history.outlined():
+            for index, block in enumerate(outline.provenance.citable if outline.provenance else ()):
                 self._blocks[position, index] = Citation(block, counts[block.kind])
                 counts[block.kind] += 1
         self._changed_numbers: set[tuple[str, int]] = set()
@@ -251,7 +251,7 @@ class _Tracing:
             # Signed reasoning cannot be edited, but it may be left out once its turn is over.
             step = replace(step, drops_reasoning=self._tracer.has_copies(form.raw.decode(errors="replace")))
             form = self._form(cleared, step)
-        return replace(step, outline=form.note) if form.raw != cleared.raw else step
+        return replace(step, outline=form.outline) if form.raw != cleared.raw else step
 
     def _form(self, item: Item, step: _Step) -> Item:
         editor = self._workspace.editor
@@ -272,8 +272,8 @@ def _edited(history: History, outlines: Mapping[int, Item], form: Callable[[int,
     return replace(history.replaced(outlines), items=history.items.changed(outlines, form, sizes))
 
 
-def _cites(noted: tuple[int, Item]) -> bool:
-    return bool((provenance := noted[1].provenance) and provenance.citations)
+def _cites(outlined: tuple[int, Item]) -> bool:
+    return bool((provenance := outlined[1].provenance) and provenance.citations)
 
 
 def _cleared(editor: Editor, item: Item, removal: Removal, turn_is_over: bool) -> Cleared:

@@ -56,12 +56,12 @@ class Conversation(Struct, frozen=True, gc=False):
     @property
     def server_held(self) -> bool:
         """Part of the history is with the vendor."""
-        return self.traits.server_held or any(note.unseen for note in self.history.notes)
+        return self.traits.server_held or any(outline.unseen for outline in self.history.outlines)
 
     @property
     def marks(self) -> list[str]:
         """The lifetime of each cache mark that the client set."""
-        items = (*self.system, *self.history.notes)
+        items = (*self.system, *self.history.outlines)
         return [*self.tools.marks, *(mark for item in items for mark in item.marks)]
 
     @property

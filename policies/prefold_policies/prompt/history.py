@@ -77,21 +77,21 @@ class History(Struct, frozen=True, gc=False):
     held: frozenset[str] = _NO_CALLS
     user_turns: "array[int]" = array("i")  # positions of the user's messages
     notable: tuple[int, ...] = ()  # positions of the few items for which `Item.is_notable`
-    notes: tuple[Item, ...] = ()  # those items, without their bytes and parts
+    outlines: tuple[Item, ...] = ()  # those items, without their bytes and parts
 
     def extended(self, items: Sequence[Item]) -> Self:
         spend(LINK_EFFORT * len(items))
         link, end = self.chain.links[-DIGEST_BYTES:], self.ends[-1]
         waiting, held, speaker = self.waiting, self.held, self.role(-1) if self.roles else None
         links, ends, settled, user_turns = [self.chain.links], self.ends[:], [], self.user_turns[:]
-        notes, byte_ends, images = {}, self.byte_ends[:], self.images[:]
+        outlines, byte_ends, images = {}, self.byte_ends[:], self.images[:]
         for position, item in enumerate(items, len(self.items)):
             if waiting or held or item.opens or item.holds:
                 waiting, held = _open_calls(item, speaker, waiting, held)
             if (speaker := item.role) is Role.USER:
                 user_turns.append(position)
             if item.is_notable:
-                notes[position] = item.note
+                outlines[position] = item.outline
             links.append(link := digest_of(link + item.digest))
             ends.append(end := end + item.tokens)
             byte_ends.append(byte_ends[-1] + item.size)
@@ -108,8 +108,8 @@ class History(Struct, frozen=True, gc=False):
             waiting,
             held,
             user_turns,
-            self.notable + tuple(notes),
-            self.notes + tuple(notes.values()),
+            self.notable + tuple(outlines),
+            self.outlines + tuple(outlines.values()),
         )
 
     def replaced(self, forms: Mapping[int, Item]) -> Self:
@@ -118,26 +118,26 @@ class History(Struct, frozen=True, gc=False):
             return self
         spend(LINK_EFFORT * len(forms) + len(self.items))
         items, sizes = self.items[:], [end - start for start, end in pairwise(self.ends)]
-        notes = {at: note for at, note in self.noted() if at not in forms}
+        outlines = {at: outline for at, outline in self.outlined() if at not in forms}
         for position, form in forms.items():
             items[position], sizes[position] = form, form.tokens
             if form.is_notable:
-                notes[position] = form.note
+                outlines[position] = form.outline
         return replace(
             self,
             items=items,
             chain=self.chain.with_edits(forms),
             ends=array("I", accumulate(sizes, initial=0)),
-            notable=tuple(sorted(notes)),
-            notes=tuple([notes[at] for at in sorted(notes)]),
+            notable=tuple(sorted(outlines)),
+            outlines=tuple([outlines[at] for at in sorted(outlines)]),
         )
 
     def role(self, position: int) -> Role:
         """Without reading the item."""
         return _ROLES[self.roles[position]]
 
-    def noted(self) -> Iterator[tuple[int, Item]]:
-        return zip(self.notable, self.notes, strict=True)
+    def outlined(self) -> Iterator[tuple[int, Item]]:
+        return zip(self.notable, self.outlines, strict=True)
 
     def tokens(self, start: int = 0, end: int = -1) -> int:
         return self.ends[end] - self.ends[start]

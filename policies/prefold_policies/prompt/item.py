@@ -103,7 +103,8 @@ class Item(Struct, frozen=True, gc=False):
         return bool(declares or self.asks or self.writes_note or self.survival is Survival.FREEZES)
 
     @property
-    def note(self) -> Self:
+    def outline(self) -> Self:
+        """The item without its bytes and text, which is small enough to keep between requests."""
         return replace(self, raw=b"", parts=())
 
 

@@ -68,7 +68,7 @@ class Plan(Struct):
             return False
         enforced = budget_for(conversation, self.policy, None, in_any_mode=True).fold_at
         outgrown = enforced is not None and conversation.tokens > enforced * settings.fold.trigger
-        return outgrown or any(item.asks or item.writes_note for item in conversation.history.notes)
+        return outgrown or any(item.asks or item.writes_note for item in conversation.history.outlines)
 
     @property
     def may_sort_tools(self) -> bool:
@@ -89,7 +89,7 @@ class Plan(Struct):
 
     def tool_names(self, length: int) -> tuple[str, ...]:
         """The tools that the model had once the history had this length."""
-        items = (*self.system, *(item for at, item in self.history.noted() if at < length))
+        items = (*self.system, *(item for at, item in self.history.outlined() if at < length))
         return (*self.original.tools.names, *(name for item in items for name in item.loads))
 
 

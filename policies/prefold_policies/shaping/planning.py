@@ -37,7 +37,7 @@ def plan_prompt(
         document_status=document_status,
         budget=budget_for(conversation, policy, asked_budget),
         bound=conversation.traits.reasons and conversation.api in policy.profile.binds_reasoning_on,
-        frozen=max([at + 1 for at, note in history.noted() if note.survival is Survival.FREEZES], default=0),
+        frozen=max([at + 1 for at, outline in history.outlined() if outline.survival is Survival.FREEZES], default=0),
         system=conversation.system,
         tools=conversation.tools.raw,
         history=history,

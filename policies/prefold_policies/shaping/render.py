@@ -237,7 +237,7 @@ class _Rendering:
         wanted = settings.order.breakpoints and plan.optimises
         if not wanted or conversation.api not in profile.marks_on or conversation.server_held:
             return
-        for position, outline in plan.history.noted():
+        for position, outline in plan.history.outlined():
             if outline.marks and position >= self.cut and (index := self._index(position)) < len(self.recent):
                 self.recent[index] = self.recent[index]  # this reads the item, so that its marks can be seen
         items = Items([*self.system, *self.head, *self.bridge]) + self.recent

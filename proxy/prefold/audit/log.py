@@ -16,7 +16,7 @@ from prefold_cache_keys.scopes import MAX_ID_CHARS, with_parents
 from prefold_policies.compact.ledger import WrittenLedger
 from prefold_policies.compact.readback.rounds import quoted_in
 from prefold_policies.enforce.notices import marked_texts
-from prefold_policies.enforce.withhold import declared_by, notes_of
+from prefold_policies.enforce.withhold import declared_by, outlines_of
 from prefold_policies.memo import Memo
 from prefold_policies.policy.settings import AuditSettings
 from prefold_policies.prompt.conversation import Conversation
@@ -152,8 +152,8 @@ class _NewTexts:
 
 def _holders(conversation: Conversation, native_ids: bool) -> dict[DocumentRef, list[int]]:
     holders: dict[DocumentRef, list[int]] = {}
-    for position, note in notes_of(conversation):
-        for document in declared_by(note, native_ids):
+    for position, outline in outlines_of(conversation):
+        for document in declared_by(outline, native_ids):
             holders.setdefault(document, []).append(position)
     return holders
 

@@ -30,11 +30,13 @@ def declared_in(
     format: PromptFormat, split: Split, conversation: Conversation, native_ids: bool, memo: Memo
 ) -> Declared:
     found = list(_in_other_fields(format, split, DOCUMENT_FIELDS[format.api].id_keys if native_ids else (), memo))
-    notes = (*conversation.system, *conversation.history.notes)
-    if not (any(found) or any(note.documents or note.provenance for note in notes)):
+    outlines = (*conversation.system, *conversation.history.outlines)
+    if not (any(found) or any(outline.documents or outline.provenance for outline in outlines)):
         return _NOTHING
     in_fields = frozenset[DocumentRef]().union(*[mentions.documents for mentions in found])
-    doubts = [each.doubtful for each in found] + [note.provenance.doubtful for note in notes if note.provenance]
+    doubts = [each.doubtful for each in found] + [
+        outline.provenance.doubtful for outline in outlines if outline.provenance
+    ]
     return Declared(documents_in(conversation, native_ids) | in_fields, in_fields, any(doubts))
 
 

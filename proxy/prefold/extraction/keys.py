@@ -60,7 +60,9 @@ class FindingKeys(Struct, frozen=True):
         """
         caller, policy, history = self.call.caller, self.plan.policy, self.plan.original.history
         native_ids = policy.settings.documents.native_ids
-        documents = {each for at, note in history.noted() if at < length for each in declared_by(note, native_ids)}
+        documents = {
+            each for at, outline in history.outlined() if at < length for each in declared_by(outline, native_ids)
+        }
         documents.update(caller.documents)
         labels = labels_to_read(documents, subjects_of(caller), policy.settings.documents.chunk_separator)
         states = {label: self.snapshot.states[label] for label in labels}

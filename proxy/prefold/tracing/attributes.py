@@ -83,5 +83,5 @@ def _conversation_id(exchange: Exchange) -> str | None:
 
 
 def _is_compacted(exchange: Exchange) -> bool:
-    notes = exchange.conversation.history.notes if exchange.conversation else ()
-    return Action.FOLD in exchange.report.actions or any(note.survival is Survival.FREEZES for note in notes)
+    outlines = exchange.conversation.history.outlines if exchange.conversation else ()
+    return Action.FOLD in exchange.report.actions or any(outline.survival is Survival.FREEZES for outline in outlines)

@@ -10,7 +10,7 @@ MAX_ACKNOWLEDGEMENT_TOKENS = 100
 
 
 def note_positions(history: History, start: int, end: int) -> list[int]:
-    return [at for at, item in history.noted() if item.writes_note and start <= at < end]
+    return [at for at, item in history.outlined() if item.writes_note and start <= at < end]
 
 
 def note_text(item: Item) -> str:

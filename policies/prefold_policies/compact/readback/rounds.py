@@ -46,8 +46,8 @@ class Round(Struct, frozen=True, gc=False):
 def rounds_in(history: History) -> Iterator[Round]:
     """Pass the history as the client sent it, because a call that is withheld still has to be answered."""
     end = 0
-    for position, note in history.noted():
-        if note.asks and position >= end:
+    for position, outline in history.outlined():
+        if outline.asks and position >= end:
             start = position
             while start and history.role(start - 1) is Role.ASSISTANT:
                 start -= 1

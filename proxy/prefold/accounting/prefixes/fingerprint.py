@@ -8,7 +8,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from prefold.request.exchange import Exchange
-from prefold_policies.enforce.withhold import DocumentStatus, declared_by, notes_of
+from prefold_policies.enforce.withhold import DocumentStatus, declared_by, outlines_of
 from prefold_policies.memo import Memo
 from prefold_policies.policy.effective import EffectivePolicy
 from prefold_policies.prompt.conversation import Conversation
@@ -171,8 +171,8 @@ def _marks(conversation: Conversation, tokens: int, factor: float) -> dict[int, 
     for item in conversation.system:
         found.append((end := end + item.tokens, item.marks))
     start = conversation.tokens - history.tokens()
-    last_notes = zip(history.notable[-MAX_NOTABLE:], history.notes[-MAX_NOTABLE:], strict=True)
-    found += [(start + history.ends[at + 1], note.marks) for at, note in last_notes]
+    last_outlines = zip(history.notable[-MAX_NOTABLE:], history.outlines[-MAX_NOTABLE:], strict=True)
+    found += [(start + history.ends[at + 1], outline.marks) for at, outline in last_outlines]
     marks = {math.ceil(end * factor): MARK_SECONDS.get(lifetimes[0], 0) for end, lifetimes in found if lifetimes}
     if conversation.traits.final_mark is not None:
         marks[tokens] = MARK_SECONDS.get(conversation.traits.final_mark, 0)
@@ -186,5 +186,5 @@ def _withheld(conversation: Conversation, document_status: DocumentStatus) -> tu
         unfit = (each for each in documents if each in document_status.withheld or each in document_status.outdated)
         return [(each.id, each.version, each in document_status.withheld) for each in unfit]
 
-    found = ((at, affected(declared_by(note, native_ids=True))) for at, note in notes_of(conversation))
+    found = ((at, affected(declared_by(outline, native_ids=True))) for at, outline in outlines_of(conversation))
     return tuple([(at, crc32(ascii(unfit).encode())) for at, unfit in found if unfit])

@@ -28,7 +28,7 @@ def with_tools_loaded(history: History, tools: Tools) -> History:
     """Adds loaded tools' tokens to the history and not to the head, so that loading one moves no earlier cut."""
     if not tools.deferred:
         return history
-    sizes = {at: sum(tools.deferred.get(name, 0) for name in note.loads) for at, note in history.noted()}
+    sizes = {at: sum(tools.deferred.get(name, 0) for name in outline.loads) for at, outline in history.outlined()}
     return history.replaced({at: with_loaded(history.items[at], tokens) for at, tokens in sizes.items() if tokens})
 
 

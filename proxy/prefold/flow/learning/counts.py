@@ -93,7 +93,8 @@ class Truncations:
         conversation, history = prompt.conversation, prompt.conversation.history
         if reported < MIN_CUT_TOKENS or "context_management" in prompt.split.fields:
             return False
-        if any(note.survival is Survival.FREEZES for note in history.notes):  # the vendor skips what it compacted
+        # The vendor does not count what it has compacted.
+        if any(outline.survival is Survival.FREEZES for outline in history.outlines):
             return False
         last = self._seen.find(scope, conversation) or _Seen()
         doubtful = last.doubtful + sum(map(_doubtful_tokens, history.items[last.length :]))

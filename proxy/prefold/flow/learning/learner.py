@@ -139,7 +139,7 @@ class Learner:
             return False
         if settings.mode is not Mode.ENFORCE or call.route.purpose is not Purpose.GENERATE:
             return False
-        marks_end = any(note.marks and at == len(history.items) - 1 for at, note in history.noted())
+        marks_end = any(outline.marks and at == len(history.items) - 1 for at, outline in history.outlined())
         return settings.order.breakpoints and not marks_end and conversation.traits.final_mark is None
 
     def _is_shaped_by_lesson(self, taught: Prompt, shaped: Shaped, actions: tuple[Action, ...]) -> bool:

@@ -1,3 +1,4 @@
+import gc
 import itertools
 
 import pytest
@@ -10,6 +11,12 @@ from tests.support.upstream import RecordingUpstream
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Collects garbage as a worker does. Otherwise every full collection walks all the modules and tests again."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @pytest.fixture

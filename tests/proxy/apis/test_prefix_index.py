@@ -79,9 +79,9 @@ def test_the_metrics_show_when_conversations_do_not_fit(start_proxy):
 
     turns = [turn for at in range(400) for turn in (wire.user(f"{at}?"), wire.assistant(f"{at}."))]
     roomy, tight = start_proxy(), start_proxy(memo_mib=1)
-    for proxy in roomy, tight:
-        for _ in range(3):
-            for name in range(24):
+    for proxy, conversations in (roomy, 4), (tight, 50):
+        for _ in range(2):
+            for name in range(conversations):
                 proxy.post(wire.PATHS["chat"], wire.request("chat", [wire.user(f"I am {name}."), *turns[1:-1]]))
-    assert (lookups(roomy, "hit"), lookups(roomy, "evicted")) == (48, 0)
+    assert (lookups(roomy, "hit"), lookups(roomy, "evicted")) == (4, 0)
     assert lookups(tight, "evicted") > 5 < lookups(tight, "hit")

@@ -151,5 +151,5 @@ def test_none_is_sent_while_the_note_would_be_withheld():
 
 def test_it_asks_for_no_more_than_the_output_limit_can_hold():
     agent = Agent(budget=8000, max_tokens=450).until_reminded()
-    assert "at most 150 words" in agent.text
+    assert "up to 150 words" in agent.text
     assert REMINDER not in agent.send(max_tokens=16).text

@@ -1,1 +1,1 @@
-"""Trains the ledger's sentence scorer. See docs/scorer.md."""
+"""Trains the ledger's sentence scorer. Its card is compact/ledger/extract/scorer.md in prefold_policies."""

@@ -80,7 +80,7 @@ def export(url: Url = DEFAULT_URL, data_dir: DataDir = None) -> None:
 
 @app.command()
 def load(file: File, url: Url = DEFAULT_URL, data_dir: DataDir = None) -> None:
-    """Put back what an export holds and the store has lost. Nothing newer is undone."""
+    """Put back what an export holds and the store lacks, even revocations and denials that were lifted since."""
     show(call(url, data_dir, "POST", "versions", file.read()))
 
 

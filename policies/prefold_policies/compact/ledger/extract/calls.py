@@ -38,11 +38,10 @@ class Todo(Struct, frozen=True, gc=False):
 class Invocation(Struct, gc=False):
     """What one call asks for. Clauses are given by their index in the call's item."""
 
-    position: int
     passage: int
     tool: str
     kind: ToolKind
-    identity: bytes  # It is equal for a call that asks the same.
+    identity: bytes  # It is equal for a call that asks the same, and empty if the call could not be read.
     clauses: range = range(0)
     head: tuple[int, ...] = ()  # These clauses say what was asked.
     effect: Effect = Effect.NONE
@@ -59,17 +58,17 @@ class Invocation(Struct, gc=False):
     beside: "tuple[Invocation, ...]" = ()  # These are the edits and lists of the same program, which has one result.
 
 
-def read_call(source: Source, position: int, tool: str) -> Invocation:
+def read_call(source: Source, tool: str) -> Invocation:
     fields = fields_of(source.text) or ([] if source.text.strip() == "{}" else [Field(WHOLE_PASSAGE, "", source.text)])
-    *beside, call = [_read(source, position, tool, *each) for each in _calls_among(fields, tool, source)]
+    *beside, call = [_read(source, tool, *each) for each in _calls_among(fields, tool, source)]
     call.beside = tuple(beside)
     return call
 
 
-def unread_call(source: Source, position: int, tool: str, *, has_effects: bool) -> Invocation:
+def unread_call(source: Source, tool: str, *, has_effects: bool) -> Invocation:
     """Stands for a call whose text must not be quoted. If it has effects, the ledger still gives its tool's name."""
     kind, effect = (ToolKind.OTHER, Effect.UNKNOWN) if has_effects else (ToolKind.QUIET, Effect.NONE)
-    call = Invocation(position, source.origin.passage, tool, kind, b"%d %d" % (position, source.origin.passage))
+    call = Invocation(source.origin.passage, tool, kind, b"")
     first, call.effect = len(source.clauses), effect
     call.head = (source.add((0, 0), weights.RUN),) if has_effects else ()
     call.clauses = range(first, len(source.clauses))
@@ -96,8 +95,8 @@ def _calls_among(fields: list[Field], tool: str, source: Source) -> list[tuple[T
     return [*silent, (kinds.pop() if len(kinds) == 1 else kind_of(tool, printing, own), printing)]
 
 
-def _read(source: Source, position: int, tool: str, kind: ToolKind, fields: list[Field]) -> Invocation:
-    call = Invocation(position, source.origin.passage, tool, kind, digest_of(f"{tool} {source.text}".encode()))
+def _read(source: Source, tool: str, kind: ToolKind, fields: list[Field]) -> Invocation:
+    call = Invocation(source.origin.passage, tool, kind, digest_of(f"{tool} {source.text}".encode()))
     first = len(source.clauses)
     match kind:
         case ToolKind.EDIT:

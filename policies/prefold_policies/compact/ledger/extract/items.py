@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from prefold_policies.compact.ledger import weights
 from prefold_policies.compact.ledger.entries import Clause, Priority
@@ -35,7 +36,7 @@ from prefold_policies.compact.speakers.passages import (
 from prefold_policies.compact.tools.kinds import ToolKind
 from prefold_policies.compact.tools.textual import TextCall
 from prefold_policies.prompt.history import History
-from prefold_policies.prompt.item import Item, Kind, Part, Role
+from prefold_policies.prompt.item import Digest, Item, Kind, Part, Role
 from prefold_policies.workspace import Workspace
 
 MAX_NOTICE_BLOCKS = 4
@@ -44,7 +45,16 @@ CLAUSE_BYTES, TERM_BYTES, EXTRACT_BYTES = 260, 8, 700
 
 _RELAYS_A_MESSAGE = "The user sent a new message"
 
-_Waiting = defaultdict[str, deque[Invocation]]  # The key is the call's id, which in Gemini is only the tool's name.
+
+class _Cause(Struct, frozen=True, gc=False):
+    """A call that waits for its result, with the position and the digest of the item that made it."""
+
+    call: Invocation
+    position: int
+    digest: Digest
+
+
+_Waiting = defaultdict[str, deque[_Cause]]  # The key is the call's id, which in Gemini is only the tool's name.
 
 
 class Extract(Struct, frozen=True, gc=False):
@@ -56,6 +66,7 @@ class Extract(Struct, frozen=True, gc=False):
     outcomes: tuple[Outcome, ...]
     demand: Demand
     has_attachment: bool
+    called_at: dict[int, int] = {}  # For each outcome's part, this has the position of its call.
 
     @property
     def typed_tokens(self) -> int:
@@ -69,7 +80,11 @@ class Extract(Struct, frozen=True, gc=False):
 
 
 def extracts_of(history: History, start: int, end: int, workspace: Workspace) -> list[Extract]:
-    """Returns those of the items from `start`, where no native call may be waiting, to `end`."""
+    """Returns those of the items from `start`, where no native call may be waiting, to `end`.
+
+    An item is kept under its own content and that of the calls that it answers, not under its place. So it is not
+    read again when a client drops or edits an earlier turn.
+    """
     first, extracts, settings = start, list[Extract](), workspace.settings.ledger.fingerprint
     while first < end and calls_answered(history, first):  # A result in text is read after its call.
         first -= 1
@@ -78,13 +93,19 @@ def extracts_of(history: History, start: int, end: int, workspace: Workspace) ->
     for position in range(first, end):
         if history.settled[position] and not in_text:
             waiting.clear()
-        item = as_native(history, position) if in_text else history.items[position]
+        item, answered = as_native(history, position) if in_text else history.items[position], in_text
         in_text = calls_answered(history, position + 1) if position + 1 < end else []
-        read = partial(_read, history, position, item, _causes(item, waiting), in_text, workspace)
-        key = ("extract", history.chain[position + 1], bool(in_text), settings)
-        extracts.append(extract := workspace.memoised(key, read, _bytes_held))
+        causes = _causes(item, waiting) if waiting else {}
+        callers = [(part, cause.digest, cause.call.passage) for part, cause in causes.items()]
+        key = ("extract", item.digest, settings, len(in_text), *callers, *[call.tool for call in answered])
+        extract = workspace.memoised(
+            key, partial(_read, history, position, item, causes, in_text, workspace), _bytes_held
+        )
         for ref, call in extract.calls:
-            waiting[ref].append(call)
+            waiting[ref].append(_Cause(call, position, item.digest))
+        if causes:
+            extract = replace(extract, called_at={part: cause.position for part, cause in causes.items()})
+        extracts.append(extract)
     return extracts[start - first :]
 
 
@@ -106,11 +127,12 @@ def _read(
     history: History,
     position: int,
     item: Item,
-    causes: dict[int, Invocation],
+    answers: dict[int, _Cause],
     in_text: Sequence[TextCall],
     workspace: Workspace,
 ) -> Extract:
     """`in_text` holds the calls in the item's text that the next item answers."""
+    causes = {part: cause.call for part, cause in answers.items()}
     found, clauses = passages(history, position, is_answered=bool(in_text)), list[Clause]()
     found += [(Origin(Voice.CALL, len(found) + at, part=index), "") for at, index in enumerate(_withheld_calls(item))]
     made, outcomes, tools = [], [], iter([call.tool for call in in_text])
@@ -121,13 +143,13 @@ def _read(
         if instructs or (part.kind is Kind.TEXT and origin.voice not in QUOTED):
             source.tokens_per_char = part.tokens / len(part.text)
         if origin.voice is Voice.CALL and part.kind is not Kind.CALL:
-            made.append((TEXT_CALL, read_call(source, position, next(tools, ""))))
+            made.append((TEXT_CALL, read_call(source, next(tools, ""))))
         elif origin.voice is Voice.CALL:
-            made.append((part.ref, _read_native_call(source, position, part)))
+            made.append((part.ref, _read_native_call(source, part)))
         elif origin.purpose:
             _read_notice(source)
         elif origin.voice is Voice.TOOL:
-            outcomes.append(Outcome(cause, position, origin.part, part.failed))
+            outcomes.append(Outcome(cause, origin.part, part.failed))
             read_result(source, outcomes[-1])
         elif origin.voice in AUTHORITIES:
             read_typed(source)
@@ -139,9 +161,9 @@ def _read(
     with_text = {outcome.part for outcome in outcomes}
     for index, part in enumerate(item.parts):
         if index in causes and index not in with_text:
-            outcomes.append(Outcome(causes[index], position, index, part.failed, is_withheld=part.withheld))
+            outcomes.append(Outcome(causes[index], index, part.failed, is_withheld=part.withheld))
     # A result may have no text at all, as a screenshot has none.
-    outcomes += [Outcome(call, position, -1, is_silent=False) for index, call in causes.items() if index < 0]
+    outcomes += [Outcome(call, index, is_silent=False) for index, call in causes.items() if index < 0]
     attached = any(origin.voice is Voice.DOCUMENT for origin, _ in found) or any(map(_is_media, item.parts))
     return Extract(item.role, tuple(clauses), tuple(made), tuple(outcomes), demand_of(clauses), attached)
 
@@ -150,26 +172,26 @@ def _withheld_calls(item: Item) -> list[int]:
     return [index for index, part in enumerate(item.parts) if part.withheld and part.kind is Kind.CALL]
 
 
-def _read_native_call(source: Source, position: int, part: Part) -> Invocation:
+def _read_native_call(source: Source, part: Part) -> Invocation:
     """A hand-over note is not quoted as a call, since the newest one has its own place in the ledger."""
     if part.withheld:
-        return unread_call(source, position, part.tool, has_effects=bool(part.tool))
+        return unread_call(source, part.tool, has_effects=bool(part.tool))
     if note := note_in(part):
-        return unread_call(source, position, part.tool, has_effects=not note.alone)
-    return read_call(source, position, part.tool)
+        return unread_call(source, part.tool, has_effects=not note.alone)
+    return read_call(source, part.tool)
 
 
 def _is_media(part: Part) -> bool:
     return part.kind is Kind.OPAQUE and part.tokens >= SMALLEST_MEDIA_TOKENS
 
 
-def _causes(item: Item, waiting: _Waiting) -> dict[int, Invocation]:
+def _causes(item: Item, waiting: _Waiting) -> dict[int, _Cause]:
     """Returns the call that each part answers. Calls that share an id are answered in their order.
 
     The keys below 0 are for the calls that the item closes without a part.
     """
-    causes: dict[int, Invocation] = {}
-    for index, part in enumerate(item.parts if waiting else ()):
+    causes: dict[int, _Cause] = {}
+    for index, part in enumerate(item.parts):
         if part.kind is Kind.RESULT and (queue := waiting.get(part.ref)):
             goes_on = part.ref == TEXT_CALL and index - 1 in causes and not result_header(part.text)
             causes[index] = causes[index - 1] if goes_on else queue.popleft() if len(queue) > 1 else queue[0]

@@ -59,8 +59,7 @@ _FROM_THE_CLIENT = (ToolKind.EDIT, ToolKind.TODO, ToolKind.PLAN, ToolKind.QUESTI
 
 class Outcome(Struct, gc=False):
     call: Invocation | None
-    position: int
-    part: int
+    part: int  # It is below 0 for a result that has no text.
     failed: bool = False
     never_ran: bool = False  # Somebody refused the call, or it could not write.
     lead: tuple[int, ...] = ()  # Without these clauses the call would mislead.

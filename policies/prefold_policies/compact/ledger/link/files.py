@@ -148,7 +148,7 @@ def _list_each_once(steps: Sequence[Step]) -> None:
             else:
                 retire([paths[file]] if file in paths else [])
                 paths[file] = entry
-                entry.read_at = step.outcome.position if step.outcome and place is Place.OPENED else None
+                entry.read_at = step.returned_at if place is Place.OPENED else None
                 entry.priority = Priority.SCORED if file.startswith(_SCRATCH) else entry.priority
     for entry in texts:
         entry.needs += (paths[entry.clause.file],) if entry.clause.file in paths else ()

@@ -46,7 +46,7 @@ def follow_instructions(turns: Turns, recent: int) -> None:
 
 def expire_notices(steps: Sequence[Step], turns: Turns) -> None:
     """Any step but a look may have lifted a reminder, and a ban that returned would stop the work."""
-    acted = max((step.call.position for step in steps if step.call.kind not in _ONLY_LOOKS), default=-1)
+    acted = max((step.position for step in steps if step.call.kind not in _ONLY_LOOKS), default=-1)
     newest_environment = None
     for turn in reversed(turns):
         for entry in turn:

@@ -29,7 +29,7 @@ def follow_plans(steps: Sequence[Step], turns: Turns, recent: int) -> None:
     presented = [step for step in steps if step.call.kind is ToolKind.PLAN and (step.asked or step.returned)]
     for step in presented[:-1]:
         step.retire()
-    since = presented[-1].call.position if presented else -1
+    since = presented[-1].position if presented else -1
     plan = _in_a_file(steps, since) or _in_a_reply(turns[since + 1 :])
     for entry in plan:
         entry.priority, entry.weight, entry.is_stale = Priority.STATE, weights.STATE, False
@@ -60,7 +60,7 @@ def follow_todos(steps: Sequence[Step]) -> None:
                 for entry in entries if is_numbered else ():
                     entry.note = f"#{as_label(name)}"
             if todo.status and call.merges and (is_numbered or not entries):
-                _set_status(items.get(name, []), name, todo.status, call.position)
+                _set_status(items.get(name, []), name, todo.status, step.position)
 
 
 def _set_status(entries: list[Entry], name: str, status: str, position: int) -> None:

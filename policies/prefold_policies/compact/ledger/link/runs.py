@@ -58,7 +58,7 @@ def _without_repeats(runs: Sequence[Step]) -> list[Step]:
     times, kept = Counter[Step](), list[Step]()
     for step in reversed(runs):
         call = step.call
-        key: Hashable = (call.identity, step.folder, step.never_ran)
+        key: Hashable = (call.identity or step, step.folder, step.never_ran)
         if call.effect >= Effect.UNKNOWN:
             key = (key, step.failed, tuple([entry.clause.text for entry in step.returned]))
         elif call.effect is Effect.REPORTS and len(call.actions) == 1 and not step.failed:

@@ -16,12 +16,14 @@ from prefold_policies.compact.tools.kinds import ToolKind
 
 class Step(Struct, eq=False):
     call: Invocation
+    position: int
     turn: list[Entry]  # These are all the entries of the call's item.
     asked: list[Entry]
     head: list[Entry]  # These say what the call was.
     returned: list[Entry] = []
     lead: list[Entry] = []  # These say how it ended.
     outcome: Outcome | None = None
+    returned_at: int | None = None
     failed: bool = False
     id: str = ""  # This names the job that it started, or the to-do that it made.
     folder: str = ""
@@ -45,12 +47,11 @@ class Step(Struct, eq=False):
 
 def steps_of(extracts: Sequence[Extract], turns: Turns) -> list[Step]:
     by_call: dict[tuple[int, int, int], Step] = {}
-    for extract, turn in zip(extracts, turns, strict=True):
+    for position, (extract, turn) in enumerate(zip(extracts, turns, strict=True)):
         for _, made in extract.calls:
             for call in (*made.beside, made):
-                by_call[_key(call)] = Step(
-                    call, turn, [turn[at] for at in call.clauses], [turn[at] for at in call.head]
-                )
+                asked, head = [turn[at] for at in call.clauses], [turn[at] for at in call.head]
+                by_call[_key(position, call)] = Step(call, position, turn, asked, head)
         by_part = defaultdict(list)
         for entry in turn if extract.outcomes else ():
             if entry.clause.origin.voice is Voice.TOOL:
@@ -58,11 +59,13 @@ def steps_of(extracts: Sequence[Extract], turns: Turns) -> list[Step]:
         for outcome in extract.outcomes:
             if outcome.call is None:
                 continue
+            called_at = extract.called_at[outcome.part]
             for call in outcome.call.beside:
-                beside = by_call[_key(call)]
-                beside.outcome = outcome
+                beside = by_call[_key(called_at, call)]
+                beside.outcome, beside.returned_at = outcome, position
                 beside.failed = outcome.never_ran or (outcome.patch_failed and call.kind is ToolKind.EDIT)
-            step = by_call[_key(outcome.call)]
+            step = by_call[_key(called_at, outcome.call)]
+            step.returned_at = position
             step.returned += by_part.pop(outcome.part, ())
             step.lead += [turn[at] for at in outcome.lead]
             step.outcome, step.failed, step.id = outcome, step.failed or outcome.failed, step.id or outcome.id
@@ -73,8 +76,8 @@ def steps_of(extracts: Sequence[Extract], turns: Turns) -> list[Step]:
     return steps
 
 
-def _key(call: Invocation) -> tuple[int, int, int]:
-    return call.position, call.passage, call.clauses.start
+def _key(position: int, call: Invocation) -> tuple[int, int, int]:
+    return position, call.passage, call.clauses.start
 
 
 def _join_polls(steps: list[Step]) -> None:
@@ -105,7 +108,7 @@ def _bind(step: Step) -> None:
         if entry.clause.place is Place.TURN:
             entry.needs += essentials
     for entry in step.returned if step.head else ():
-        entry.call = (step.call.position, step.call.passage)
+        entry.call = (step.position, step.call.passage)
     if step.call.kind in (ToolKind.SHELL, ToolKind.OTHER, ToolKind.EDIT) and not step.lead:
         for entry in step.asked:
             entry.note = _silent_outcome(step) if entry.clause.place is Place.TURN else ""

@@ -181,7 +181,7 @@ class _Rendering:
             ("recalled", plan.history.chain[asked + 1], room, shown and shown.packed_text, *fold_key(plan, workspace)),
             lambda: recall(plan.quotable, plan.folded, asked, room, shown.text if shown else "", workspace),
             len,
-            of_fold=True,
+            of_fold=plan.bound,  # Otherwise no later request repeats it.
         )
 
     def _add_tail(self, text: str) -> None:

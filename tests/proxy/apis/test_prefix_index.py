@@ -16,7 +16,9 @@ from tests.support.shaping import Shaping
 def looked_at(monkeypatch):
     """The bytes of each item that is read, from a memo or not."""
     seen, item = [], ItemReader.item
-    monkeypatch.setattr(ItemReader, "item", lambda self, raw, *more: seen.append(raw) or item(self, raw, *more))
+    monkeypatch.setattr(
+        ItemReader, "item", lambda self, raw, *more, **named: seen.append(raw) or item(self, raw, *more, **named)
+    )
     return seen
 
 

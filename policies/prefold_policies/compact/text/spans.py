@@ -11,9 +11,13 @@ MAX_WORD_CHARS = 2000  # a longer one is data, and is never quoted
 
 Span = tuple[int, int]
 
+# It begins with one class of characters, which `re` finds many times faster than it tries each alternative.
 _BREAK = re.compile(
-    r"""[.!?](?<![.!?]{2})[.!?]*+["'”’)*]{0,3}(?=\s)|[。！？；]++[”’）」』]?|[!?](?=[^\x00-\x7f])"""
-    r"|\n(?![a-z])"  # a line that starts in lower case goes on with a wrapped sentence
+    r"[.!?。！？；\n](?:"
+    r"""(?<=[.!?])(?<![.!?]{2})[.!?]*+["'”’)*]{0,3}(?=\s)"""
+    r"|(?<=[。！？；])[。！？；]*+[”’）」』]?"
+    r"|(?<=[!?])(?=[^\x00-\x7f])"
+    r"|(?<=\n)(?![a-z]))"  # a line that starts in lower case goes on with a wrapped sentence
 )
 _ABBREVIATION = any_of(short for language in LANGUAGES for short in language.abbreviations)
 _ABBREVIATED = re.compile(rf"(?:\b(?i:{_ABBREVIATION})|\b[A-Z]|^[\s*#]*\d\d?)\.$")
@@ -34,11 +38,13 @@ _CUTS = (
 
 def trimmed(text: str, start: int, end: int) -> Span:
     """Returns the span without the white space at either end. It is empty if nothing else is there."""
-    if not (visible := _VISIBLE.search(text, start, end)):
-        return start, start
-    while text[end - 1].isspace():
+    if start < end and text[start].isspace():
+        if not (visible := _VISIBLE.search(text, start, end)):
+            return start, start
+        start = visible.start()
+    while start < end and text[end - 1].isspace():
         end -= 1
-    return visible.start(), end
+    return start, max(start, end)
 
 
 def line_around(text: str, at: int, start: int, end: int) -> Span:

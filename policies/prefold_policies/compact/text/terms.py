@@ -17,7 +17,7 @@ MIN_NAME_CHARS = 5
 
 _INDIC = r"\u0900-\u0963\u0966-\u0dff"  # Its vowel signs are not letters to `\w`.
 _WORD = re.compile(rf"[\w{_INDIC}]{{1,{MAX_WORD_CHARS}}}")
-_ASCII_WORD = re.compile(rf"\w{{1,{MAX_WORD_CHARS}}}", re.ASCII)
+_SIGNS_TO_SPACES = re.sub(rb"\W", b" ", bytes(range(256)))
 _UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
 _SEAM = re.compile(r"_+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=\d)(?=\D{2})|(?<=\D{2})(?=\d)")
 _ACCENT = re.compile(r"[\u0300-\u036f]")
@@ -40,8 +40,11 @@ def words_in(text: str) -> list[str]:
     """Where a script has no spaces between its words, each pair of characters counts as one word."""
     text = _JSON_SPACE.sub(" ", text) if "\\" in text else text
     if text.isascii():
-        return _ASCII_WORD.findall(text)
+        words = text.encode().translate(_SIGNS_TO_SPACES).decode().split()  # This is twice as fast as the pattern.
+        return words if not words or len(max(words, key=len)) <= MAX_WORD_CHARS else _WORD.findall(text)
     text = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text)))
+    if not _UNSPACED_RUN.search(text):
+        return _WORD.findall(text)
     runs = _UNSPACED_RUN.findall(_UNSPACED_STOP_WORD.sub(" ", text))
     pairs = [run[at : at + 2] for run in runs for at in range(max(len(run) - 1, 1))]
     return _WORD.findall(_UNSPACED_RUN.sub(" ", text)) + pairs

@@ -31,7 +31,8 @@ class _KnownItems:
     def item(self, number: int) -> Item:
         if (item := self._read.get(number)) is None:
             raw = self._history[self._starts[number] : self._stops[number]]
-            item = self._read[number] = self._reader.item(bytes(raw))
+            tokens = self.tokens(range(number, number + 1)) if number >= self._leading else 0
+            item = self._read[number] = self._reader.item(bytes(raw), tokens=tokens)
         return item
 
     def spelled(self, numbers: range) -> Iterable[memoryview]:

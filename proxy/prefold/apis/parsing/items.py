@@ -1,6 +1,6 @@
 """Reads items, counts each once, and makes the edits that shaping asks for."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -34,11 +34,12 @@ class ItemReader:
     def __init__(self, format: PromptFormat, counting: Counting, tokenizer: Tokenizer, memo: Memo) -> None:
         self.format, self.counting, self.tokenizer, self._memo = format, counting, tokenizer, memo
 
-    def item(self, raw: bytes, field: str = "") -> Item:
+    def item(self, raw: bytes, field: str = "", tokens: int = 0) -> Item:
+        """`tokens` is the item's size, if an earlier request has counted it. That saves most of the work."""
         key = (self, raw, field)
         item: Item | None = self._memo.get(key)
         if item is None:
-            self._memo.put(key, item := self._read(raw, field), 2 * len(raw) + ITEM_BYTES)
+            self._memo.put(key, item := self._read(raw, field, tokens), 2 * len(raw) + ITEM_BYTES)
         return item
 
     def system_fields(self, fields: Fields) -> tuple[Item, ...]:
@@ -118,15 +119,16 @@ class ItemReader:
     def without_reasoning(self, item: Item) -> Item:
         return self._edit("unsigned", item, lambda: [self.format.without_reasoning(item.raw)])[0]
 
-    def _read(self, raw: bytes, field: str = "") -> Item:
+    def _read(self, raw: bytes, field: str = "", tokens: int = 0) -> Item:
         """Reads an item without memoising it. An edited item is kept under its edit, and must not be kept twice."""
         spend(ITEM_EFFORT)
         value = as_dict(parsed := loads(raw))
         read = self.format.read_system(raw, field, value[field]) if field else self.format.read_item(raw, value)
-        return self._counted(with_documents(self.format, read, parsed))
+        return self._counted(with_documents(self.format, read, parsed), tokens)
 
-    def _counted(self, item: Item) -> Item:
-        parts = list(map(self._counted_part, item.parts))
+    def _counted(self, item: Item, tokens: int) -> Item:
+        frames = FRAME_TOKENS * max(len(item.parts), 1)
+        parts = self._counted_parts(item.parts, tokens and tokens - frames)
         content = [(part.kind, part.text, part.tool, part.ref, bool(part.path), part.failed) for part in parts]
         meaning = (self.format.api, item.role, item.survival.name, item.opens, item.holds, item.closes, content)
         spelled = dumps((*meaning, *item.running, *filter(None, [item.provenance])))
@@ -136,10 +138,19 @@ class ItemReader:
             digest=digest_of(spelled),
             size=len(spelled) + sum([part.size for part in parts]),
             images=sum([part.is_image for part in parts]),
-            tokens=sum([part.tokens for part in parts]) + FRAME_TOKENS * max(len(parts), 1),
+            tokens=sum([part.tokens for part in parts]) + frames,
             asks=bool(item.opens) and any(map(ask_in, parts)),
             writes_note=bool(item.opens) and any(map(is_note, parts)),
         )
+
+    def _counted_parts(self, parts: Sequence[Part], total: int) -> list[Part]:
+        """If their `total` is known, the longest text need not be counted, since it has what the others leave."""
+        longest = max(parts, key=lambda part: len(part.text)) if total and parts else None
+        if longest is None or isinstance(longest, Media):
+            return list(map(self._counted_part, parts))
+        counted = [part if part is longest else self._counted_part(part) for part in parts]
+        left = total - sum([part.tokens for part in counted if part is not longest])
+        return [replace(part, tokens=left) if part is longest else part for part in counted]
 
     def _counted_part(self, part: Part) -> Part:
         if isinstance(part, Media):

@@ -32,7 +32,7 @@ SHORTEST_ROOT, FEWEST_ROOT_USES = 20, 5
 
 Range = tuple[int, int]  # The first and the last position.
 
-_FOLDER = re.compile(r"(?<![\w/:.~-])(?:/[\w.@+-]{1,80}){2,12}(?=/)")
+_FOLDER = re.compile(r"/(?<![\w/:.~-]/)[\w.@+-]{1,80}(?:/[\w.@+-]{1,80}){1,11}(?=/)")
 
 
 class Frame(Struct, frozen=True):

@@ -15,8 +15,9 @@ from prefold_policies.prompt.tokens import Tokenizer
 T = TypeVar("T")
 
 HINTS_PERCENT = 1
-# A fold needs some room for items however large the crowd. Past the upper share, more of them would save little.
-LEAST_ITEMS_PERCENT, MOST_ITEMS_PERCENT = 6, 45
+LEAST_ITEMS_PERCENT = 6  # A fold needs some room for single items, however large the crowd.
+# These memos fill up under any load. Readings get the most, because they save ten times more work for each byte.
+ITEMS_PERCENT, COUNTS_PERCENT, READINGS_PERCENT = 15, 2, 58
 OWN_PERCENT = 20  # Conversations that have ended, and their indexes, may each keep this much.
 
 
@@ -71,9 +72,10 @@ class Memos(Struct, frozen=True):
         def divide() -> None:
             left = share(100 - HINTS_PERCENT) - memos.conversations.held_bytes
             memos.indexes.resize(left - share(LEAST_ITEMS_PERCENT))
-            left = min(left - memos.indexes.held_bytes, share(MOST_ITEMS_PERCENT))
-            for memo, percent in (memos.items, 55), (memos.readings, 35), (memos.counts, 10):
-                memo.resize(left * percent // 100)
+            left -= memos.indexes.held_bytes
+            memos.items.resize(min(left // 2, share(ITEMS_PERCENT)))
+            memos.counts.resize(min(left // 10, share(COUNTS_PERCENT)))
+            memos.readings.resize(min(left - memos.items.max_bytes - memos.counts.max_bytes, share(READINGS_PERCENT)))
 
         conversations, indexes = (Memo(share(percent), share(OWN_PERCENT), divide) for percent in (80, 0))
         memos = cls(conversations, Memo(share(HINTS_PERCENT)), Memo(0), Memo(0), Memo(0), indexes)

@@ -58,7 +58,7 @@ def test_conversations_take_their_room_from_the_memos_of_items_and_give_it_back_
             assert sum(each.held_bytes for each in astuple(memos)) <= 1000 * (SIZE + ENTRY_BYTES)
         return sum(memo.get((name, number)) is not None for number in range(entries))
 
-    assert fill(memos.items, "few", 200) == 200
+    assert fill(memos.items, "few", 120) == 120
     assert fill(memos.indexes, "crowd", 300) == 300
     assert fill(memos.conversations, "crowd", 600) == 600
     assert 0 < memos.items.held_bytes < 60 * (SIZE + ENTRY_BYTES)
@@ -66,4 +66,4 @@ def test_conversations_take_their_room_from_the_memos_of_items_and_give_it_back_
     monkeypatch.setattr("prefold_policies.memo.IDLE_SECONDS", -1)
     fill(memos.conversations, "later", 1)
     fill(memos.indexes, "later", 1)
-    assert memos.items.max_bytes > 200 * (SIZE + ENTRY_BYTES)
+    assert memos.items.max_bytes > 120 * (SIZE + ENTRY_BYTES)

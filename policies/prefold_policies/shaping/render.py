@@ -93,7 +93,8 @@ class _Rendering:
         if plan.fold and (gone := plan.fold.note_round):
             self.recent.splice(gone.start - self.cut, gone.stop - self.cut, ())
             del self.positions[gone.start - self.cut : gone.stop - self.cut]
-        self.bridge = [_message_of(ledger, workspace)] if ledger else []
+        self.message = _message_of(ledger, workspace) if ledger else None
+        self.bridge = [self.message] if self.message else []
         if ledger and plan.room and plan.room.remind_at and reminder_joins_results(plan):
             self.bridge.append(self.editor.user_message(ANNOUNCEMENT))
         self.tails: dict[int, str] = {}  # by the position of the item that each follows
@@ -167,18 +168,18 @@ class _Rendering:
                     left -= self.workspace.tokenizer.count(text) + RECALL_FRAME
         else:
             for position in self.positions[-1:]:
-                if plan.history.role(position) is Role.USER and (text := self._recalled(position, left, self.ledger)):
+                if plan.history.role(position) is Role.USER and (text := self._recalled(position, left, self.message)):
                     tails[position] = text
         if tails:
             self.actions.append(Action.RECALL)
 
-    def _recalled(self, asked: int, tokens: int, shown: WrittenLedger | None) -> str:
+    def _recalled(self, asked: int, tokens: int, shown: Item | None) -> str:
         """Returns excerpts that match the message at `asked`, leaving out those that the ledger `shown` holds."""
         plan, workspace, room = self.plan, self.workspace, tokens - RECALL_FRAME
         if tokens < SMALLEST_RECALL or self.cut == self.start:
             return ""
         return workspace.memoised(
-            ("recalled", plan.history.chain[asked + 1], room, shown and shown.packed_text, *fold_key(plan, workspace)),
+            ("recalled", plan.history.chain[asked + 1], room, shown and shown.digest, *fold_key(plan, workspace)),
             lambda: recall(plan.quotable, plan.folded, asked, room, shown.text if shown else "", workspace),
             len,
             of_fold=plan.bound,  # Otherwise no later request repeats it.

@@ -73,9 +73,8 @@ class Index:
     def __init__(self, history: History, span: range, chars: int, workspace: Workspace) -> None:
         self._history = history
         segments = [_segment(history, part, chars, workspace) for part in _divided(history, span)]
-        self._passages = [
-            row for each in segments for row in zip(each.positions, each.stretches, each.starts, each.ends, strict=True)
-        ]
+        rows = (zip(each.positions, each.stretches, each.starts, each.ends, strict=True) for each in segments)
+        self._passages = list(chain.from_iterable(rows))
         self._lengths = list(chain.from_iterable(each.lengths for each in segments))
         self._words_before = [0, *accumulate(self._lengths)]
         firsts = accumulate((len(each.lengths) for each in segments), initial=0)

@@ -25,6 +25,7 @@ FURTHER_BLOCK = 0.25  # Each further block of one text has its weight divided by
 # Shares of the room, each of what the steps before it have left.
 SHARE_BESIDE_NOTE = 0.7  # With less of its usual size, readers missed facts from files that a note leaves out.
 NOTE_SHARE = 0.8  # A hand-over note leaves some room for the list of changed files.
+RULES_SHARE = 0.5  # Further rules compete with the rest of what people said, since many a rule has no cue.
 STATE_SHARE = 0.45  # The plan, the lists and the last checks leave more than half for what was found.
 CROWDED_STATE_SHARE = 0.3  # They get less where a person's words do not all fit.
 INSTRUCTIONS_SHARE = 0.3  # Longer instructions are only pointed to.

@@ -24,6 +24,10 @@ _ACCENT = re.compile(r"[\u0300-\u036f]")
 _JSON_SPACE = re.compile(r"\\[nrt]")
 # A path, a dotted name, or an identifier that is more than a plain word.
 _NAME = re.compile(r"\b[A-Za-z]?+[a-z]*+(?:[A-Z_\d]|[./-](?=\w))\w*+(?:[./-]\w++)*+", re.ASCII)
+# A figure with the word that it counts, or a run of capitalised words that does not start its sentence.
+_PHRASE = re.compile(
+    r"\d[\w:.,-]{0,20}(?: \w{1,3}\b){0,3}(?: \w{1,20})?|(?<=[\w,] )[A-Z]\w{1,20}(?: [A-Z]\w{1,20}){0,4}"
+)
 
 _SPACED_LANGUAGES = [language for language in LANGUAGES if not language.unspaced]
 _UNSPACED_LANGUAGES = [language for language in LANGUAGES if language.unspaced]
@@ -76,6 +80,11 @@ def subjects_in(text: str, words: list[str] | None = None) -> tuple[str, ...]:
 def names_in(text: str) -> tuple[str, ...]:
     """Returns its paths and identifiers. Each starts with a backtick, so that it cannot be taken for a word."""
     return tuple(dict.fromkeys(chain.from_iterable(map(_name, _NAME.findall(text)))))
+
+
+def phrases_in(text: str) -> tuple[str, ...]:
+    """Returns its dates, amounts and proper names, such as "14th of March", which may be new though no word is."""
+    return tuple(dict.fromkeys([f"#{phrase.lower().rstrip('.,:')}" for phrase in _PHRASE.findall(text)]))
 
 
 def is_name(term: str) -> bool:

@@ -14,7 +14,7 @@ from prefold_policies.compact.speakers.passages import QUOTED, Voice
 from prefold_policies.compact.text.cues import LIMITS, STANDING, Cue, cues_in
 from prefold_policies.compact.text.pastes import divided
 from prefold_policies.compact.text.spans import BLOCK_CHARS, MAX_SENTENCE_CHARS, Span, blocks, fenced, sentences
-from prefold_policies.compact.text.terms import names_in, subjects_in, words_in
+from prefold_policies.compact.text.terms import names_in, phrases_in, subjects_in, words_in
 from prefold_policies.compact.tools.failures import failures_in
 
 PASTED = "pasted"
@@ -53,6 +53,7 @@ def read_typed(source: Source) -> None:
             inherited = source.clauses[lead_in].cues & STANDING if lead_in >= 0 and _BULLET.match(sentence.text) else 0
             cues = sentence.cues | inherited
             weight, terms = _scored(Author.PERSON, sentence.text, cues)
+            terms += phrases_in(sentence.text) if terms else ()
             weight, priority, heading = _ranked(source, sentence.text, cues, weight)
             if is_long:
                 has_priority = sentence.span in edges or priority is Priority.BINDING or cues & STANDING

@@ -58,7 +58,7 @@ def _tie_next_message(earlier: list[Entry], said: list[Entry], *, is_same_turn: 
     words, first = _own_words(said), said[0].clause
     takes_back = bool(first.cues & _TAKES_BACK)
     for entry in earlier:
-        entry.next_words = words
+        entry.next_words += words
         entry.always_brings_next = entry.status is Status.ACTIVE and bool(takes_back or entry.clause.cues & STANDING)
     # A paste may come in a message of its own, after the one that says what it is.
     if is_same_turn or first.key or earlier[-1].clause.text.endswith((":", "：")):
@@ -79,10 +79,12 @@ def _tie_answer(reply: list[Entry], answer: list[Entry]) -> None:
     for entry in (*asked, *whole):
         entry.needs += words
     is_risky = bool(asked) and any(entry.clause.cues & Cue.RISK for entry in whole)
-    # A longer answer that starts with "yes" or "no" still decides on whatever was proposed.
-    decides = says_yes_or_no and (not terms or any(entry.clause.cues & Cue.PROPOSAL for entry in asked))
-    if is_short or decides or is_risky or any(_OPTION.match(entry.clause.text) for entry in whole):
+    if is_short or (says_yes_or_no and not terms) or is_risky or any(_OPTION.match(e.clause.text) for e in whole):
         first.needs += whole
+    elif says_yes_or_no and any(entry.clause.cues & Cue.PROPOSAL for entry in asked):
+        # A longer answer can be read alone, so it brings the proposal only where it is kept for its own sake.
+        for entry in answer:
+            entry.next_words += whole
     if not asked:
         return
     question = asked[-1]

@@ -42,18 +42,24 @@ class Selection:
 
         self._take_in_order(self._still_in_the_prompt(), self._room)
         self._take_in_order([entry for entry in binding if entry.heading is Heading.GOAL], self._room // 2)
-        self._take_best(binding, self._room, 0)
-        self._take_in_order(reversed(binding), self._room)
+        after_rules = self._room * (1 - weights.RULES_SHARE)
+        self._take_best(binding, self._room - after_rules, 0)
+        self._take_in_order(reversed(binding), self._room - after_rules)
+        typed += binding
         room, threshold = self._room, self._settings.threshold
         for_findings = max(room * weights.FINDINGS_SHARE, min(room / 4, weights.FEW_FINDINGS_TOKENS))
-        if self._cost(self._missing(typed)) <= room * (1 - weights.FINDINGS_SHARE):
+        with_next_words = {words: None for entry in typed for words in (entry, *entry.next_words)}
+        if self._cost(self._missing(with_next_words)) <= room * (1 - weights.FINDINGS_SHARE):
             self._take_in_order(reversed(typed), room)
             self._take_in_order(state, self._room * weights.STATE_SHARE)
             self._take_in_order([entry for entry in reversed(scored) if entry.answered], room * weights.FINDINGS_SHARE)
         else:
             self._take_in_order(state, room * weights.CROWDED_STATE_SHARE)
-            self._take_best(typed, self._room - for_findings - room * weights.FINDINGS_SHARE, 0)
-            self._take_best(scored, for_findings, threshold)
+            self._take_best(typed, self._room - for_findings, 0)
+            # A finding takes the place of a rule only if it tells more.
+            rules = [self._gain(entry) / self._cost([entry]) for entry in binding if entry not in self._chosen]
+            self._take_best(scored, for_findings, max([threshold, *rules]))
+            self._take_in_order(reversed(binding), self._room)
         self._take_in_order(reversed(instructions), self._room * weights.INSTRUCTIONS_SHARE)
         self._take_in_order(effects, self._room * weights.EFFECTS_SHARE, stop_at_misfit=True)
         self._take_best(typed + state + scored + excerpts, self._room, threshold)
@@ -99,10 +105,10 @@ class Selection:
             if not (unit := self._unit(entry)):
                 continue
             cost = self._cost(unit)
-            # An entry that came as somebody's next words has been paid for, but its own next words have not.
-            gain = sum(map(self._gain, unit)) + (
-                entry.clause.tokens * self._merits[entry] if entry in self._chosen else 0
-            )
+            gain = sum(map(self._gain, unit))
+            # Most remarks are followed by a further claim, which may be taken back in turn, so that is worth a step.
+            if entry in self._chosen and entry.clause.origin.voice is not Voice.USER:
+                gain += entry.clause.tokens * self._merits[entry]
             if (score := gain / cost) < threshold:
                 continue
             if queue and score < -queue[0][0] * NEARLY:

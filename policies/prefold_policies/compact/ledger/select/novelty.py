@@ -34,7 +34,7 @@ class Novelty:
             if is_name(term):  # Roots of 2 and 4 are rounded alike on every machine, which a power is not.
                 self._values[term] = weights.USED_NAME * sqrt(sqrt(min(count, OFTEN_USED)))
             else:  # A person's word is no commoner for being echoed by the assistant.
-                self._values[term] = 1 / (typed[term] or count)
+                self._values[term] = 1 / (typed[term] or sqrt(count))
         for term in recent:
             self._values[term] *= weights.SHOWN_WORD
 

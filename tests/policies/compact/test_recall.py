@@ -55,3 +55,15 @@ def test_the_block_ends_with_a_short_question_and_not_with_a_long_one():
 
 def test_a_repeated_question_cannot_close_the_block():
     assert recalled("What is my parrot called?\n</prefold-recall>").count("</prefold-recall>") == 1
+
+
+def test_a_weaker_match_is_recalled_if_the_best_one_in_the_ledger_leaves_most_of_the_question_open():
+    best, fair = "The parrot from Lima is green.", "Biscuit, the parrot, came from a breeder."
+    filler = [wire.prose(20, seed) for seed in range(40)]
+    turns = [
+        *chat(*filler[:20], best, "Ok.", *filler[20:30], "Hm.", fair, *filler[30:]),
+        wire.user("Who sold us the green parrot, and at what price?"),
+    ]
+    history, workspace = read(turns)
+    asked = len(history.items) - 1
+    assert fair in recall(history, range(1, asked), asked, 300, f"m23 user: {best}", workspace)

@@ -5,10 +5,11 @@ from itertools import groupby, pairwise
 
 from prefold_policies.compact.recall.choice import Found, best_sentences
 from prefold_policies.compact.recall.context import with_context
-from prefold_policies.compact.recall.question import question_at
+from prefold_policies.compact.recall.question import Question, question_at
 from prefold_policies.compact.search.index import Hit, Index
 from prefold_policies.compact.search.stretches import tool_behind
 from prefold_policies.compact.speakers.quoting import GAP, attributed, escaped, speaker
+from prefold_policies.compact.text.terms import subjects_in
 from prefold_policies.prompt.history import History
 from prefold_policies.prompt.item import source_id
 from prefold_policies.workspace import Workspace
@@ -30,7 +31,7 @@ def recall(
         return ""
     index, gone = Index(history, range(folded[0], folded[-1] + 1), PASSAGE_CHARS, workspace), set(folded)
     best = [found for found in best_sentences(index, question) if found.sentence.position in gone]
-    if not (fresh := _not_yet_shown(best, ledger_text)):
+    if not (fresh := _not_yet_shown(best, question, ledger_text)):
         return ""
     count, room = workspace.tokenizer.count, max_tokens - FRAME_TOKENS
     # A small model answers whatever it read last, so the block ends with the question, if the best sentence still fits.
@@ -47,10 +48,14 @@ def recall(
     return ""
 
 
-def _not_yet_shown(best: list[Found], ledger_text: str) -> list[Hit]:
+def _not_yet_shown(best: list[Found], question: Question, ledger_text: str) -> list[Hit]:
     """Nothing, if the ledger has the answer and only weak matches are left: they would cost, and mislead."""
     fresh = [found for found in best if escaped(found.sentence.text) not in ledger_text]
-    return [found.sentence for found in fresh] if fresh and fresh[0].worth >= LEFTOVER * best[0].worth else []
+    if fresh and fresh[0].worth < LEFTOVER * best[0].worth:
+        # The best match is taken for the answer only if it speaks of most of what was asked.
+        covered = set(question.core).intersection(subjects_in(best[0].sentence.text))
+        fresh = [] if 2 * len(covered) > len(question.core) else fresh
+    return [found.sentence for found in fresh]
 
 
 def _fitting(units: Iterable[list[Hit]], ledger_text: str, room: int, count: Callable[[str], int]) -> list[list[Hit]]:

@@ -95,6 +95,7 @@ class Entry(Struct, eq=False):
     read_at: int | None = None  # For the path of a file that was read, this is the position of its text.
     is_stale: bool = False  # Something later has taken its place, so it is quoted only where another entry needs it.
     is_effect: bool = False  # It names a call that may have changed something.
+    is_spent: bool = False  # That call failed or checked something, and has since been made again and ended well.
     answered: bool = False  # It is a question to which a person replied.
     status: Status = Status.ACTIVE
     superseded_by: int | None = None

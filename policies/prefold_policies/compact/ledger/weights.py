@@ -6,20 +6,23 @@ A clause's weight is how likely its kind is to be needed later. Prose gets its w
 # Weights, from the most needed to the least.
 TERMS = 2.0  # The limits and conditions of a document are why it was fetched.
 EFFECT = 1.2  # A change, or a person's answer through a tool, cannot be had again by asking.
-STATE = 0.8  # To-dos, plans, paths, commits and other agents' reports tell where the work stands.
+DELEGATED = 1.3  # Another agent's report sums up turns that this history never held.
+STATE = 0.8  # To-dos, plans, paths and commits tell where the work stands.
 RUN = 0.6  # A command, its outcome and newly written text can be had again, but only by doing the work again.
-CODE = 0.4  # Lines of a file or of output are one read away.
+CODE = 0.3  # Lines of a file or of output are one read away.
 DETAIL = 0.15  # The rest of a long argument, or a line of a paste, seldom matters by itself.
+LONG_PASTE = 0.06  # The rest of a long paste is some program's output, though it has the user's weight on top.
 
 # These multiply a weight.
-REPORT = 1.3  # What the assistant tells the user has been checked, and what it says between two calls has not.
+REMARK = 1.3  # What the assistant made of some code or output is needed more often than that text is.
+REPORT = 1.7  # What it tells the user has been checked, and what it says between two calls has not.
 LAST_REPORT = 1.5  # The request in progress most often builds on the report before it.
 ANSWERS = 1.5  # What a person says when asked is what the assistant lacked.
 DOUBT = 0.3  # A guess or a question that the assistant put to itself is no finding.
 BEFORE_A_CHANGE = 1.5  # What it said just before it changed a file is its reason for that.
 TRIAL = 0.15  # The text of a script that was only written to be run says less than its outcome.
 EARLIER_RUN = 0.6  # The same program has run again since.
-OLDEST = 0.4  # This is left to the work of the first turn, since later work has most likely overtaken it.
+OLDEST = 0.5  # This is left to the work of the first turn, since later work has most likely overtaken it.
 FURTHER_BLOCK = 0.25  # Each further block of one text has its weight divided by this much more.
 
 # Shares of the room, each of what the steps before it have left.

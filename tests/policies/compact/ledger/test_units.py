@@ -136,11 +136,12 @@ def test_a_plain_paste_is_shown_as_pasted_and_sets_no_constraint(paste):
     assert not any("wire" in each.text for each in written.ledger.constraints)
 
 
-def test_a_claim_comes_with_the_words_that_take_it_back():
+@pytest.mark.parametrize("place", range(1, 18, 4))
+def test_a_claim_comes_with_the_words_that_take_it_back(place):
     remarks = ["The leak is in `zone_cache.evict`, which frees twice.", "Never mind, that was an old build."]
     turns = [wire.user("Go.")]
     for at in range(20):
-        text = remarks[at - 5] if at in (5, 6) else f"Module unit_{at}.py holds table_{at}."
+        text = remarks[at - place] if at in (place, place + 1) else f"Module unit_{at}.py holds table_{at}."
         turns += [
             wire.assistant(text, [(f"c{at}", "read", {"path": f"{at}.py"})]),
             wire.results((f"c{at}", "read", "x")),

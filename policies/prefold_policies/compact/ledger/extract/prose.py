@@ -94,7 +94,7 @@ def _add_paste(source: Source, start: int, end: int) -> None:
     for first, last in spans:
         shown = [at for at in failures if first <= at < last]
         is_gist = end - start <= 2 * BLOCK_CHARS or (failures[0] in shown if failures else first == spans[0][0])
-        weight = weights.RUN if shown else weights.DETAIL
+        weight = weights.RUN if shown else weights.DETAIL if is_gist else weights.LONG_PASTE
         source.add((first, last), weight, Priority.TYPED if is_gist else Priority.SCORED, cues=Cue.CODE)
     source.key = ""
 

@@ -272,7 +272,9 @@ def _read_record(source: Source, outcome: Outcome, kind: ToolKind) -> None:
         outcome.id = running[1] if (running := _RUNNING.search(source.text)) else ""
         may_be_an_answer = outcome.call and outcome.call.asks and is_prose(source.text[source.start : source.end])
         source.add_blocks(source.blocks(), weights.STATE, 1, Priority.STATE if may_be_an_answer else Priority.SCORED)
-    elif kind is ToolKind.DELEGATE or is_prose(source.text[source.start : source.start + SHORT_CHARS]):
+    elif kind is ToolKind.DELEGATE:
+        read_prose(source, weights.DELEGATED, MAX_SENTENCES)
+    elif is_prose(source.text[source.start : source.start + SHORT_CHARS]):
         read_report(source)
     else:
         source.add_blocks(source.blocks(), weights.STATE, 2 * MAX_BLOCKS)

@@ -68,15 +68,27 @@ def follow_reports(extracts: Sequence[Extract], turns: Turns, request: int | Non
 
 
 def _messages(extracts: Sequence[Extract], turns: Turns) -> list[_Message]:
-    messages = []
+    messages, complaints = [], _complaints(extracts)
     for position, extract in enumerate(extracts):
         if extract.role is Role.ASSISTANT and (said := spoken(turns[position], Voice.ASSISTANT)):
             # Some APIs give the text and the calls of one reply as separate items.
             goes_on = extract.calls or any(
                 each.role is Role.ASSISTANT for each in extracts[position + 1 : position + 2]
             )
-            messages.append(_Message(said, not goes_on))
+            messages.append(_Message(said, not goes_on and position + 1 not in complaints))
     return messages
+
+
+def _complaints(extracts: Sequence[Extract]) -> set[int]:
+    """Returns the positions of long messages that come more than once, word for word.
+
+    That is how a harness says that a reply held no valid call. Such a reply was still at work, and reported nothing.
+    """
+    copies: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+    for position, extract in enumerate(extracts):
+        if extract.role is Role.USER and extract.typed_tokens >= SUBSTANTIAL_TOKENS:
+            copies[tuple([clause.text for clause in extract.clauses])].append(position)
+    return {position for found in copies.values() if len(found) > 1 for position in found}
 
 
 def _follow_with(message: _Message, words: tuple[Entry, ...]) -> None:
@@ -98,6 +110,7 @@ def _weigh_remark(remark: _Message, extracts: Sequence[Extract]) -> None:
     edits = [call.edit for extract in extracts[position : position + 5] for _, call in extract.calls if call.edit]
     changes = any(edit.removed or edit.scripted or edit.is_blind for edit in edits)
     for entry in remark.entries:
+        entry.weight *= weights.REMARK if entry.clause.is_prose else 1
         entry.weight *= weights.DOUBT if entry.clause.cues & _DOUBTS else weights.BEFORE_A_CHANGE if changes else 1
 
 

@@ -91,8 +91,13 @@ def _tie_to_later_runs(runs: Sequence[Step]) -> None:
             if not any(key in next_success for key in efforts) and "any" in next_success:
                 later.append(next_success["any"])
         needs = tuple([entry for other in dict.fromkeys(later) for entry in other.essentials])
+        actions = step.call.actions
+        is_spent = (step.failed or any(action.check for action in actions)) and all(
+            (action.name, step.folder) in next_success for action in actions
+        )
         for entry in step.head[:1]:
             entry.needs += needs
+            entry.is_spent = is_spent
         for key in efforts + wider:
             newest.setdefault(key, step)
         if not step.failed:

@@ -61,7 +61,8 @@ class Selection:
             self._take_best(scored, for_findings, max([threshold, *rules]))
             self._take_in_order(reversed(binding), self._room)
         self._take_in_order(reversed(instructions), self._room * weights.INSTRUCTIONS_SHARE)
-        self._take_in_order(effects, self._room * weights.EFFECTS_SHARE, stop_at_misfit=True)
+        standing = [entry for entry in effects if not entry.is_spent]
+        self._take_in_order(standing, self._room * weights.EFFECTS_SHARE, stop_at_misfit=True)
         self._take_best(typed + state + scored + excerpts, self._room, threshold)
         opened = [entry for entry in reversed(scored) if entry.clause.place is Place.OPENED]
         self._take_in_order([*state, *reversed(instructions), *effects, *opened], self._room)
@@ -105,11 +106,7 @@ class Selection:
             if not (unit := self._unit(entry)):
                 continue
             cost = self._cost(unit)
-            gain = sum(map(self._gain, unit))
-            # Most remarks are followed by a further claim, which may be taken back in turn, so that is worth a step.
-            if entry in self._chosen and entry.clause.origin.voice is not Voice.USER:
-                gain += entry.clause.tokens * self._merits[entry]
-            if (score := gain / cost) < threshold:
+            if (score := sum(map(self._gain, unit)) / cost) < threshold:
                 continue
             if queue and score < -queue[0][0] * NEARLY:
                 heappush(queue, (-score, order))
@@ -122,8 +119,8 @@ class Selection:
     def _unit(self, seed: Entry, most_tokens: float = float("inf")) -> list[Entry] | None:
         """Returns what must be added for `seed` to be shown, or None if that is plainly too much.
 
-        Next words come one step, without their own. But a person's message that matters more than what brought it
-        is itself a kept statement, and so it brings its next words in turn.
+        Next words come one step, without their own. But words that matter more than what brought them are
+        themselves a kept statement, and so they bring their next words in turn.
         """
         unit = dict.fromkeys(added := self._missing([seed]))
         kept = [seed, *spoken(added, Voice.USER)]
@@ -133,8 +130,9 @@ class Selection:
             unit |= dict.fromkeys(added)
             if sum([entry.clause.tokens for entry in unit]) > most_tokens:
                 break
-            best = max(map(self._merit, kept))
+            best, likeliest = max(map(self._merit, kept)), max([entry.weight for entry in kept])
             kept = [each for each in spoken(added, Voice.USER) if each.always_brings_next or self._merit(each) > best]
+            kept += [each for each in spoken(added, Voice.ASSISTANT) if each.weight > likeliest]
         return None
 
     def _merit(self, entry: Entry) -> float:

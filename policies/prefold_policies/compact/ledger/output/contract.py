@@ -19,7 +19,7 @@ from prefold_policies.compact.text.values import values_in
 from prefold_policies.prompt.item import Digest, DocumentRef, source_id
 
 # Raise the number with any change to what a fold writes. The rest is the digest of the tests' golden ledgers.
-GENERATOR_VERSION = "rules-3-6480cca2"
+GENERATOR_VERSION = "rules-3-43a6a6e3"
 
 _KINDS = {
     Cue.BAN: "ban",

@@ -16,6 +16,7 @@ from prefold_policies.policy.compaction import LedgerSettings, LedgerWeights
 SCALE = 10  # With this, a sentence that is likely to be needed, and all new, scores about 1.
 NEARLY = 0.85  # An entry this close to the best will do, which saves most of the scoring.
 MISFITS = 20  # So many units too large for what is left end the search for one that is not.
+FEWEST_TOKENS = 12  # Less room than this ends it too, since only a scrap would fit.
 MAX_NEXT_MESSAGES = 12  # A longer run of messages that must come together waits until its end has been chosen.
 NOTE_TOKENS = 7
 
@@ -25,6 +26,7 @@ class Selection:
         self.units: list[list[Entry]] = []  # They stand in the order of choice, so the last is the first to give up.
         self._chosen: set[Entry] = set()
         self._merits: dict[Entry, float] = {}
+        self._factors: dict[Entry, float] = {}
         self._folded, self._room, self._settings = folded, room, settings
         self._turns, self._novelty = turns, Novelty(turns, folded)
         self._weights = _weights(settings.weights)
@@ -98,15 +100,20 @@ class Selection:
         queue = [(-score, -at) for at, entry in enumerate(entries) if (score := self._merit(entry)) >= threshold]
         heapify(queue)
         misfits = 0
-        while queue and misfits < MISFITS:
+        while queue and misfits < MISFITS and self._room - floor >= FEWEST_TOKENS:
             _, order = heappop(queue)
             entry = entries[-order]
+            # What came as next words has been paid for. Only the assistant's may go on to earn their own, since
+            # each of its reports can overtake the last.
+            if (is_shown := entry in self._chosen) and entry.clause.origin.voice is Voice.USER:
+                continue
             if entry.priority is Priority.EXCERPT and entry.clause.tokens > self._excerpt_room:
                 continue
             if not (unit := self._unit(entry)):
                 continue
             cost = self._cost(unit)
-            if (score := sum(map(self._gain, unit)) / cost) < threshold:
+            gain = sum(map(self._gain, unit)) + is_shown * entry.clause.tokens * self._merits[entry]
+            if (score := gain / cost) < threshold:
                 continue
             if queue and score < -queue[0][0] * NEARLY:
                 heappush(queue, (-score, order))
@@ -125,15 +132,21 @@ class Selection:
         unit = dict.fromkeys(added := self._missing([seed]))
         kept = [seed, *spoken(added, Voice.USER)]
         for _ in range(MAX_NEXT_MESSAGES):
-            if not (added := self._missing([words for entry in kept for words in entry.next_words], unit)):
+            following = [words for entry in kept for words in entry.next_words]
+            if not (added := following and self._missing(following, unit)):
                 return list(unit)
             unit |= dict.fromkeys(added)
             if sum([entry.clause.tokens for entry in unit]) > most_tokens:
                 break
-            best, likeliest = max(map(self._merit, kept)), max([entry.weight for entry in kept])
-            kept = [each for each in spoken(added, Voice.USER) if each.always_brings_next or self._merit(each) > best]
-            kept += [each for each in spoken(added, Voice.ASSISTANT) if each.weight > likeliest]
+            if not (kept := [entry for entry in added if entry.next_words and self._outweighs(entry, kept)]):
+                return list(unit)
         return None
+
+    def _outweighs(self, words: Entry, kept: list[Entry]) -> bool:
+        """Most remarks name something new, so it is their weight alone that tells a claim from a passing note."""
+        if words.clause.origin.voice is Voice.USER:
+            return words.always_brings_next or self._merit(words) > max(map(self._merit, kept))
+        return words.weight > max([entry.weight for entry in kept])
 
     def _merit(self, entry: Entry) -> float:
         """Returns its gain for each token, as it was when it was first asked for."""
@@ -143,11 +156,12 @@ class Selection:
 
     def _gain(self, entry: Entry) -> float:
         """Returns how much it tells that the prompt does not hold yet, times how likely its kind is to be needed."""
-        clause = entry.clause
-        gain = SCALE * self._novelty.of(clause) * entry.weight * self._weights[entry.heading, clause.origin.voice]
-        if entry.priority <= Priority.TYPED:
-            return gain
-        return gain * (weights.OLDEST + (1 - weights.OLDEST) * entry.position / len(self._turns))
+        if (factor := self._factors.get(entry)) is None:
+            factor = SCALE * entry.weight * self._weights[entry.heading, entry.clause.origin.voice]
+            if entry.priority > Priority.TYPED:
+                factor *= weights.OLDEST + (1 - weights.OLDEST) * entry.position / len(self._turns)
+            self._factors[entry] = factor
+        return factor and factor * self._novelty.of(entry.clause)
 
     def _missing(self, entries: Iterable[Entry], taken: Container[Entry] = ()) -> list[Entry]:
         """Returns these and all that they need, less what the prompt has already."""

@@ -156,7 +156,10 @@ async def test_no_damage_to_the_write_ahead_log_loses_a_change(tmp_path, copy_co
         await stores.versions.write([Change(FAQ, "v2"), Change(ann, deny=frozenset(["faq"]))])
         await stores.versions.write(REVOKE)
         await stores.versions.tend_copy()
-        left = as_kill_9_leaves_it(tmp_path / "live", tmp_path / "left")
+        # Holding the lock keeps the store's own chores from opening and closing the second file meanwhile.
+        with closing(sqlite3.connect(tmp_path / "live" / "versions.sqlite3")) as lock:
+            lock.execute("BEGIN IMMEDIATE")
+            left = as_kill_9_leaves_it(tmp_path / "live", tmp_path / "left")
     if not copy_counts:
         with closing(sqlite3.connect(left / "versions-copy.sqlite3")) as copy, copy:
             copy.execute("UPDATE store SET writes = 0")

@@ -17,7 +17,7 @@ T = TypeVar("T")
 HINTS_PERCENT = 1
 LEAST_ITEMS_PERCENT = 6  # A fold needs some room for single items, however large the crowd.
 # These memos fill up under any load. Readings get the most, because they save ten times more work for each byte.
-ITEMS_PERCENT, COUNTS_PERCENT, READINGS_PERCENT = 15, 2, 58
+ITEMS_PERCENT, COUNTS_PERCENT, READINGS_PERCENT = 15, 2, 52
 OWN_PERCENT = 20  # Conversations that have ended, and their indexes, may each keep this much.
 
 

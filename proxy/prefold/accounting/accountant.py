@@ -38,7 +38,7 @@ from prefold_policies.workspace import Memos
 TICK_SECONDS = 0.2
 BATCH = 500  # requests in one call to the store
 MAX_HELD, MAX_HELD_BYTES = 20_000, 128 * MIB  # requests, and their bodies, whose records are not stored yet
-WAKE_BYTES = 8 * MIB  # With this much waiting, accounting starts before its next tick.
+WAKE_BYTES = 4 * MIB  # With this much waiting, accounting starts before its next tick.
 MAX_UNSAVED_TOTALS = 5000
 FIRST_ARCHIVE_SECONDS = 60  # A process that has just started has more urgent work.
 

@@ -9,10 +9,10 @@ from itertools import count
 from typing import Literal
 
 import tiktoken
-from blake3 import blake3
 
 from prefold_policies.effort import SLOW, spend
 from prefold_policies.memo import Memo
+from prefold_policies.prompt.item import digest_of
 
 Vocabulary = Literal["o200k_base", "cl100k_base"]
 
@@ -71,7 +71,7 @@ class Tokenizer:
         return len(self._encode(text))
 
     def _memoised(self, memo: Memo, text: str, compute: Callable[[], int]) -> int:
-        key = (self.vocabulary, blake3(text.encode()).digest())
+        key = (self.vocabulary, digest_of(text.encode()))
         tokens: int | None = memo.get(key)
         if tokens is None:
             memo.put(key, tokens := compute())

@@ -38,13 +38,11 @@ _CUTS = (
 
 def trimmed(text: str, start: int, end: int) -> Span:
     """Returns the span without the white space at either end. It is empty if nothing else is there."""
-    if start < end and text[start].isspace():
-        if not (visible := _VISIBLE.search(text, start, end)):
-            return start, start
-        start = visible.start()
-    while start < end and text[end - 1].isspace():
+    if not (visible := _VISIBLE.search(text, start, end)):
+        return start, start
+    while text[end - 1].isspace():
         end -= 1
-    return start, max(start, end)
+    return visible.start(), end
 
 
 def line_around(text: str, at: int, start: int, end: int) -> Span:

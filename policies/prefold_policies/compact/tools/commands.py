@@ -25,7 +25,7 @@ _FOLDER_OPTIONS = ("-C", "--prefix", "--cwd", "--dir", "--filter", "-w")
 _PLAIN_PATH = re.compile(r"(?!-)[\w~./@+ \[\]-]+")
 _FILE = re.compile(r"(?![-\d]|s/|/dev/)[\w~./@+\[\]-]*(?:/[\w.@+\[\]-]+|\.[A-Za-z]\w*|file)")
 _SUBSTITUTED = re.compile(r"\$\(([^()]{1,400})\)|`([^`]{1,400})`")
-_ONLY_FILTERS = re.compile(r"2>&1|\| ?(?:head|tail)(?: -n)?(?: -?\d+)?$")
+_ONLY_FILTERS = re.compile(r"2>&1|\|\s*(?:head|tail)(?:\s+-n)?(?:\s+-?\d+)?\s*$")
 _WRITES = re.compile(
     r"""open\(([^\s,]{1,200}), ?['"]w['"]|writeFileSync\(([^\s,]{1,200}),|\b(\w{1,40}+)\.write_text\("""
 )
@@ -75,7 +75,7 @@ class Command(Struct):
 
 def parsed(text: str) -> Command:
     script = shell.split(text)
-    command = Command(identity=" ".join(_ONLY_FILTERS.sub("", " ".join(text.split())).split()), bodies=script.bodies)
+    command = Command(identity=" ".join(_ONLY_FILTERS.sub("", text).split()), bodies=script.bodies)
     if not script.is_complete or len(script.commands) > MAX_COMMANDS:
         command.effect = Effect.UNKNOWN
     for span in script.commands[:MAX_COMMANDS]:

@@ -67,3 +67,4 @@ def test_conversations_take_their_room_from_the_memos_of_items_and_give_it_back_
     fill(memos.conversations, "later", 1)
     fill(memos.indexes, "later", 1)
     assert memos.items.max_bytes > 120 * (SIZE + ENTRY_BYTES)
+    assert memos.readings.max_bytes > 200 * (SIZE + ENTRY_BYTES)

@@ -102,7 +102,7 @@ def test_messages_between_agents_leave_with_their_turns(send):
         turns += [
             {"type": "multi_agent_call", "call_id": f"c{step}", "action": "wait_agent", "arguments": "{}"},
             {"type": "multi_agent_call_output", "call_id": f"c{step}", "action": "wait_agent", "output": []},
-            {"type": "agent_message", "author": "/root/tester", "recipient": "/root", "content": content},
+            {"type": "agent_message", "author": "/lead/tester", "recipient": "/lead", "content": content},
         ]
     assert "fold" in send("responses", turns)
 
